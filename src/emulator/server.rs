@@ -17,6 +17,9 @@ use tokio::sync::oneshot;
 use super::refusal::Refusal;
 use super::{Calls, Effect, Emulator, consent, fault, page, respond, route};
 
+/// Google does not document its own. Level 1 is no guide to it: zlib-rs then skips Huffman coding by frequency.
+const GZIP_LEVEL: u32 = 3;
+
 /// A running HTTP server. Dropping it stops the server.
 pub struct Server {
     address: SocketAddr,
@@ -101,7 +104,7 @@ async fn exchange(emulator: Emulator, request: Request<Incoming>) -> io::Result<
         && says_gzip(&request, header::ACCEPT_ENCODING)
         && says_gzip(&request, header::USER_AGENT)
     {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL));
         encoder.write_all(response.body())?;
         *response.body_mut() = encoder.finish()?.into();
         response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
