@@ -1,13 +1,14 @@
 //! Row maps on disk between runs. Whatever goes wrong here costs one rescan and nothing else.
 
-use std::fs;
-use std::io::{self, BufWriter, Write};
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use crate::key::Key;
 use crate::rowmap::{Outline, RowMap};
 
 const MAGIC: &[u8] = b"sheetsync row map 1\n";
+const BUFFER: usize = 1 << 16;
 
 pub struct Cache {
     folder: Option<PathBuf>,
@@ -25,14 +26,15 @@ impl Cache {
     }
 
     pub fn load(&self, tab: &str) -> Option<RowMap> {
-        decode(&fs::read(self.path(tab)?).ok()?)
+        let file = File::open(self.path(tab)?).ok()?;
+        decode(file.metadata().ok()?.len(), BufReader::with_capacity(BUFFER, file))
     }
 
     pub fn save(&self, map: &RowMap) -> io::Result<()> {
         let (Some(folder), Some(path)) = (&self.folder, self.path(&map.outline.name)) else { return Ok(()) };
         fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        encode(map, BufWriter::with_capacity(1 << 16, &mut file))?;
+        encode(map, BufWriter::with_capacity(BUFFER, &mut file))?;
         file.persist(path).map(drop).map_err(|failure| failure.error)
     }
 
@@ -57,17 +59,70 @@ fn encode(map: &RowMap, mut out: impl Write) -> io::Result<()> {
     out.flush()
 }
 
-fn decode(file: &[u8]) -> Option<RowMap> {
-    let (mut rest, checksum) = file.strip_prefix(MAGIC)?.split_last_chunk()?;
-    if xxhash_rust::xxh3::xxh3_64(rest) != u64::from_le_bytes(*checksum) {
+/// Reads a piece at a time, since the file is half as large as the map.
+fn decode(size: u64, mut file: impl Read) -> Option<RowMap> {
+    if array::<{ MAGIC.len() }>(&mut file)? != MAGIC {
         return None;
     }
-    let mut texts = std::iter::from_fn(|| {
-        let (length, after) = rest.split_first_chunk()?;
-        let (text, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        rest = after;
-        std::str::from_utf8(text).ok()
-    });
-    let outline: Outline = serde_json::from_str(texts.next()?).ok()?;
-    Some(RowMap::new(outline, texts.map(|text| (!text.is_empty()).then(|| Key::from_stored(text))).collect()))
+    let mut body = file.take(size.checked_sub((MAGIC.len() + size_of::<u64>()) as u64)?);
+    let (mut checksum, mut bytes) = (xxhash_rust::xxh3::Xxh3Default::new(), Vec::new());
+    let (mut outline, mut keys) = (None::<Outline>, Vec::new());
+    while body.limit() > 0 {
+        let prefix = array(&mut body)?;
+        let length = Some(u32::from_le_bytes(prefix)).filter(|&length| u64::from(length) <= body.limit())?;
+        bytes.resize(length as usize, 0);
+        body.read_exact(&mut bytes).ok()?;
+        checksum.update(&prefix);
+        checksum.update(&bytes);
+        let text = str::from_utf8(&bytes).ok()?;
+        match outline {
+            None => outline = Some(serde_json::from_str(text).ok()?),
+            Some(_) => keys.push((!text.is_empty()).then(|| Key::from_stored(text))),
+        }
+    }
+    let is_whole = checksum.digest() == u64::from_le_bytes(array(&mut body.into_inner())?);
+    outline.filter(|_| is_whole).map(|outline| RowMap::new(outline, keys))
+}
+
+fn array<const N: usize>(file: &mut impl Read) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact(&mut bytes).ok().map(|()| bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use pretty_assertions::assert_eq;
+
+    use super::*;
+    use crate::ledger::Stamp;
+    use crate::rowmap::Header;
+
+    #[test]
+    fn a_file_reads_back_unless_any_byte_is_changed_cut_or_added() {
+        let outline = Outline {
+            sheet: 7,
+            name: "customers".into(),
+            stamp: Stamp::default(),
+            scanned_at: 0,
+            header: Header::Tagged(0),
+            height: 4,
+            end: 4,
+            gaps_unchecked: false,
+            keyed: true,
+        };
+        let keys = vec![None, Some(Key::from_stored("cus_é")), None, Some(Key::from_stored("b"))];
+        let mut file = Vec::new();
+        encode(&RowMap::new(outline.clone(), keys.clone()), &mut file).unwrap();
+        let read = |file: &[u8]| decode(file.len() as u64, file);
+
+        let map = read(&file).unwrap();
+        assert_eq!((0..map.len()).map(|row| map.key(row).cloned()).collect::<Vec<_>>(), keys);
+        assert_eq!(map.outline, outline);
+        for at in 0..file.len() {
+            let (mut changed, mut longer) = (file.clone(), file.clone());
+            changed[at] ^= 1;
+            longer.insert(at, 0xff);
+            assert!([&changed, &longer, &file[..at]].iter().all(|file| read(file).is_none()), "byte {at}");
+        }
+    }
 }
