@@ -1,11 +1,12 @@
 //! The API's replies about a spreadsheet, parsed. Cells have lean types of our own, since there can be millions.
 
+use std::fmt;
 use std::ops::Range;
 
 use compact_str::CompactString;
 use google_sheets4::api::{DeveloperMetadata, NamedRange, ProtectedRange, SheetProperties};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
 use crate::cell::{Cell, Dress, Row, Value};
@@ -63,7 +64,39 @@ pub struct SheetReply {
     pub developer_metadata: Vec<DeveloperMetadata>,
     pub protected_ranges: Vec<ProtectedRange>,
     basic_filter: Json,
-    data: Vec<Grid>,
+    data: Grids,
+}
+
+/// Each range repeats the tags of every column. Only one copy is kept, since a read can have thousands of ranges.
+#[derive(Default)]
+struct Grids {
+    ranges: Vec<Grid>,
+    columns: Vec<Line>,
+}
+
+impl<'de> Deserialize<'de> for Grids {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Grids {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of ranges")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut ranges: A) -> Result<Self, A::Error> {
+        while let Some(mut grid) = ranges.next_element::<Grid>()? {
+            let columns = std::mem::take(&mut grid.column_metadata);
+            if self.columns.iter().all(|line| line.developer_metadata.is_empty()) {
+                self.columns = columns;
+            }
+            self.ranges.push(grid);
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -165,7 +198,7 @@ impl SheetReply {
         let mut snapshot = Snapshot { title, height, width, frozen_rows, filtered, rows, ..Snapshot::default() };
         snapshot.filter = Some(self.basic_filter).filter(Json::is_object);
         let header_tag = ledger::header_tag(id);
-        for grid in self.data {
+        for grid in self.data.ranges {
             for (row, data) in (grid.start_row..).zip(grid.row_data) {
                 snapshot.rows.insert(row, Row(data.values.into_iter().map(|cell| cell.0).collect()));
             }
@@ -176,15 +209,10 @@ impl SheetReply {
                     snapshot.tagged_header = Some(row);
                 }
             }
-            if snapshot.positions.is_empty() {
-                for (position, line) in (0..).zip(grid.column_metadata) {
-                    let tags =
-                        line.developer_metadata.iter().filter_map(|tag| ledger::read_column_tag(&tag.metadata_value));
-                    snapshot
-                        .positions
-                        .extend(tags.filter(|(sheet, _)| *sheet == id).map(|(_, ordinal)| (ordinal, position)));
-                }
-            }
+        }
+        for (position, line) in (0..).zip(self.data.columns) {
+            let tags = line.developer_metadata.iter().filter_map(|tag| ledger::read_column_tag(&tag.metadata_value));
+            snapshot.positions.extend(tags.filter(|(sheet, _)| *sheet == id).map(|(_, ordinal)| (ordinal, position)));
         }
         snapshot
     }
@@ -215,12 +243,12 @@ pub struct ValueRange {
 pub struct Plain(pub Value);
 
 impl<'de> Deserialize<'de> for Plain {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Scalar;
-        impl serde::de::Visitor<'_> for Scalar {
+        impl Visitor<'_> for Scalar {
             type Value = Value;
 
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("text, a number or a boolean")
             }
 
