@@ -40,6 +40,16 @@ impl Decimal {
         Self::parse(ryu::Buffer::new().format(number))
     }
 
+    /// `integer × 10^power`.
+    pub fn scaled(integer: i128, power: i64) -> Self {
+        let mut buffer = itoa::Buffer::new();
+        let all = buffer.format(integer.unsigned_abs());
+        match all.trim_end_matches('0') {
+            "" => Self::default(),
+            digits => Self { negative: integer < 0, exponent: power + all.len() as i64, digits: digits.into() },
+        }
+    }
+
     fn sign(&self) -> i8 {
         match (self.digits.is_empty(), self.negative) {
             (true, _) => 0,
@@ -77,8 +87,8 @@ impl fmt::Display for Decimal {
 pub fn number_cell(literal: &str) -> Option<Value> {
     const EXACT_INTEGERS: u64 = 1 << 53;
     if let Ok(integer) = literal.parse::<i128>() {
-        let fits = integer.unsigned_abs() <= u128::from(EXACT_INTEGERS);
-        return Some(if fits { Value::Number(integer as f64) } else { Value::text(literal) });
+        let exact = i64::try_from(integer).ok().filter(|integer| integer.unsigned_abs() <= EXACT_INTEGERS);
+        return Some(exact.map_or_else(|| Value::text(literal), |integer| Value::Number(integer as f64)));
     }
     let exact = Decimal::parse(literal)?;
     let is_integer = !literal.contains(['.', 'e', 'E']);
@@ -86,6 +96,11 @@ pub fn number_cell(literal: &str) -> Option<Value> {
         Ok(number) if !is_integer && Decimal::of(number) == Some(exact) => Value::Number(number),
         _ => Value::text(literal),
     })
+}
+
+/// The number as an integer, if JSON should show it as one.
+pub fn as_integer(number: f64) -> Option<i64> {
+    Some(number as i64).filter(|&integer| integer as f64 == number && number.abs() < 1e16)
 }
 
 #[cfg(test)]
@@ -104,6 +119,22 @@ mod tests {
             assert_eq!(number_cell(literal), Some(Value::text(literal)));
         }
         assert_eq!(number_cell("1.2.3"), None);
+    }
+
+    #[test]
+    fn a_scaled_integer_equals_its_literal() {
+        for integer in [0, 1, -1, 10, -1200, 1_760_000_001_000_000_000, i128::MIN] {
+            for power in [-9, 0, 3] {
+                assert_eq!(Some(Decimal::scaled(integer, power)), Decimal::parse(&format!("{integer}e{power}")));
+            }
+        }
+    }
+
+    #[test]
+    fn only_whole_numbers_of_sixteen_digits_at_most_are_integers() {
+        let numbers = [-0.0, -7.0, 9e15, 0.5, -1e-300, 1e16, -1e300];
+        let integers = [Some(0), Some(-7), Some(9_000_000_000_000_000), None, None, None, None];
+        assert_eq!(numbers.map(as_integer), integers);
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Version {
         match value {
             Value::Blank | Value::Formula(_) => None,
             Value::Number(number) => matches!(kind, Some(Kind::Time | Kind::Date))
-                .then(|| Self::at(dates::instant(*number, zone)?))
+                .then(|| dates::instant(*number, zone).map(Self::at))
                 .flatten()
                 .or_else(|| Decimal::of(*number).map(Self::Number)),
             Value::Text(_) | Value::Bool(_) => Some(Self::parse(&value.spelling(), zone)),
@@ -81,14 +81,12 @@ impl Version {
     pub fn parse(text: &str, zone: &TimeZone) -> Self {
         Decimal::parse(text)
             .map(Self::Number)
-            .or_else(|| Self::at(Moment::parse(text)?.instant(zone)?))
+            .or_else(|| Moment::parse(text)?.instant(zone).map(Self::at))
             .unwrap_or_else(|| Self::Text(text.into()))
     }
 
-    fn at(instant: Timestamp) -> Option<Self> {
-        let mut text = CompactString::from(itoa::Buffer::new().format(instant.as_nanosecond()));
-        text.push_str("e-9");
-        Decimal::parse(&text).map(Self::Number)
+    fn at(instant: Timestamp) -> Self {
+        Self::Number(Decimal::scaled(instant.as_nanosecond(), -9))
     }
 
     /// Not `Ord`: a number and a text compare as text, which is no total order.

@@ -21,6 +21,8 @@ use crate::stream::{Mode, Stream};
 #[derive(Clone, Copy)]
 pub struct Column {
     pub position: u32,
+    /// How many columns of ours are on its left.
+    rank: usize,
     pub kind: Option<Kind>,
     pub is_key: bool,
 }
@@ -167,14 +169,16 @@ impl Columns {
             plan.edits.push(Edit { row: header, values, ..Edit::default() });
         }
 
+        let mut ascending: Vec<_> = positions.values().copied().collect();
+        ascending.sort_unstable();
+        ascending.dedup();
         let entry = |(&ordinal, &position): (&usize, &u32)| {
             let ColumnState(field, kind) = states[ordinal].clone();
-            (Name::of(&field), Column { position, kind, is_key: ordinal < stream.key.len() })
+            let rank = ascending.partition_point(|&other| other < position);
+            (Name::of(&field), Column { position, rank, kind, is_key: ordinal < stream.key.len() })
         };
         let by_field = positions.iter().map(entry).collect();
         check_room(&plan.state)?;
-        let mut ascending: Vec<_> = positions.values().copied().collect();
-        ascending.sort_unstable();
         Ok(Self {
             by_field,
             positions: ascending,
@@ -186,7 +190,8 @@ impl Columns {
     /// The columns of `state` side by side, as in a stage.
     pub fn staged(state: &TabState) -> Self {
         let column = |(position, ColumnState(field, kind)): (u32, &ColumnState)| {
-            (Name::of(field), Column { position, kind: *kind, is_key: (position as usize) < state.key.len() })
+            let rank = position as usize;
+            (Name::of(field), Column { position, rank, kind: *kind, is_key: rank < state.key.len() })
         };
         let width = state.columns.len() as u32;
         Self {
@@ -201,26 +206,33 @@ impl Columns {
         self.by_field.get(&field).copied()
     }
 
-    /// By position, the value of each cell that `write` sets.
-    pub fn values(&self, stream: &Stream, write: Option<Write<'_>>) -> Vec<Option<Value>> {
-        let mut values = vec![None; self.positions.last().map_or(0, |&last| last as usize + 1)];
-        if write.is_none_or(|write| write.whole) {
-            self.positions.iter().for_each(|&position| values[position as usize] = Some(Value::Blank));
-        }
-        for field in write.iter().flat_map(|write| write.changes).flat_map(|change| &change.fields) {
+    /// The position and value of each cell that `write` sets, from left to right.
+    pub fn values(&self, stream: &Stream, write: Option<Write<'_>>) -> Vec<(u32, Value)> {
+        let mut cells: Vec<_> = self.positions.iter().map(|&position| (position, Value::Blank)).collect();
+        let Some(write) = write else { return cells };
+        let mut is_kept = if write.whole { Vec::new() } else { vec![true; cells.len()] };
+        let mut set = |column: Column, value: Value| {
+            cells[column.rank].1 = value;
+            if !write.whole {
+                is_kept[column.rank] = false;
+            }
+        };
+        for field in write.changes.iter().flat_map(|change| &change.fields) {
             if let Some(column) = self.get(field.name) {
-                values[column.position as usize] = Some(column.fit(field, &stream.zone));
+                set(column, column.fit(field, &stream.zone));
             } else if let Some(object) = field.cleared_object() {
-                let is_part = |(name, _): &(&str, Column)| {
-                    name.strip_prefix(object).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+                let is_part = |(name, column): &(&str, Column)| {
+                    !column.is_key
+                        && name.strip_prefix(object).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
                 };
-                self.all()
-                    .filter(is_part)
-                    .filter(|(_, column)| !column.is_key)
-                    .for_each(|(_, column)| values[column.position as usize] = Some(Value::Blank));
+                self.all().filter(is_part).for_each(|(_, column)| set(column, Value::Blank));
             }
         }
-        values
+        if !write.whole {
+            let mut is_kept = is_kept.into_iter();
+            cells.retain(|_| is_kept.next() == Some(false));
+        }
+        cells
     }
 
     pub fn is_ours(&self, position: u32) -> bool {

@@ -9,6 +9,7 @@ use super::lines::Lines;
 use super::reconcile::{Demands, Write};
 use crate::cell::{EMPTY_ROW, Kind, Value};
 use crate::dates;
+use crate::decimal::as_integer;
 use crate::key::Key;
 use crate::stream::Stream;
 
@@ -40,7 +41,7 @@ fn as_json(value: &Value, column: Column, stream: &Stream) -> Json {
         Value::Number(number) => match column.kind {
             Some(Kind::Time) => dates::instant(*number, &stream.zone).map(|instant| json!(instant.to_string())),
             Some(Kind::Date) => dates::wall_clock(*number).map(|wall| json!(wall.date().to_string())),
-            _ => (number.fract() == 0.0 && number.abs() < 1e16).then(|| json!(*number as i64)),
+            _ => as_integer(*number).map(Json::from),
         }
         .unwrap_or_else(|| json!(number)),
     }
@@ -59,8 +60,8 @@ pub fn differences(
         let old = row.and_then(|row| lines.row(row)).unwrap_or(&EMPTY_ROW);
         let new = write.map(|write| columns.values(stream, Some(write))).unwrap_or_default();
         let entry = |&(name, column): &(&str, Column)| {
-            let written =
-                new.get(column.position as usize).and_then(Option::as_ref).filter(|_| row.is_none() || !column.is_key);
+            let found = new.binary_search_by_key(&column.position, |(position, _)| *position).ok();
+            let written = found.map(|at| &new[at].1).filter(|_| row.is_none() || !column.is_key);
             (name.to_owned(), as_json(written.unwrap_or(old.value(column.position)), column, stream))
         };
         Some(fields.iter().map(entry).collect())
@@ -68,16 +69,11 @@ pub fn differences(
     let key = |row: u32| lines.tab.map.key(row).filter(|_| !stream.key.is_empty()).cloned();
     let existing = |row: u32, after| Difference { row, key: key(row), before: record(Some(row), None), after };
     let updates = demands.updates.iter().map(|(&row, &write)| existing(row, record(Some(row), Some(write))));
-    let added = layout
-        .changed
-        .iter()
-        .copied()
-        .chain(layout.inserted.clone().zip(layout.incoming.iter().copied()))
-        .filter_map(|(row, occupant)| {
-            let Occupant::New(new) = occupant else { return None };
-            let write = demands.appends[new];
-            Some(Difference { row, key: write.changes[0].key.clone(), before: None, after: record(None, Some(write)) })
-        });
+    let added = layout.changed.iter().copied().chain(layout.arrivals()).filter_map(|(row, occupant)| {
+        let Occupant::New(new) = occupant else { return None };
+        let write = demands.appends[new];
+        Some(Difference { row, key: write.changes[0].key.clone(), before: None, after: record(None, Some(write)) })
+    });
     let deleted = demands.deletes.iter().map(|&row| existing(row, None));
     deleted.chain(updates.filter(|update| update.before != update.after)).chain(added).collect()
 }

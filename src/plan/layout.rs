@@ -68,6 +68,11 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Each inserted row that gets a record.
+    pub fn arrivals(&self) -> impl Iterator<Item = (u32, Occupant)> {
+        self.inserted.clone().zip(self.incoming.iter().copied())
+    }
+
     pub fn insert_incoming(&mut self, lines: &Lines<'_>, at: u32) {
         self.inserted = at..at + self.incoming.len() as u32;
         self.placed.extend(self.inserted.clone());

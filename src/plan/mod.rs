@@ -304,7 +304,7 @@ pub fn staged_rows<'a>(
 ) -> impl Iterator<Item = (Vec<Value>, usize)> + use<'a> {
     let columns = Columns::staged(state);
     reconcile::whole_records(chains).map(move |write| {
-        let values: Vec<_> = columns.values(stream, Some(write)).into_iter().flatten().collect();
+        let values: Vec<_> = columns.values(stream, Some(write)).into_iter().map(|(_, value)| value).collect();
         let escapes = |value: &Value| {
             if let Value::Text(text) = value {
                 text.bytes().filter(|byte| matches!(byte, b'"' | b'\\' | ..b' ')).count()

@@ -28,8 +28,7 @@ pub fn render(
     let renderer = Renderer { stream, columns, lines, layout };
     let mut in_place = demands.updates.clone();
     let existing = layout.changed.iter().map(|&(row, occupant)| (renderer.planned(row), Some(row), occupant));
-    let inserted = layout.inserted.clone().zip(layout.incoming.iter().copied());
-    for (row, was, occupant) in existing.chain(inserted.map(|(row, occupant)| (row, None, occupant))) {
+    for (row, was, occupant) in existing.chain(layout.arrivals().map(|(row, occupant)| (row, None, occupant))) {
         let (edit, key) = match occupant {
             Occupant::New(new) => {
                 plan.tally.donated +=
@@ -103,7 +102,9 @@ impl Renderer<'_> {
         let differs = |(at, value): &(u32, Value)| {
             value != old.value(*at) && (self.stream.key.is_empty() || !self.columns.keys.contains(at))
         };
-        let values: Vec<_> = present(self.columns.values(self.stream, Some(write))).filter(differs).collect();
+        let mut values = self.columns.values(self.stream, Some(write));
+        values.retain(differs);
+        values.shrink_to_fit();
         *(if values.is_empty() { &mut plan.tally.unchanged } else { &mut plan.tally.updated }) += 1;
         values
     }
@@ -111,11 +112,10 @@ impl Renderer<'_> {
     /// The row for a new record, or for none: nothing of its last record stays.
     fn handed_over(&self, row: u32, was: Option<u32>, write: Option<Write<'_>>) -> Edit {
         let (old, lines) = (self.read(was), self.lines);
-        let mut edit = Edit { row, replaces: true, ..Edit::default() };
-        let mut values = self.columns.values(self.stream, write);
-        let mut set = |column: u32, value: Value| {
-            values.resize(values.len().max(column as usize + 1), None);
-            values[column as usize] = Some(value);
+        let mut edit = Edit { row, replaces: true, values: self.columns.values(self.stream, write), ..Edit::default() };
+        let mut set = |column: u32, value: Value| match edit.values.binary_search_by_key(&column, |(at, _)| *at) {
+            Ok(at) => edit.values[at].1 = value,
+            Err(at) => edit.values.insert(at, (column, value)),
         };
         let held_record = was.filter(|&was| lines.is_record(was, old));
         if let Some(was) = held_record {
@@ -145,8 +145,6 @@ impl Renderer<'_> {
                 set(column, self.filled(text, from, row));
             }
         }
-        edit.values.reserve(values.len());
-        edit.values.extend(present(values));
         // Rows that were or become empty are written whole, so that neighbours share one request.
         if held_record.is_some() && write.is_some() {
             edit.values.retain(|(column, value)| value != old.value(*column));
@@ -229,8 +227,4 @@ impl Renderer<'_> {
             (cell.dress().format.as_ref() != usual).then_some(paint)
         })
     }
-}
-
-fn present(values: Vec<Option<Value>>) -> impl Iterator<Item = (u32, Value)> {
-    (0..).zip(values).filter_map(|(position, value)| Some((position, value?)))
 }

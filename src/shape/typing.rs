@@ -75,12 +75,11 @@ impl Typing<'_> {
         let serial = moment.serial(self.zone);
         let inexact = match moment {
             _ if !self.exact && self.declared != Some(FieldType::Text) => None,
-            Moment::Instant(instant) => Some(dates::as_text(instant))
-                .filter(|_| self.is_text(dates::instant(serial, self.zone) == Some(instant))),
-            Moment::Wall(wall) => {
-                Some(wall.to_string()).filter(|_| self.is_text(dates::wall_clock(serial) == Some(wall)))
+            Moment::Instant(instant) => {
+                self.is_text(dates::instant(serial, self.zone) == Some(instant)).then(|| dates::as_text(instant))
             }
-            Moment::Day(day) => Some(day.to_string()).filter(|_| self.is_text(true)),
+            Moment::Wall(wall) => self.is_text(dates::wall_clock(serial) == Some(wall)).then(|| wall.to_string()),
+            Moment::Day(day) => self.is_text(true).then(|| day.to_string()),
         };
         let is_date = self.declared.map_or(matches!(moment, Moment::Day(_)), |declared| declared == FieldType::Date);
         let kind = if is_date { Kind::Date } else { Kind::Time };

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use crate::cell::{Dress, Value};
+use crate::decimal::as_integer;
 
 #[derive(Clone, Copy)]
 pub enum Lines {
@@ -217,10 +218,9 @@ impl Requests {
             }
             Value::Number(number) => {
                 self.raw(r#"{"userEnteredValue":{"numberValue":"#);
-                if number.fract() == 0.0 && number.abs() < 1e16 {
-                    self.json(&(*number as i64))
-                } else {
-                    self.json(number)
+                match as_integer(*number) {
+                    Some(integer) => self.json(&integer),
+                    None => self.json(number),
                 }
             }
             Value::Bool(flag) => {
