@@ -30,12 +30,16 @@ impl Moment {
     }
 
     pub fn serial(self, zone: &TimeZone) -> f64 {
-        let wall = match self {
-            Self::Instant(instant) => zone.to_datetime(instant),
-            Self::Wall(wall) => wall,
-            Self::Day(day) => day.into(),
+        const UNIX_EPOCH_SECONDS: i64 = 25_569 * 86_400;
+        let since_epoch = match self {
+            Self::Instant(instant) => {
+                let offset = i64::from(zone.to_offset(instant).seconds());
+                instant.as_duration() + SignedDuration::from_secs(UNIX_EPOCH_SECONDS + offset)
+            }
+            Self::Wall(wall) => wall.duration_since(EPOCH),
+            Self::Day(day) => DateTime::from(day).duration_since(EPOCH),
         };
-        wall.duration_since(EPOCH).as_micros() as f64 / MICROS_A_DAY as f64
+        since_epoch.as_micros() as i64 as f64 / MICROS_A_DAY as f64
     }
 
     pub fn instant(self, zone: &TimeZone) -> Option<Timestamp> {
@@ -83,6 +87,15 @@ mod tests {
         assert_eq!(Moment::parse("2020-01-01").unwrap().serial(&TimeZone::UTC), 43831.0);
         assert_eq!(Moment::parse("2020-01-01T13:00:00+01:00").unwrap().serial(&TimeZone::UTC), 43831.5);
         assert_eq!(Moment::parse("20200101"), None);
+    }
+
+    #[test]
+    fn an_instant_has_the_serial_of_its_wall_clock() {
+        let (mut rng, zone) = (fastrand::Rng::with_seed(1), TimeZone::posix("EST5EDT,M3.2.0,M11.1.0").unwrap());
+        for _ in 0..10_000 {
+            let time = Timestamp::new(rng.i64(-5_000_000_000..5_000_000_000), rng.i32(0..1_000_000_000)).unwrap();
+            assert_eq!(Moment::Instant(time).serial(&zone), Moment::Wall(zone.to_datetime(time)).serial(&zone));
+        }
     }
 
     #[test]

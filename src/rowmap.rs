@@ -66,7 +66,13 @@ impl RowMap {
     }
 
     fn reindex(&mut self) {
-        (self.index, self.copies) = (HashTable::with_capacity(self.keys.len()), BTreeMap::new());
+        self.reindex_for(self.keys.len());
+    }
+
+    fn reindex_for(&mut self, rows: usize) {
+        // The old table goes first, so that the two never take memory together.
+        (self.index, self.copies) = Default::default();
+        self.index = HashTable::with_capacity(rows);
         (0..self.len()).for_each(|row| self.link(row));
     }
 
@@ -130,6 +136,11 @@ impl RowMap {
             }
         }
         written.iter().for_each(|(row, _)| self.unlink(*row));
+        // Left to grow by itself, the table would visit the keys in random order, with a cache miss for each.
+        let rows = self.index.len() + written.len();
+        if self.outline.keyed && rows > self.index.capacity() {
+            self.reindex_for(rows + rows / 8);
+        }
         for (row, key) in written {
             if row >= self.len() {
                 self.keys.resize(row as usize + 1, None);

@@ -33,12 +33,21 @@ impl<'a> Input<'a> {
         if inner.contains('\\') { serde_json::from_str(json).ok().map(Cow::Owned) } else { Some(inner.into()) }
     }
 
-    /// The cell for the commonest input, a short string with no escape, without the general path.
-    #[inline]
+    /// The cell for the commonest inputs, without the general path: null, a boolean, a small integer, or a short string
+    /// with no escape.
+    #[inline(always)]
     pub(super) fn plain(&self) -> Option<Value> {
-        let text = self.json()?.strip_prefix('"')?.strip_suffix('"')?;
-        (text.len() < 256 && !text.bytes().fold(false, |found, byte| found | (byte == b'\\')))
-            .then(|| Value::text(text))
+        let json = self.json()?;
+        match json.as_bytes() {
+            [b'"', inner @ .., b'"'] => {
+                let has_escape = || inner.iter().fold(false, |found, &byte| found | (byte == b'\\'));
+                (inner.len() < 256 && !has_escape()).then(|| Value::text(&json[1..=inner.len()]))
+            }
+            b"null" => Some(Value::Blank),
+            b"true" => Some(Value::Bool(true)),
+            b"false" => Some(Value::Bool(false)),
+            _ => json.parse::<i32>().ok().map(|integer| Value::Number(integer.into())),
+        }
     }
 
     pub fn is_nested(&self) -> bool {

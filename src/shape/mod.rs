@@ -75,7 +75,7 @@ impl Shaper {
         }
         change.key = Key::of(change.fields.iter().map(|field| &field.value));
         check_account(&stream, fields)?;
-        let version = match stream.version_field() {
+        let mut version = match stream.version_field() {
             Some(path) => match self.named(&stream, fields, path, from_stripe)? {
                 Some(Field { value: Value::Text(text), .. })
                     if text.starts_with(['{', '[']) && fields.at_path(path).is_some_and(|input| input.is_nested()) =>
@@ -104,13 +104,18 @@ impl Shaper {
                     .map(|(name, _)| Field::clearing(name)),
             );
         }
-        let selected = self.selected(fields);
-        for (name, input) in &selected.0 {
+        for (name, input) in &self.selected(fields).0 {
             let rule = self.rule(name)?;
-            if rule.is_stored {
-                let field = rule.field(&stream, input, from_stripe)?;
-                let is_amount = rule.is_amount && (from_stripe || fields.get("currency").is_some());
-                change.fields.push(if is_amount { in_major_units(field, fields, change.op)? } else { field });
+            if rule.is_version && version.is_some() {
+                change.fields.extend(version.take().filter(|_| rule.is_stored));
+            } else if !rule.is_stored {
+                continue;
+            } else if rule.is_amount && (from_stripe || fields.get("currency").is_some()) {
+                change.fields.push(in_major_units(rule.field(&stream, input, from_stripe)?, fields, change.op)?);
+            } else if let Some(field) = rule.plain(input, from_stripe) {
+                change.fields.push(field);
+            } else {
+                change.fields.push(rule.field(&stream, input, from_stripe)?);
             }
         }
         if let Some(time) = stream.refreshed_at {
@@ -120,7 +125,7 @@ impl Shaper {
                 false,
             )?);
         }
-        change.fields.extend(version.filter(|field| selected.get(&field.name).is_none()));
+        change.fields.extend(version);
         Ok(())
     }
 

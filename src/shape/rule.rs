@@ -21,6 +21,7 @@ pub struct Rule {
     warned: bool,
     /// False for a remembered position, and for a key, which is taken first.
     pub is_stored: bool,
+    pub is_version: bool,
     pub is_amount: bool,
 }
 
@@ -32,7 +33,8 @@ impl Rule {
             return Err(Error::new(Kind::Record, problem).advise("Rename it at its source."));
         }
         let (declared, is_key) = (stream.types.get(name).copied(), stream.key.iter().any(|path| path == name));
-        let identifies = is_key || stream.version_field() == Some(name);
+        let is_version = stream.version_field() == Some(name);
+        let identifies = is_key || is_version;
         Ok(Self {
             name: Name::of(name),
             declared,
@@ -40,22 +42,28 @@ impl Rule {
             identifies,
             warned: false,
             is_stored: !is_key && !POSITION_FIELDS.contains(&name),
+            is_version,
             is_amount: stream.money == Money::Major && money::is_amount(name) && declared.is_none() && !identifies,
         })
     }
 
-    #[inline]
-    pub fn field(&mut self, stream: &Stream, input: &Input<'_>, from_stripe: bool) -> Result<Field> {
-        let name = self.name;
-        let declared = self.declared.or((from_stripe && self.is_stripe_time).then_some(FieldType::Time));
-        if let Some(value) = input.plain().filter(|_| declared.is_none()) {
-            return Ok(Field { name, kind: value.kind(), value });
-        }
-        self.typed(stream, input, declared)
+    /// What [`Self::field`] gives, where that takes no work.
+    #[inline(always)]
+    pub fn plain(&self, input: &Input<'_>, from_stripe: bool) -> Option<Field> {
+        let value = self.declared(from_stripe).is_none().then(|| input.plain())??;
+        Some(Field { name: self.name, kind: value.kind(), value })
     }
 
-    fn typed(&mut self, stream: &Stream, input: &Input<'_>, declared: Option<FieldType>) -> Result<Field> {
-        let name = self.name.as_str();
+    fn declared(&self, from_stripe: bool) -> Option<FieldType> {
+        self.declared.or((from_stripe && self.is_stripe_time).then_some(FieldType::Time))
+    }
+
+    pub fn field(&mut self, stream: &Stream, input: &Input<'_>, from_stripe: bool) -> Result<Field> {
+        self.plain(input, from_stripe).map_or_else(|| self.typed(stream, input, from_stripe), Ok)
+    }
+
+    fn typed(&mut self, stream: &Stream, input: &Input<'_>, from_stripe: bool) -> Result<Field> {
+        let (name, declared) = (self.name.as_str(), self.declared(from_stripe));
         let (kind, mut value) =
             Typing { declared, zone: &stream.zone, exact: self.identifies }.cell(input).map_err(|cause| {
                 Error::new(Kind::Record, format!("field {name:?}: {cause}")).advise("Mend the value at its source.")
