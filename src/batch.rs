@@ -11,15 +11,22 @@ use crate::stream::Stream;
 
 /// The changes to one key that still matter, oldest first. It has several only for partial updates.
 #[derive(Clone, Debug)]
-pub struct Chain(Vec<Change>);
+pub struct Chain {
+    changes: Vec<Change>,
+    weight: usize,
+}
 
 impl Chain {
+    fn of(change: Change) -> Self {
+        Self { weight: change.weight(), changes: vec![change] }
+    }
+
     pub fn changes(&self) -> &[Change] {
-        &self.0
+        &self.changes
     }
 
     pub fn last(&self) -> &Change {
-        self.0.last().expect("a chain is never empty")
+        self.changes.last().expect("a chain is never empty")
     }
 
     pub fn key(&self) -> Option<&Key> {
@@ -32,12 +39,15 @@ impl Chain {
         }
         // A delete without a version stays: it takes away the row whose version could have refused `change`.
         let superseded = |old: &mut Change| change.op != Op::Patch && old.version.is_some() == change.version.is_some();
-        while self.0.pop_if(superseded).is_some() {}
-        self.0.push(change);
+        while let Some(old) = self.changes.pop_if(superseded) {
+            self.weight -= old.weight();
+        }
+        self.weight += change.weight();
+        self.changes.push(change);
     }
 
     pub fn weight(&self) -> usize {
-        self.0.iter().map(Change::weight).sum()
+        self.weight
     }
 }
 
@@ -60,22 +70,20 @@ impl Batch {
     }
 
     pub fn push(&mut self, change: Change) {
-        self.weight += change.weight();
         if let Some(digest) = change.key.as_ref().map(Key::digest) {
             let same = |&(_, at): &(u64, usize)| self.chains[at].key() == change.key.as_ref();
             if let Some(&(_, at)) = self.by_key.find(digest, same) {
                 let chain = &mut self.chains[at];
-                if change.op == Op::Patch {
-                    return chain.push(change);
-                }
-                self.weight -= chain.weight() + change.weight();
+                self.weight -= chain.weight;
                 chain.push(change);
-                self.weight += chain.weight();
+                self.weight += chain.weight;
                 return;
             }
             self.by_key.insert_unique(digest, (digest, self.chains.len()), |&(digest, _)| digest);
         }
-        self.chains.push(Chain(vec![change]));
+        let chain = Chain::of(change);
+        self.weight += chain.weight;
+        self.chains.push(chain);
     }
 
     pub fn chains(&self) -> &[Chain] {
@@ -91,7 +99,7 @@ impl Batch {
         let chains = std::mem::take(&mut self.chains);
         (self.weight, self.by_key) = (0, HashTable::new());
         for (_, chain) in chains.into_iter().enumerate().filter(|(at, _)| keep(*at)) {
-            chain.0.into_iter().for_each(|change| self.push(change));
+            chain.changes.into_iter().for_each(|change| self.push(change));
         }
     }
 }
