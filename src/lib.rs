@@ -11,6 +11,7 @@ mod dates;
 mod decimal;
 pub mod emulator;
 mod error;
+mod finger;
 mod formula;
 mod guard;
 mod http;
@@ -28,6 +29,7 @@ mod shape;
 mod sheets;
 #[cfg(test)]
 mod simulation;
+mod skim;
 mod snapshot;
 mod source;
 mod store;

@@ -11,7 +11,7 @@ use crate::shape::Fields;
 pub fn read(input: impl BufRead, feed: &mut Feed<'_>) -> Result<()> {
     let mut documents = Documents::new(input);
     while let Some(Line { number: line, text, fault }) = documents.next()? {
-        match fault.map_or_else(|| serde_json::from_str::<Fields<'_>>(&text).map_err(|cause| malformed(&cause)), Err) {
+        match fault.map_or_else(|| Fields::from_json(&text).map_err(|cause| malformed(&cause)), Err) {
             Ok(fields) => feed.send(Item {
                 stream: None,
                 line,

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use super::reconcile::Write;
@@ -12,6 +11,7 @@ use crate::cell::{Cell, EMPTY_ROW, Kind, Row, Value};
 use crate::change::Field;
 use crate::dates::{self, Moment};
 use crate::error::{self, Error, Result};
+use crate::finger::{FieldMap, Finger};
 use crate::ledger::{self, ColumnState, TabState};
 use crate::name::Name;
 use crate::rowmap::Header;
@@ -28,7 +28,7 @@ pub struct Column {
 }
 
 pub struct Columns {
-    by_field: HashMap<Name, Column>,
+    by_field: FieldMap<Name, Column>,
     /// Ascending.
     pub positions: Vec<u32>,
     pub keys: Vec<u32>,
@@ -52,16 +52,13 @@ pub fn wanted<'a>(stream: &'a Stream, chains: &'a [Chain]) -> Vec<(&'a str, Opti
     let declared =
         stream.key.iter().map(String::as_str).chain(stream.declared_fields()).map(|name| (Name::of(name), None));
     let sent = fields(chains).map(|field| (field.name, (!field.value.is_blank()).then_some(field.kind)));
-    let (mut wanted, mut places) = (Vec::new(), HashMap::new());
-    for (name, kind) in declared.chain(sent) {
-        let place = *places.entry(name).or_insert(wanted.len());
-        match wanted.get_mut(place) {
-            Some((_, known @ Some(Kind::Number | Kind::Bool))) if kind == Some(Kind::Text) => *known = kind,
-            Some((_, known)) => *known = Option::or(*known, kind),
-            None => wanted.push((name.as_str(), kind)),
-        }
-    }
-    wanted
+    let (mut wanted, mut finger) = (FieldMap::default(), Finger::default());
+    declared.chain(sent).for_each(|(name, kind)| match finger.find(&wanted, &name).map(|at| &mut wanted[at]) {
+        Some(known @ Some(Kind::Number | Kind::Bool)) if kind == Some(Kind::Text) => *known = kind,
+        Some(known) => *known = Option::or(*known, kind),
+        None => _ = wanted.insert(name, kind),
+    });
+    wanted.into_iter().map(|(name, kind)| (name.as_str(), kind)).collect()
 }
 
 impl Columns {
@@ -206,6 +203,12 @@ impl Columns {
         self.by_field.get(&field).copied()
     }
 
+    /// Each field of a record with its column.
+    pub fn of<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = (&'a Field, Option<Column>)> {
+        let mut finger = Finger::default();
+        fields.iter().map(move |field| (field, finger.find(&self.by_field, &field.name).map(|at| self.by_field[at])))
+    }
+
     /// The position and value of each cell that `write` sets, from left to right.
     pub fn values(&self, stream: &Stream, write: Option<Write<'_>>) -> Vec<(u32, Value)> {
         let mut cells: Vec<_> = self.positions.iter().map(|&position| (position, Value::Blank)).collect();
@@ -217,8 +220,8 @@ impl Columns {
                 is_kept[column.rank] = false;
             }
         };
-        for field in write.changes.iter().flat_map(|change| &change.fields) {
-            if let Some(column) = self.get(field.name) {
+        for (field, column) in write.changes.iter().flat_map(|change| self.of(&change.fields)) {
+            if let Some(column) = column {
                 set(column, column.fit(field, &stream.zone));
             } else if let Some(object) = field.cleared_object() {
                 let is_part = |(name, column): &(&str, Column)| {
@@ -246,24 +249,31 @@ impl Columns {
 
 impl Column {
     /// The field's value in the form that the column already holds, so that times are never mixed in it.
+    #[inline(always)]
     pub fn fit(self, field: &Field, zone: &TimeZone) -> Value {
-        let (Value::Number(number), Some(held), false) = (&field.value, self.kind, self.is_key) else {
-            return field.value.clone();
-        };
-        let fitted = match (field.kind, held) {
-            (Kind::Time, Kind::Text) => {
-                dates::instant(*number, zone).map(|instant| Value::text(dates::as_text(instant)))
+        match (&field.value, self.kind) {
+            (Value::Number(number), Some(held)) if held != field.kind && !self.is_key => {
+                Self::convert(*number, field.kind, held, zone)
             }
-            (Kind::Date, Kind::Text) => dates::wall_clock(*number).map(|wall| Value::text(wall.date().to_string())),
+            (value, _) => value.clone(),
+        }
+    }
+
+    fn convert(number: f64, sent: Kind, held: Kind, zone: &TimeZone) -> Value {
+        let fitted = match (sent, held) {
+            (Kind::Time, Kind::Text) => {
+                dates::instant(number, zone).map(|instant| Value::text(dates::as_text(instant)))
+            }
+            (Kind::Date, Kind::Text) => dates::wall_clock(number).map(|wall| Value::text(wall.date().to_string())),
             (Kind::Time | Kind::Date, Kind::Number) => {
-                dates::instant(*number, zone).map(|instant| Value::Number(instant.as_microsecond() as f64 / 1e6))
+                dates::instant(number, zone).map(|instant| Value::Number(instant.as_microsecond() as f64 / 1e6))
             }
             (Kind::Number, Kind::Time) => {
-                dates::from_unix(*number).map(|instant| Value::Number(Moment::Instant(instant).serial(zone)))
+                dates::from_unix(number).map(|instant| Value::Number(Moment::Instant(instant).serial(zone)))
             }
             _ => None,
         };
-        fitted.unwrap_or(Value::Number(*number))
+        fitted.unwrap_or(Value::Number(number))
     }
 }
 

@@ -31,6 +31,7 @@ use crate::error::Result;
 use crate::key::Key;
 use crate::ledger::{self, Deletes, TabState};
 use crate::rowmap::{Header, RowMap};
+use crate::skim::needs_escape;
 use crate::snapshot::Snapshot;
 use crate::stream::{Mode, Stream};
 
@@ -306,11 +307,7 @@ pub fn staged_rows<'a>(
     reconcile::whole_records(chains).map(move |write| {
         let values: Vec<_> = columns.values(stream, Some(write)).into_iter().map(|(_, value)| value).collect();
         let escapes = |value: &Value| {
-            if let Value::Text(text) = value {
-                text.bytes().filter(|byte| matches!(byte, b'"' | b'\\' | ..b' ')).count()
-            } else {
-                0
-            }
+            if let Value::Text(text) = value { text.bytes().filter(|&byte| needs_escape(byte)).count() } else { 0 }
         };
         let weight = write.changes.iter().map(crate::change::Change::weight).sum::<usize>()
             + values.iter().map(|value| 3 + escapes(value)).sum::<usize>();

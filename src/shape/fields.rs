@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 
 use crate::cell::Value;
 use crate::dates::Moment;
+use crate::skim::{self, Skimmer};
+
+const USUAL_FIELDS: usize = 24;
 
 #[derive(Clone, Debug)]
 pub enum Input<'a> {
@@ -33,20 +36,22 @@ impl<'a> Input<'a> {
         if inner.contains('\\') { serde_json::from_str(json).ok().map(Cow::Owned) } else { Some(inner.into()) }
     }
 
-    /// The cell for the commonest inputs, without the general path: null, a boolean, a small integer, or a short string
-    /// with no escape.
+    /// The commonest input, which needs none of the general path: a short string with no escape, if it is not empty.
     #[inline(always)]
-    pub(super) fn plain(&self) -> Option<Value> {
-        let json = self.json()?;
-        match json.as_bytes() {
-            [b'"', inner @ .., b'"'] => {
-                let has_escape = || inner.iter().fold(false, |found, &byte| found | (byte == b'\\'));
-                (inner.len() < 256 && !has_escape()).then(|| Value::text(&json[1..=inner.len()]))
-            }
-            b"null" => Some(Value::Blank),
-            b"true" => Some(Value::Bool(true)),
-            b"false" => Some(Value::Bool(false)),
-            _ => json.parse::<i32>().ok().map(|integer| Value::Number(integer.into())),
+    pub(super) fn plain_text(&self) -> Option<&'a str> {
+        let rest = self.json()?.strip_prefix('"').filter(|rest| (2..256).contains(&rest.len()))?;
+        let (text, after) = rest.split_at(skim::unescaped_length(rest));
+        (after == "\"").then_some(text)
+    }
+
+    /// The next commonest: null, a boolean or a small integer.
+    #[inline(always)]
+    pub(super) fn plain_scalar(&self) -> Option<Value> {
+        match self.json()? {
+            "null" => Some(Value::Blank),
+            "true" => Some(Value::Bool(true)),
+            "false" => Some(Value::Bool(false)),
+            json => json.parse::<i32>().ok().map(|integer| Value::Number(integer.into())),
         }
     }
 
@@ -67,7 +72,17 @@ pub struct Fields<'a>(pub Vec<(Cow<'a, str>, Input<'a>)>);
 impl<'a> Fields<'a> {
     /// `None` unless `json` is an object.
     pub fn parse(json: &'a str) -> Option<Self> {
-        json.starts_with('{').then(|| serde_json::from_str(json).ok()).flatten()
+        json.starts_with('{').then(|| Self::from_json(json).ok())?
+    }
+
+    pub fn from_json(json: &'a str) -> serde_json::Result<Self> {
+        skim::parse(json, Self::skim)
+    }
+
+    pub fn skim(json: &mut Skimmer<'a>) -> Option<Self> {
+        let mut fields = Vec::with_capacity(USUAL_FIELDS);
+        json.object(|name, json| json.value().map(|value| fields.push((name.into(), Input::Json(value)))))?;
+        Some(Self(fields))
     }
 
     pub fn get(&self, name: &str) -> Option<&Input<'a>> {
@@ -97,7 +112,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut fields = Vec::with_capacity(24);
+                let mut fields = Vec::with_capacity(USUAL_FIELDS);
                 while let Some((Name(name), json)) = map.next_entry::<Name<'de>, &'de RawValue>()? {
                     fields.push((name, Input::Json(json.get())));
                 }

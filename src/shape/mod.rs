@@ -11,26 +11,25 @@ mod typing;
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 pub use self::fields::{Fields, Input, compact};
 use self::rule::Rule;
 use crate::cell::Value;
 use crate::change::{Change, Field, Op};
 use crate::dates::Moment;
 use crate::error::{Error, Kind, Result};
+use crate::finger::{FieldMap, Finger};
 use crate::key::{Key, Version};
 use crate::stream::{Absent, Stream};
 
 pub struct Shaper {
     stream: Arc<Stream>,
-    rules: IndexMap<String, Rule, hashbrown::DefaultHashBuilder>,
-    next_rule: usize,
+    rules: FieldMap<String, Rule>,
+    finger: Finger,
 }
 
 impl Shaper {
     pub fn new(stream: Arc<Stream>) -> Self {
-        Self { stream, rules: IndexMap::default(), next_rule: 0 }
+        Self { stream, rules: FieldMap::default(), finger: Finger::default() }
     }
 
     pub fn stream(&self) -> &Arc<Stream> {
@@ -112,10 +111,8 @@ impl Shaper {
                 continue;
             } else if rule.is_amount && (from_stripe || fields.get("currency").is_some()) {
                 change.fields.push(in_major_units(rule.field(&stream, input, from_stripe)?, fields, change.op)?);
-            } else if let Some(field) = rule.plain(input, from_stripe) {
-                change.fields.push(field);
             } else {
-                change.fields.push(rule.field(&stream, input, from_stripe)?);
+                rule.push(&stream, input, from_stripe, &mut change.fields)?;
             }
         }
         if let Some(time) = stream.refreshed_at {
@@ -136,14 +133,12 @@ impl Shaper {
         Ok(field.filter(|field| !field.value.is_blank()))
     }
 
-    /// Records tend to list their fields in one order, so the rule after the last one is tried first.
+    #[inline(always)]
     fn rule(&mut self, name: &str) -> Result<&mut Rule> {
-        let is_next = self.rules.get_index(self.next_rule).is_some_and(|(next, _)| next == name);
-        let at = match is_next.then_some(self.next_rule).or_else(|| self.rules.get_index_of(name)) {
+        let at = match self.finger.find(&self.rules, name) {
             Some(at) => at,
             None => self.rules.insert_full(name.into(), Rule::new(&self.stream, name)?).0,
         };
-        self.next_rule = at + 1;
         Ok(&mut self.rules[at])
     }
 }

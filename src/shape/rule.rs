@@ -2,7 +2,7 @@
 
 use super::typing::{self, MOST_UNITS, Typing};
 use super::{Input, money, stripe};
-use crate::cell::Value;
+use crate::cell::{self, Value};
 use crate::change::Field;
 use crate::error::{Error, Kind, Result};
 use crate::input::schema::POSITION_FIELDS;
@@ -47,11 +47,24 @@ impl Rule {
         })
     }
 
-    /// What [`Self::field`] gives, where that takes no work.
+    /// Adds what [`Self::field`] gives. The commonest inputs go straight into place.
     #[inline(always)]
-    pub fn plain(&self, input: &Input<'_>, from_stripe: bool) -> Option<Field> {
-        let value = self.declared(from_stripe).is_none().then(|| input.plain())??;
-        Some(Field { name: self.name, kind: value.kind(), value })
+    pub fn push(
+        &mut self,
+        stream: &Stream,
+        input: &Input<'_>,
+        from_stripe: bool,
+        fields: &mut Vec<Field>,
+    ) -> Result<()> {
+        let is_untyped = self.declared(from_stripe).is_none();
+        if is_untyped && let Some(text) = input.plain_text() {
+            fields.push(Field { name: self.name, kind: cell::Kind::Text, value: Value::Text(text.into()) });
+        } else if is_untyped && let Some(value) = input.plain_scalar() {
+            fields.push(Field { name: self.name, kind: value.kind(), value });
+        } else {
+            fields.push(self.field(stream, input, from_stripe)?);
+        }
+        Ok(())
     }
 
     fn declared(&self, from_stripe: bool) -> Option<FieldType> {
@@ -59,10 +72,6 @@ impl Rule {
     }
 
     pub fn field(&mut self, stream: &Stream, input: &Input<'_>, from_stripe: bool) -> Result<Field> {
-        self.plain(input, from_stripe).map_or_else(|| self.typed(stream, input, from_stripe), Ok)
-    }
-
-    fn typed(&mut self, stream: &Stream, input: &Input<'_>, from_stripe: bool) -> Result<Field> {
         let (name, declared) = (self.name.as_str(), self.declared(from_stripe));
         let (kind, mut value) =
             Typing { declared, zone: &stream.zone, exact: self.identifies }.cell(input).map_err(|cause| {

@@ -31,6 +31,30 @@ fn cells_are_typed_by_what_is_known_of_their_field() {
 }
 
 #[test]
+fn the_short_way_to_a_cell_gives_what_the_general_one_does() {
+    let long = format!("\"{}\"", "é".repeat(30_000));
+    let others = r#""" "a" "é,more.than.twenty-four.bytes" "\"" "a\\" "\n" "1" null true false 0 -0 -7 2147483648 1.0 1e2 [] {}"#;
+    for declared in [None, Some(FieldType::Text), Some(FieldType::Time)] {
+        let mut stream = Stream::new("s", Mode::FullCdc, vec!["id".into()]);
+        stream.types.extend(declared.map(|declared| ("x".into(), declared)));
+        let mut rule = Rule::new(&stream, "x").unwrap();
+        for input in others.split(' ').chain([long.as_str()]).map(Input::Json) {
+            let mut fields = Vec::new();
+            rule.push(&stream, &input, false, &mut fields).unwrap();
+            assert_eq!(fields, [rule.field(&stream, &input, false).unwrap()], "{declared:?}");
+        }
+    }
+}
+
+#[test]
+fn the_version_has_one_cell_in_its_place() {
+    let change = shape(r#"{"a":1,"v":86400,"id":"k","b":2}"#).unwrap();
+    let cells: Vec<_> =
+        change.fields.iter().map(|field| format!("{}={}", &*field.name, field.value.spelling())).collect();
+    assert_eq!(cells, ["id=k", "a=1", "v=25570", "b=2"]);
+}
+
+#[test]
 fn versions_finer_than_a_date_cell_still_differ() {
     for pair in [["1.0000001", "1.0000002"], [r#""2026-01-01T00:00:00.0000001Z""#, r#""2026-01-01T00:00:00.0000002Z""#]]
     {

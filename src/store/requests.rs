@@ -13,6 +13,7 @@ use serde_json::{Value as Json, json};
 
 use crate::cell::{Dress, Value};
 use crate::decimal::as_integer;
+use crate::skim::unescaped_length;
 
 #[derive(Clone, Copy)]
 pub enum Lines {
@@ -93,6 +94,15 @@ impl Requests {
 
     fn json(&mut self, value: &(impl Serialize + ?Sized)) {
         serde_json::to_writer(&mut self.body, value).expect("requests have only string keys");
+    }
+
+    fn text(&mut self, text: &str) {
+        if unescaped_length(text) < text.len() {
+            return self.json(text);
+        }
+        self.body.push(b'"');
+        self.raw(text);
+        self.body.push(b'"');
     }
 
     fn open(&mut self, kind: &str) {
@@ -214,7 +224,7 @@ impl Requests {
             Value::Blank => return self.raw("{}"),
             Value::Text(text) => {
                 self.raw(r#"{"userEnteredValue":{"stringValue":"#);
-                self.json(text.as_str());
+                self.text(text);
             }
             Value::Number(number) => {
                 self.raw(r#"{"userEnteredValue":{"numberValue":"#);

@@ -136,7 +136,7 @@ fn parse(line: &str) -> Result<(Cow<'_, str>, Fields<'_>)> {
         Error::new(Kind::Input, format!("not a Singer message: {problem}"))
             .advise("Each line must be one JSON object with a `type`. A tap's logs belong on stderr.")
     };
-    let message: Fields<'_> = serde_json::from_str(line)
+    let message = Fields::from_json(line)
         .map_err(|cause| unreadable(&cause.to_string().replace(" at line 1 column ", ", at column ")))?;
     let kind = message.get("type").and_then(Input::as_str).ok_or_else(|| unreadable("it has no `type`"))?;
     Ok((kind, message))

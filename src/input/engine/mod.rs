@@ -1,12 +1,15 @@
 //! The Stripe sync engine's messages. Checkpoints wait for their flush; every other line is echoed as it is read.
 
-use std::borrow::Cow;
+mod message;
+#[cfg(test)]
+mod tests;
+
 use std::io::BufRead;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use serde::Deserialize;
 
+use self::message::{Parsed, Record, parse};
 use super::catalog::CatalogStream;
 use super::glimpse;
 use super::lines::{Line, Lines};
@@ -16,32 +19,6 @@ use crate::shape::{Fields, Input, Shaper};
 use crate::stream::Stream;
 use crate::sync::Intake;
 use crate::wording::some_of;
-
-#[derive(Deserialize)]
-#[serde(expecting = "a JSON object with a `type`")]
-struct Message<'a> {
-    #[serde(borrow, rename = "type")]
-    kind: Cow<'a, str>,
-    #[serde(borrow)]
-    record: Option<Record<'a>>,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a record with `stream` and `data`")]
-struct Record<'a> {
-    #[serde(borrow)]
-    stream: Cow<'a, str>,
-    #[serde(borrow)]
-    data: Fields<'a>,
-    #[serde(rename = "recordDeleted")]
-    deleted: Option<bool>,
-}
-
-enum Parsed<'a> {
-    Record(Record<'a>),
-    Checkpoint,
-    Other,
-}
 
 pub struct Engine {
     streams: HashMap<String, (Shaper, Option<String>)>,
@@ -113,28 +90,3 @@ impl Engine {
         Ok((shaper.stream(), change?))
     }
 }
-
-fn parse(line: &str) -> Result<Parsed<'_>> {
-    let Message { kind, record } = serde_json::from_str(line).map_err(|cause| malformed(&cause))?;
-    match (&*kind, record) {
-        ("source_state", _) => Ok(Parsed::Checkpoint),
-        ("record", Some(record)) => Ok(Parsed::Record(record)),
-        ("record", None) => Err(Error::new(Kind::Record, "a message of type `record` has no `record`")),
-        // Echoed, it would pass for a record that was stored, or for a checkpoint that was earned.
-        _ if ["record", "source_state"].iter().any(|ours| kind.eq_ignore_ascii_case(ours)) => {
-            Err(Error::new(Kind::Input, format!("the sync engine has no message of type {kind:?}"))
-                .advise(format!("Write {:?}. Types are in lower case.", kind.to_ascii_lowercase())))
-        }
-        _ => Ok(Parsed::Other),
-    }
-}
-
-fn malformed(cause: &serde_json::Error) -> Error {
-    let text = cause.to_string();
-    let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    Error::new(Kind::Input, format!("not a message of the sync engine: {problem}, at column {}", cause.column()))
-        .advise(r#"Each line must be one JSON object, such as {"type":"record","record":{"stream":…,"data":{…}}}."#)
-}
-
-#[cfg(test)]
-mod tests;

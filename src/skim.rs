@@ -1,0 +1,173 @@
+//! Splits a JSON object into its members, which serde_json does slowly when values must stay unparsed. It reads only the
+//! simplest values itself, and gives up on any fault, so that serde_json stays the judge and words every error.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+/// `skim` must give what `T` deserialises to, or else `None`.
+pub fn parse<'a, T: Deserialize<'a>>(
+    json: &'a str,
+    skim: impl FnOnce(&mut Skimmer<'a>) -> Option<T>,
+) -> serde_json::Result<T> {
+    whole(json, skim).map_or_else(|| serde_json::from_str(json), Ok)
+}
+
+/// What `skim` makes of `json`, if it leaves nothing but space.
+pub fn whole<'a, T>(json: &'a str, skim: impl FnOnce(&mut Skimmer<'a>) -> Option<T>) -> Option<T> {
+    let mut skimmer = Skimmer { rest: json };
+    skim(&mut skimmer).filter(|_| skimmer.peek().is_none())
+}
+
+pub struct Skimmer<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Skimmer<'a> {
+    /// `member` gets each name, and must read its value.
+    #[inline]
+    pub fn object(&mut self, mut member: impl FnMut(&'a str, &mut Self) -> Option<()>) -> Option<()> {
+        self.expect(b'{')?;
+        if self.peek()? != b'}' {
+            loop {
+                let name = self.text()?;
+                self.expect(b':')?;
+                member(name, self)?;
+                if self.expect(b',').is_none() {
+                    break;
+                }
+            }
+        }
+        self.expect(b'}')
+    }
+
+    /// The content of a string with no escape.
+    #[inline(always)]
+    pub fn text(&mut self) -> Option<&'a str> {
+        self.expect(b'"')?;
+        let text = self.take(unescaped_length(self.rest));
+        self.rest = self.rest.strip_prefix('"')?;
+        Some(text)
+    }
+
+    /// Any value, unparsed.
+    #[inline(always)]
+    pub fn value(&mut self) -> Option<&'a str> {
+        self.peek();
+        let length = simple_length(self.rest).or_else(|| any_length(self.rest))?;
+        Some(self.take(length))
+    }
+
+    #[inline(always)]
+    fn take(&mut self, length: usize) -> &'a str {
+        let taken;
+        (taken, self.rest) = self.rest.split_at(length);
+        taken
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, mark: u8) -> Option<()> {
+        (self.peek()? == mark).then(|| self.rest = &self.rest[1..])
+    }
+
+    /// The next byte that is not space.
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.rest.bytes().next()? {
+                b' ' | b'\t' | b'\r' | b'\n' => self.rest = &self.rest[1..],
+                byte => return Some(byte),
+            }
+        }
+    }
+}
+
+/// Of the string without escapes, the word or the natural number that `json` starts with.
+#[inline(always)]
+fn simple_length(json: &str) -> Option<usize> {
+    let bytes = json.as_bytes();
+    match bytes {
+        [b'"', ..] => {
+            let end = 1 + unescaped_length(&json[1..]);
+            (bytes.get(end) == Some(&b'"')).then_some(end + 1)
+        }
+        [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Some(4),
+        [b'f', b'a', b'l', b's', b'e', ..] => Some(5),
+        [b'1'..=b'9', ..] => bytes
+            .iter()
+            .position(|byte| !byte.is_ascii_digit())
+            .filter(|&end| !matches!(bytes[end], b'.' | b'e' | b'E')),
+        _ => None,
+    }
+}
+
+fn any_length(json: &str) -> Option<usize> {
+    <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(json)).ok().map(|raw| raw.get().len())
+}
+
+/// How many bytes come before the first that a JSON string must escape. It looks at eight at a time.
+#[inline(always)]
+pub fn unescaped_length(text: &str) -> usize {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // The top bit is set in the first byte below `limit`, and in none before it.
+    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    let (words, tail) = text.as_bytes().as_chunks();
+    for (at, word) in words.iter().copied().map(u64::from_le_bytes).enumerate() {
+        let found = below(word, b' ') | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1);
+        if found != 0 {
+            return at * 8 + found.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + tail.iter().take_while(|&&byte| !needs_escape(byte)).count()
+}
+
+pub fn needs_escape(byte: u8) -> bool {
+    matches!(byte, b'"' | b'\\' | ..b' ')
+}
+
+#[cfg(test)]
+mod tests {
+    use indexmap::IndexMap;
+    use pretty_assertions::assert_eq;
+
+    use super::*;
+
+    fn skimmed(json: &str) -> Option<Vec<(&str, &str)>> {
+        let mut members = IndexMap::new();
+        whole(json, |json| json.object(|name, json| json.value().map(|value| _ = members.insert(name, value))))?;
+        Some(members.into_iter().collect())
+    }
+
+    fn parsed(json: &str) -> Option<Vec<(&str, &str)>> {
+        let members: IndexMap<&str, &RawValue> = serde_json::from_str(json).ok()?;
+        Some(members.into_iter().map(|(name, value)| (name, value.get())).collect())
+    }
+
+    #[test]
+    fn it_agrees_with_serde_json_on_every_small_change_to_an_object() {
+        let object = r#" {"a":"Zoë and more", "":"\"\ud83d","n" : 120,"x":-0.5e3,"z":0,"t":true,"f":false,"u":null,"o":{"k":[1]}} "#;
+        assert_eq!(skimmed(object).map(|members| members.len()), Some(9));
+        assert_eq!(skimmed("{ }"), Some(Vec::new()));
+        let places = || object.char_indices().map(|(at, _)| at).chain([object.len()]);
+        for (start, end) in
+            places().flat_map(|start| places().filter(move |&end| end >= start).map(move |end| (start, end)))
+        {
+            let others = if end - start < 3 { "{}[]\",:\\ \t\n\u{c}\u{1}\u{7f}019-+.eEné" } else { "" };
+            for other in others.chars().map(String::from).chain([String::new()]) {
+                let json = format!("{}{other}{}", &object[..start], &object[end..]);
+                assert_eq!(skimmed(&json), parsed(&json), "{json}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_first_escape_is_found_wherever_it_is() {
+        for filler in ["a", " ", "!", "]", "é", "\u{10ffff}"] {
+            for (letter, count) in ('\0'..='\u{ff}').flat_map(|letter| (0..18).map(move |count| (letter, count))) {
+                let text = format!("{}{letter}{}", filler.repeat(count), filler.repeat(17 - count));
+                let is_escaped = serde_json::to_string(&letter).unwrap().contains('\\');
+                let expected = if is_escaped { count * filler.len() } else { text.len() };
+                assert_eq!(unescaped_length(&text), expected, "{text:?}");
+            }
+        }
+    }
+}
