@@ -1,5 +1,7 @@
 //! What a cell holds. Text is never a formula: only a person's cell can be one.
 
+use std::sync::Arc;
+
 use compact_str::{CompactString, ToCompactString};
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +95,7 @@ pub struct Dress {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cell {
     pub value: Value,
-    pub dress: Option<Box<Dress>>,
+    pub dress: Option<Arc<Dress>>,
     /// It shows an array formula's output, which nobody entered.
     pub spilled: bool,
 }

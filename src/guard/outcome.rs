@@ -86,7 +86,7 @@ impl Outcome {
             edit.values.iter().for_each(|(column, value)| cells.0[*column as usize].value = value.clone());
             edit.dresses
                 .iter()
-                .for_each(|(column, dress)| cells.0[*column as usize].dress = Some(Box::new(dress.clone())));
+                .for_each(|(column, dress)| cells.0[*column as usize].dress = Some(dress.clone().into()));
             Some((plan.as_left(edit.row), digest_of_theirs(&cells, |column| ordinals.contains_key(&column))))
         };
         let mut outcome = Self {

@@ -4,6 +4,7 @@ mod admin;
 mod bind;
 mod book;
 mod cache;
+mod cells;
 mod commit;
 mod edits;
 mod flush;

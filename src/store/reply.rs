@@ -1,15 +1,16 @@
-//! The API's replies about a spreadsheet, parsed. Cells have lean types of our own, since there can be millions.
+//! The API's replies about a spreadsheet, parsed.
 
 use std::fmt;
 use std::ops::Range;
 
 use compact_str::CompactString;
 use google_sheets4::api::{DeveloperMetadata, NamedRange, ProtectedRange, SheetProperties};
-use serde::de::{DeserializeOwned, IgnoredAny, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
-use crate::cell::{Cell, Dress, Row, Value};
+use super::cells::{CellReply, Wardrobe};
+use crate::cell::{Row, Value};
 use crate::error::{Error, Kind, Result};
 use crate::ledger;
 use crate::snapshot::Snapshot;
@@ -127,52 +128,6 @@ struct Tag {
     metadata_value: CompactString,
 }
 
-#[derive(Deserialize)]
-#[serde(from = "CellData")]
-struct CellReply(Cell);
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct CellData {
-    user_entered_value: Entered,
-    effective_value: Option<IgnoredAny>,
-    note: Option<String>,
-    user_entered_format: Option<Json>,
-    text_format_runs: Option<Json>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Entered {
-    #[serde(rename = "stringValue")]
-    text: Option<CompactString>,
-    #[serde(rename = "numberValue")]
-    number: Option<f64>,
-    #[serde(rename = "boolValue")]
-    flag: Option<bool>,
-    #[serde(rename = "formulaValue")]
-    formula: Option<Box<str>>,
-}
-
-impl From<CellData> for CellReply {
-    fn from(data: CellData) -> Self {
-        let Entered { text, number, flag, formula } = data.user_entered_value;
-        let value = text
-            .map(Value::text)
-            .or(number.map(Value::Number))
-            .or(flag.map(Value::Bool))
-            .or(formula.map(Value::Formula));
-        let format =
-            data.user_entered_format.filter(|format| format.as_object().is_some_and(|parts| !parts.is_empty()));
-        let dress = Dress { note: data.note.filter(|note| !note.is_empty()), format, runs: data.text_format_runs };
-        Self(Cell {
-            spilled: value.is_none() && data.effective_value.is_some(),
-            value: value.unwrap_or_default(),
-            dress: (dress != Dress::default()).then(|| Box::new(dress)),
-        })
-    }
-}
-
 impl SheetReply {
     pub fn id(&self) -> i32 {
         self.properties.sheet_id.unwrap_or(0)
@@ -197,10 +152,12 @@ impl SheetReply {
             asked.iter().cloned().flatten().take_while(|&row| row < height).map(|row| (row, Row::default())).collect();
         let mut snapshot = Snapshot { title, height, width, frozen_rows, filtered, rows, ..Snapshot::default() };
         snapshot.filter = Some(self.basic_filter).filter(Json::is_object);
-        let header_tag = ledger::header_tag(id);
+        let (header_tag, mut wardrobe) = (ledger::header_tag(id), Wardrobe::default());
         for grid in self.data.ranges {
             for (row, data) in (grid.start_row..).zip(grid.row_data) {
-                snapshot.rows.insert(row, Row(data.values.into_iter().map(|cell| cell.0).collect()));
+                snapshot
+                    .rows
+                    .insert(row, Row(data.values.into_iter().map(|cell| cell.into_cell(&mut wardrobe)).collect()));
             }
             for (row, line) in (grid.start_row..).zip(grid.row_metadata) {
                 snapshot.filtered |= line.hidden_by_filter;

@@ -194,6 +194,12 @@ impl Requests {
         self.push("deleteDeveloperMetadata", &json!({"dataFilter": filter}));
     }
 
+    /// Makes room at once, since a body that grows step by step leaves megabytes of copies behind.
+    pub fn expect_cells(&mut self, cells: usize) {
+        const AMPLE_CELL_BYTES: usize = 64;
+        self.body.reserve(cells * AMPLE_CELL_BYTES);
+    }
+
     /// Writes a block of values, and leaves formats and notes as they are.
     pub fn values<'a, R: IntoIterator<Item = &'a Value>>(
         &mut self,
