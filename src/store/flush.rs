@@ -120,7 +120,9 @@ impl Store {
             .zip(&plans)
             .map(|(slot, plan)| (slot.snapshot.title.clone(), plan.size(&slot.snapshot).0))
             .collect();
+        // The next batch fills while the commit is sent, and can use this memory.
         drop(slots);
+        plans.iter_mut().for_each(|plan| plan.edits = Vec::new());
 
         let shares = match commit {
             None => shares,
