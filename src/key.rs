@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::ops::Deref;
 
 use compact_str::CompactString;
 use jiff::Timestamp;
@@ -15,8 +16,9 @@ use crate::decimal::Decimal;
 const SEPARATOR: char = '\u{1f}';
 const ESCAPE: char = '\u{1e}';
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(Box<str>);
+/// Never empty. A `Key<&str>` is borrowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key<Text = Box<str>>(Text);
 
 impl Key {
     /// `None` if a part is blank: such a row is nobody's record.
@@ -37,9 +39,25 @@ impl Key {
         }
         (!key.is_empty()).then(|| Self(key.as_str().into()))
     }
+}
 
-    pub fn from_stored(text: &str) -> Self {
-        Self(text.into())
+impl<'a> Key<&'a str> {
+    pub fn from_stored(text: &'a str) -> Option<Self> {
+        (!text.is_empty()).then_some(Self(text))
+    }
+
+    pub fn into_stored(self) -> &'a str {
+        self.0
+    }
+
+    pub fn owned(self) -> Key {
+        Key(self.0.into())
+    }
+}
+
+impl<Text: Deref<Target = str>> Key<Text> {
+    pub fn borrowed(&self) -> Key<&str> {
+        Key(&self.0)
     }
 
     pub fn as_stored(&self) -> &str {
@@ -52,7 +70,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl<Text: Deref<Target = str>> fmt::Display for Key<Text> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown: String = self.0.replace(SEPARATOR, " / ").chars().take(100).collect();
         write!(f, "{shown:?}")

@@ -77,7 +77,7 @@ impl Outcome {
             edited().filter(|edit| plan.as_read(edit.row).is_some()).chain(first_inserted).filter_map(|edit| {
                 let cells =
                     || edit.values.iter().filter_map(|(position, value)| Some((*ordinals.get(position)?, value)));
-                let key = after.key(plan.as_left(edit.row))?.clone();
+                let key = after.key(plan.as_left(edit.row))?.owned();
                 Some((key, cells().map(|(ordinal, _)| ordinal).collect(), digest_of(cells().map(|(_, value)| value))))
             });
         let theirs = |edit: &Edit| {
@@ -94,9 +94,9 @@ impl Outcome {
             header,
             height: within.end,
             visible,
-            rows: rows.into_iter().map(|row| (row, after.key(row).cloned())).collect(),
+            rows: rows.into_iter().map(|row| (row, after.key(row).map(Key::owned))).collect(),
             written: written.collect(),
-            displaced: overwritten.iter().filter_map(|&(_, row)| tab.map.key(row).cloned()).collect(),
+            displaced: overwritten.iter().filter_map(|&(_, row)| tab.map.key(row).map(Key::owned)).collect(),
             keys: (!overwritten.is_empty()).then(|| sum_of_keys(&after)),
         };
         outcome.shorten(MOST_LISTED);
@@ -162,7 +162,7 @@ impl Outcome {
 
     /// Where the written records are now, in ascending order.
     pub fn rows_to_read(&self, map: &RowMap) -> BTreeSet<u32> {
-        let written: hashbrown::HashSet<_> = self.written.iter().map(|(key, ..)| key).collect();
+        let written: hashbrown::HashSet<_> = self.written.iter().map(|(key, ..)| key.borrowed()).collect();
         map.keys().filter(|(_, key)| written.contains(key)).map(|(row, _)| row).collect()
     }
 
@@ -174,7 +174,7 @@ impl Outcome {
             let positions = || ordinals.iter().filter_map(|ordinal| tab.snapshot.positions.get(ordinal));
             let holds = |row: &&Row| digest_of(positions().map(|&position| row.value(position))) == *digest;
             rows_by_key
-                .get(&Some(key))
+                .get(&Some(key.borrowed()))
                 .is_some_and(|rows| if tab.map.outline.keyed { rows.iter().all(holds) } else { rows.iter().any(holds) })
         };
         let columns_stayed =

@@ -121,7 +121,8 @@ impl Undo {
     pub fn rows_to_read(&self, tab: Tab<'_>) -> BTreeSet<u32> {
         let (map, written) = (tab.map, self.shots.len() as u32);
         let keys: HashSet<_> = self.shots.iter().filter_map(|shot| self.key(&shot.after)).collect();
-        let mut rows: BTreeSet<_> = map.keys().filter(|(_, key)| keys.contains(*key)).map(|(row, _)| row).collect();
+        let mut rows: BTreeSet<_> =
+            map.keys().filter(|(_, key)| keys.contains(&key.owned())).map(|(row, _)| row).collect();
         rows.extend(self.shots.iter().flat_map(|shot| shot.row.saturating_sub(REACH)..shot.row + REACH));
         rows.extend((0..map.outline.header.first_data_row()).chain(map.gaps()));
         rows.extend(map.len().saturating_sub(1)..map.len() + written + ROWS_BELOW);

@@ -66,7 +66,7 @@ pub fn differences(
         };
         Some(fields.iter().map(entry).collect())
     };
-    let key = |row: u32| lines.tab.map.key(row).filter(|_| !stream.key.is_empty()).cloned();
+    let key = |row: u32| lines.tab.map.key(row).filter(|_| !stream.key.is_empty()).map(Key::owned);
     let existing = |row: u32, after| Difference { row, key: key(row), before: record(Some(row), None), after };
     let updates = demands.updates.iter().map(|(&row, &write)| existing(row, record(Some(row), Some(write))));
     let added = layout.changed.iter().copied().chain(layout.arrivals()).filter_map(|(row, occupant)| {

@@ -43,7 +43,7 @@ pub fn render(
             Occupant::Moved(from) => {
                 plan.tally.swapped += u64::from(!layout.rewrites);
                 let changes = in_place.remove(&from).map(|write| renderer.updated(from, write, plan));
-                (renderer.moved(row, was, from, changes.unwrap_or_default()), lines.tab.map.key(from).cloned())
+                (renderer.moved(row, was, from, changes.unwrap_or_default()), lines.tab.map.key(from).map(Key::owned))
             }
             Occupant::Nobody => (renderer.handed_over(row, was, None), None),
         };
@@ -186,12 +186,12 @@ impl Renderer<'_> {
         edit
     }
 
-    fn rescue(&self, row: u32, key: &Key, plan: &mut Plan) {
+    fn rescue(&self, row: u32, key: Key<&str>, plan: &mut Plan) {
         let (cells, labels) = (self.read(Some(row)), self.read(Some(self.lines.header)));
         for (column, cell) in cells.cells().filter(|(column, cell)| self.lines.is_personal(row, *column, cell)) {
             let label = labels.value(column).spelling();
             plan.rescued.push(Rescued {
-                key: key.clone(),
+                key: key.owned(),
                 record: self.columns.keys.iter().map(|&at| cells.value(at).spelling()).collect::<Vec<_>>().join(" / "),
                 column: if label.is_empty() { format!("column {}", column + 1) } else { label.into() },
                 value: cell.value.formula().map_or_else(|| cell.value.clone(), Value::text),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::batch::Chain;
 use crate::change::Op;
+use crate::key::Key;
 use crate::ledger::TabState;
 use crate::rowmap::{Header, RowMap};
 use crate::snapshot::{Snapshot, key_of};
@@ -57,7 +58,7 @@ pub fn is_current(map: &RowMap, state: &TabState, snapshot: &Snapshot) -> bool {
         Some(columns) => {
             let mut rows = snapshot.rows.iter().filter(|(row, _)| Some(**row) != outline.header.row());
             let header = outline.header.row().and_then(|row| key_of(snapshot.rows.get(&row)?, &columns));
-            rows.all(|(row, cells)| key_of(cells, &columns).as_ref() == map.key(*row))
+            rows.all(|(row, cells)| key_of(cells, &columns).as_ref().map(Key::borrowed) == map.key(*row))
                 && (outline.gaps_unchecked || header.is_none_or(|pasted_over| !map.contains(&pasted_over)))
         }
         None => !outline.keyed,

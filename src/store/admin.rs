@@ -51,7 +51,7 @@ impl Store {
                     let keys = || {
                         map.keys().filter(|(row, _)| *row >= map.outline.header.first_data_row()).map(|(_, key)| key)
                     };
-                    return Ok((keys().filter(|key| wanted(key)).cloned().collect(), keys().count() as u64));
+                    return Ok((keys().map(Key::owned).filter(&wanted).collect(), keys().count() as u64));
                 }
                 Err(halt) => self.endure(halt, &mut endurance).await?,
             }

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use crate::key::Key;
-use crate::rowmap::{Outline, RowMap};
+use crate::rowmap::{Keys, Outline, RowMap};
 
 const MAGIC: &[u8] = b"sheetsync row map 1\n";
 const BUFFER: usize = 1 << 16;
@@ -48,8 +48,8 @@ fn encode(map: &RowMap, mut out: impl Write) -> io::Result<()> {
     let mut checksum = xxhash_rust::xxh3::Xxh3Default::new();
     out.write_all(MAGIC)?;
     let outline = serde_json::to_string(&map.outline)?;
-    for text in [outline.as_str()].into_iter().chain((0..map.len()).map(|row| map.key(row).map_or("", Key::as_stored)))
-    {
+    let keys = (0..map.len()).map(|row| map.key(row).map_or("", Key::into_stored));
+    for text in [outline.as_str()].into_iter().chain(keys) {
         for bytes in [&(text.len() as u32).to_le_bytes(), text.as_bytes()] {
             checksum.update(bytes);
             out.write_all(bytes)?;
@@ -59,14 +59,15 @@ fn encode(map: &RowMap, mut out: impl Write) -> io::Result<()> {
     out.flush()
 }
 
-/// Reads a piece at a time, since the file is half as large as the map.
+/// Reads a piece at a time, since the file is nearly as large as the map.
 fn decode(size: u64, mut file: impl Read) -> Option<RowMap> {
     if array::<{ MAGIC.len() }>(&mut file)? != MAGIC {
         return None;
     }
     let mut body = file.take(size.checked_sub((MAGIC.len() + size_of::<u64>()) as u64)?);
     let (mut checksum, mut bytes) = (xxhash_rust::xxh3::Xxh3Default::new(), Vec::new());
-    let (mut outline, mut keys) = (None::<Outline>, Vec::new());
+    let (mut outline, mut keys) = (None::<Outline>, Keys::default());
+    let mut rows = 0..;
     while body.limit() > 0 {
         let prefix = array(&mut body)?;
         let length = Some(u32::from_le_bytes(prefix)).filter(|&length| u64::from(length) <= body.limit())?;
@@ -77,7 +78,7 @@ fn decode(size: u64, mut file: impl Read) -> Option<RowMap> {
         let text = str::from_utf8(&bytes).ok()?;
         match outline {
             None => outline = Some(serde_json::from_str(text).ok()?),
-            Some(_) => keys.push((!text.is_empty()).then(|| Key::from_stored(text))),
+            Some(_) => rows.next().zip(Key::from_stored(text)).into_iter().for_each(|(row, key)| keys.set(row, key)),
         }
     }
     let is_whole = checksum.digest() == u64::from_le_bytes(array(&mut body.into_inner())?);
@@ -94,29 +95,18 @@ mod tests {
     use pretty_assertions::assert_eq;
 
     use super::*;
-    use crate::ledger::Stamp;
-    use crate::rowmap::Header;
 
     #[test]
     fn a_file_reads_back_unless_any_byte_is_changed_cut_or_added() {
-        let outline = Outline {
-            sheet: 7,
-            name: "customers".into(),
-            stamp: Stamp::default(),
-            scanned_at: 0,
-            header: Header::Tagged(0),
-            height: 4,
-            end: 4,
-            gaps_unchecked: false,
-            keyed: true,
-        };
-        let keys = vec![None, Some(Key::from_stored("cus_é")), None, Some(Key::from_stored("b"))];
+        let (outline, mut keys) = (Outline::example(), Keys::default());
+        let stored = [(1, "cus_é"), (3, "b")].map(|(row, text)| (row, Key::from_stored(text).unwrap()));
+        stored.iter().for_each(|&(row, key)| keys.set(row, key));
         let mut file = Vec::new();
-        encode(&RowMap::new(outline.clone(), keys.clone()), &mut file).unwrap();
+        encode(&RowMap::new(outline.clone(), keys), &mut file).unwrap();
         let read = |file: &[u8]| decode(file.len() as u64, file);
 
         let map = read(&file).unwrap();
-        assert_eq!((0..map.len()).map(|row| map.key(row).cloned()).collect::<Vec<_>>(), keys);
+        assert_eq!(map.keys().collect::<Vec<_>>(), stored);
         assert_eq!(map.outline, outline);
         for at in 0..file.len() {
             let (mut changed, mut longer) = (file.clone(), file.clone());

@@ -11,7 +11,7 @@ use crate::error::{Error, Kind};
 use crate::key::Key;
 use crate::ledger::{self, TabState};
 use crate::plan::loosely;
-use crate::rowmap::{Header, Outline, RowMap};
+use crate::rowmap::{Header, Keys, Outline, RowMap};
 use crate::wording::{count, row_number, some_of};
 
 /// So that duplicates and vanished rows are found even in a part of the tab that no change touches.
@@ -131,16 +131,18 @@ impl Store {
             let key = |row: usize| {
                 Key::of(columns.iter().map(|column| cell(column, row))).filter(|_| Some(row as u32) != header.row())
             };
-            let mut keys: Vec<_> = (0..columns.first().map_or(0, Vec::len)).map(key).collect();
-            while keys.pop_if(|key| key.is_none()).is_some() {}
+            let mut keys = Keys::default();
+            for (row, key) in (0..columns.first().map_or(0, Vec::len)).filter_map(|row| Some((row, key(row)?))) {
+                keys.set(row as u32, key.borrowed());
+            }
             let outline = Outline {
                 sheet: state.sheet,
                 name: state.name.clone(),
                 stamp: state.stamp.clone(),
                 scanned_at: self.now().as_second(),
                 header,
-                height: self.book.sheet(state.sheet).map_or(1, |sheet| sheet.height).max(keys.len() as u32),
-                end: (keys.len() as u32).max(header.first_data_row()),
+                height: self.book.sheet(state.sheet).map_or(1, |sheet| sheet.height).max(keys.len()),
+                end: keys.len().max(header.first_data_row()),
                 gaps_unchecked: !state.key.is_empty(),
                 keyed: !state.key.is_empty(),
             };
@@ -207,8 +209,11 @@ fn findings(old: Option<&RowMap>, new: &RowMap) -> Vec<String> {
         findings.push(format!("an earlier version was restored from the version history, and {lost}. {RESYNC}"));
     } else if now == then && old.outline.keyed {
         let records = old.outline.header.first_data_row()..old.outline.end;
-        let gone: Vec<_> =
-            old.keys().filter(|(row, key)| records.contains(row) && !new.contains(key)).map(|(_, key)| key).collect();
+        let gone: Vec<_> = old
+            .keys()
+            .filter(|(row, key)| records.contains(row) && !new.contains(&key.owned()))
+            .map(|(_, key)| key)
+            .collect();
         if !gone.is_empty() {
             findings.push(format!("{} vanished, with the keys {}. {RESYNC}", count(gone.len(), "row"), some_of(gone)));
         }

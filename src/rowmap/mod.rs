@@ -1,10 +1,16 @@
 //! Which key each row of a tab held when we last looked. It is a hint: every row is read again before it is written.
 
+mod keys;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
+pub use self::keys::Keys;
 use crate::key::Key;
 use crate::ledger::Stamp;
 
@@ -49,24 +55,41 @@ pub struct Outline {
     pub keyed: bool,
 }
 
+#[cfg(test)]
+impl Outline {
+    pub fn example() -> Self {
+        Self {
+            sheet: 7,
+            name: "customers".into(),
+            stamp: Stamp::default(),
+            scanned_at: 0,
+            header: Header::Tagged(0),
+            height: 4,
+            end: 4,
+            gaps_unchecked: false,
+            keyed: true,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct RowMap {
     pub outline: Outline,
-    keys: Vec<Option<Key>>,
+    keys: Keys,
     /// One row for each key, and the other rows of a key that repeats.
     index: HashTable<u32>,
     copies: BTreeMap<Key, Vec<u32>>,
 }
 
 impl RowMap {
-    pub fn new(outline: Outline, keys: Vec<Option<Key>>) -> Self {
+    pub fn new(outline: Outline, keys: Keys) -> Self {
         let mut map = Self { outline, keys, index: HashTable::new(), copies: BTreeMap::new() };
         map.reindex();
         map
     }
 
     fn reindex(&mut self) {
-        self.reindex_for(self.keys.len());
+        self.reindex_for(self.len() as usize);
     }
 
     fn reindex_for(&mut self, rows: usize) {
@@ -78,17 +101,18 @@ impl RowMap {
 
     fn link(&mut self, row: u32) {
         let keys = &self.keys;
-        let Some(key) = keys[row as usize].as_ref().filter(|_| self.outline.keyed) else { return };
+        let Some(key) = keys.get(row).filter(|_| self.outline.keyed) else { return };
         let digest = key.digest();
-        if self.index.find(digest, |&other| keys[other as usize].as_ref() == Some(key)).is_some() {
-            self.copies.entry(key.clone()).or_default().push(row);
+        if self.index.find(digest, |&other| keys.get(other) == Some(key)).is_some() {
+            self.copies.entry(key.owned()).or_default().push(row);
         } else {
-            self.index.insert_unique(digest, row, |&row| keys[row as usize].as_ref().map_or(0, Key::digest));
+            self.index.insert_unique(digest, row, |&row| keys.get(row).map_or(0, |key| key.digest()));
         }
     }
 
     fn unlink(&mut self, row: u32) {
-        let Some(key) = self.keys.get_mut(row as usize).and_then(Option::take) else { return };
+        let Some(key) = self.key(row).map(Key::owned) else { return };
+        self.keys.clear(row);
         if let Ok(entry) = self.index.find_entry(key.digest(), |&other| other == row) {
             entry.remove();
         }
@@ -98,19 +122,19 @@ impl RowMap {
     }
 
     pub fn len(&self) -> u32 {
-        self.keys.len() as u32
+        self.keys.len()
     }
 
-    pub fn key(&self, row: u32) -> Option<&Key> {
-        self.keys.get(row as usize)?.as_ref()
+    pub fn key(&self, row: u32) -> Option<Key<&str>> {
+        self.keys.get(row)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = (u32, &Key)> {
-        (0..).zip(&self.keys).filter_map(|(row, key)| Some((row, key.as_ref()?)))
+    pub fn keys(&self) -> impl Iterator<Item = (u32, Key<&str>)> {
+        (0..self.len()).filter_map(|row| Some((row, self.key(row)?)))
     }
 
     pub fn rows_of(&self, key: &Key) -> impl Iterator<Item = u32> + use<'_> {
-        let first = self.index.find(key.digest(), |&row| self.key(row) == Some(key));
+        let first = self.index.find(key.digest(), |&row| self.key(row) == Some(key.borrowed()));
         first.into_iter().chain(first.and_then(|_| self.copies.get(key)).into_iter().flatten()).copied()
     }
 
@@ -128,10 +152,10 @@ impl RowMap {
     }
 
     /// Follows a commit, in its order: rows inserted, rows rewritten, rows removed.
-    pub fn apply(&mut self, inserted: &[std::ops::Range<u32>], written: Vec<(u32, Option<Key>)>, removed: &[u32]) {
+    pub fn apply(&mut self, inserted: &[Range<u32>], written: Vec<(u32, Option<Key>)>, removed: &[u32]) {
         for rows in inserted {
             if rows.start < self.len() {
-                self.keys.splice(rows.start as usize..rows.start as usize, rows.clone().map(|_| None));
+                self.keys.renumber(|row| Some(if row < rows.start { row } else { row + rows.len() as u32 }));
                 self.reindex();
             }
         }
@@ -141,18 +165,13 @@ impl RowMap {
         if self.outline.keyed && rows > self.index.capacity() {
             self.reindex_for(rows + rows / 8);
         }
-        for (row, key) in written {
-            if row >= self.len() {
-                self.keys.resize(row as usize + 1, None);
-            }
-            self.keys[row as usize] = key;
+        for (row, key) in written.iter().filter_map(|(row, key)| Some((*row, key.as_ref()?))) {
+            self.keys.set(row, key.borrowed());
             self.link(row);
         }
         if !removed.is_empty() {
-            let mut rows = 0..;
-            self.keys.retain(|_| rows.next().is_some_and(|row| removed.binary_search(&row).is_err()));
+            self.keys.renumber(|row| removed.binary_search(&row).err().map(|above| row - above as u32));
             self.reindex();
         }
-        while self.keys.pop_if(|key| key.is_none()).is_some() {}
     }
 }
