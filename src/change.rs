@@ -13,6 +13,8 @@ pub struct Field {
     pub value: Value,
 }
 
+/// What `{},` takes in a commit.
+pub const BLANK_CELL_BYTES: usize = 3;
 const CLEARING: char = '\0';
 
 impl Field {
@@ -74,7 +76,7 @@ impl Change {
         const CELL: usize = 39;
         const MOVED_ROW: usize = 1200;
         let size = |field: &Field| match &field.value {
-            Value::Blank => 3,
+            Value::Blank => BLANK_CELL_BYTES,
             Value::Text(text) => CELL + text.len(),
             _ if field.kind == Kind::Time => CELL + 16,
             _ => CELL + 5,

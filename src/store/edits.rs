@@ -54,7 +54,7 @@ pub fn write(requests: &mut Requests, sheet: i32, plan: &Plan, snapshot: &Snapsh
 }
 
 fn write_values(requests: &mut Requests, sheet: i32, edits: &[Edit]) {
-    requests.expect_cells(edits.iter().map(|edit| edit.values.len()).sum());
+    requests.reserve_cells(edits.iter().map(|edit| edit.values.len()).sum());
     for (edits, cells) in blocks(edits, |edit| &edit.values) {
         let (top, left) = (edits[0].row, edits[0].values[cells.start].0);
         let rows = || edits.iter().map(|edit| edit.values[cells.clone()].iter().map(|(_, value)| value));

@@ -9,6 +9,7 @@ use super::task::{Attempt, Report, Share, Task};
 use super::{Halt, Safeguard, Step, Store, notices};
 use crate::batch::{Batch, Chain};
 use crate::cell::Row;
+use crate::change::BLANK_CELL_BYTES;
 use crate::error::{Error, Kind, Result};
 use crate::ledger::TabState;
 use crate::plan::{self, Plan};
@@ -120,7 +121,7 @@ impl Store {
             .zip(&plans)
             .map(|(slot, plan)| (slot.snapshot.title.clone(), plan.size(&slot.snapshot).0))
             .collect();
-        // The next batch fills while the commit is sent, and can use this memory.
+        // The next batch fills while the commit is sent, and can use this memory. Nothing below may read `edits`.
         drop(slots);
         plans.iter_mut().for_each(|plan| plan.edits = Vec::new());
 
@@ -182,13 +183,16 @@ impl Store {
             if room == 0 {
                 break;
             }
+            let binding = self.bind(&task.batch.stream, task.left()).await?;
+            let fields = task.left().iter().map(|chain| chain.last().fields.len());
+            // A record takes a whole row, however few fields it has.
+            let blank_row = BLANK_CELL_BYTES * fields.fold(binding.state.columns.len(), usize::max);
             let fits = |chain: &&Chain| {
                 let had_room = room > 0;
-                room = room.saturating_sub(chain.weight());
+                room = room.saturating_sub(chain.weight().max(blank_row));
                 had_room || task.batch.stream.is_atomic()
             };
             let chains = task.left().iter().take_while(fits).count();
-            let binding = self.bind(&task.batch.stream, task.left()).await?;
             slots.push(Slot { task: at, chains, binding, snapshot: Snapshot::default() });
         }
         self.map_tabs(&slots.iter().map(|slot| &slot.binding).collect::<Vec<_>>()).await?;

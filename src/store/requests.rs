@@ -195,9 +195,11 @@ impl Requests {
     }
 
     /// Makes room at once, since a body that grows step by step leaves megabytes of copies behind.
-    pub fn expect_cells(&mut self, cells: usize) {
+    /// There is a limit, because blank cells take far less.
+    pub fn reserve_cells(&mut self, cells: usize) {
         const AMPLE_CELL_BYTES: usize = 64;
-        self.body.reserve(cells * AMPLE_CELL_BYTES);
+        const MOST_BYTES: usize = 8 << 20;
+        self.body.reserve(cells.saturating_mul(AMPLE_CELL_BYTES).min(MOST_BYTES));
     }
 
     /// Writes a block of values, and leaves formats and notes as they are.
@@ -285,4 +287,20 @@ pub fn cell_data(value: &Value, format: Option<Json>) -> Json {
     let mut cell = json!({"userEnteredValue": entered, "userEnteredFormat": format});
     without_nulls(&mut cell);
     cell
+}
+
+#[cfg(test)]
+mod tests {
+    use pretty_assertions::assert_eq;
+
+    use super::*;
+
+    #[test]
+    fn text_is_spelled_as_serde_json_spells_it() {
+        for text in ["", "Zoë and more", "a \"quoted\" word", "C:\\", "two\nlines", "\u{1}", "\u{7f}\u{2028}"] {
+            let mut requests = Requests { body: Vec::new(), count: 0 };
+            requests.text(text);
+            assert_eq!(String::from_utf8(requests.body).unwrap(), json!(text).to_string());
+        }
+    }
 }
