@@ -318,3 +318,14 @@ fn no_other_command_starts_a_source() {
     call(&sandbox, "status").exits(1);
     assert_eq!([starts(&sandbox), data(&sandbox, "a")], ["", "8w 9s"]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_source_may_use_huge_pages() {
+    let sandbox = declare(json!({"a": {"script": "cat /proc/self/status >status; cat a.csv"}}));
+    call(&sandbox, "refresh a").exits(0);
+    let [source, test] = [sandbox.folder().join("status"), "/proc/self/status".into()].map(|path| {
+        std::fs::read_to_string(path).unwrap().lines().find(|line| line.starts_with("THP_enabled")).map(String::from)
+    });
+    assert_eq!(source, test);
+}

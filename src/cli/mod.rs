@@ -1,5 +1,6 @@
 //! The command line. It owns stdio, the environment and signals; nothing below it touches them.
 
+mod child;
 mod connect;
 mod connector;
 mod demo;

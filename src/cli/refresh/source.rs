@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use crate::cli::child;
 use crate::config::Source;
 use crate::error::{Error, Kind, Result};
 
@@ -40,11 +41,8 @@ async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<R
     let (mut stdout, mut stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     // Absolute, since the program is looked for only after the change of folder.
     let (program, folder) = (Path::new(&words[0]), std::path::absolute(Path::new(".").join(folder))?);
-    let mut command = tokio::process::Command::new(if program.components().count() > 1 {
-        folder.join(program)
-    } else {
-        program.into()
-    });
+    let program = if program.components().count() > 1 { folder.join(program) } else { program.into() };
+    let mut command = tokio::process::Command::from(child::command(program));
     command.args(&words[1..]).current_dir(folder).kill_on_drop(true);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     #[cfg(unix)]
