@@ -103,3 +103,33 @@ impl Batch {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pretty_assertions::assert_eq;
+
+    use super::*;
+    use crate::shape::{Fields, Shaper};
+    use crate::stream::Mode;
+
+    #[test]
+    fn only_the_changes_that_are_kept_have_weight() {
+        let mut stream = Stream::new("s", Mode::FullCdc, vec!["id".into()]);
+        stream.newer_than = Some("v".into());
+        let stream = Arc::new(stream);
+        let (mut batch, mut shaper) = (Batch::new(stream.clone()), Shaper::new(stream));
+        for (op, version, kept) in [
+            (Op::Put, 2, 1),
+            (Op::Patch, 3, 2),
+            (Op::Patch, 1, 2),
+            (Op::Put, 1, 2),
+            (Op::Put, 4, 1),
+            (Op::Delete, 5, 1),
+        ] {
+            let json = format!(r#"{{"id":"a","v":{version},"note":"{}"}}"#, "x".repeat(version));
+            batch.push(Change { op, ..shaper.upsert(&Fields::parse(&json).unwrap()).unwrap() });
+            let changes = batch.chains()[0].changes();
+            assert_eq!((changes.len(), batch.weight()), (kept, changes.iter().map(Change::weight).sum()), "{json}");
+        }
+    }
+}

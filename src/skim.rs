@@ -81,7 +81,7 @@ impl<'a> Skimmer<'a> {
     }
 }
 
-/// Of the string without escapes, the word or the natural number that `json` starts with.
+/// The length of the value that `json` starts with, if it is a string without escapes, a word or a natural number.
 #[inline(always)]
 fn simple_length(json: &str) -> Option<usize> {
     let bytes = json.as_bytes();

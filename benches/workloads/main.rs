@@ -18,7 +18,7 @@ const BOOK: &str = "bench";
 
 #[derive(Parser)]
 struct Args {
-    /// Rows in the large tab
+    /// Rows in the large tab, at least 170
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(170..))]
     rows: u32,
     /// Instead, send 2,000 records a second for this long, under the real quota and 300 ms a call

@@ -168,6 +168,7 @@ impl Columns {
 
         let mut ascending: Vec<_> = positions.values().copied().collect();
         ascending.sort_unstable();
+        // Two tags on one column still make one cell.
         ascending.dedup();
         let entry = |(&ordinal, &position): (&usize, &u32)| {
             let ColumnState(field, kind) = states[ordinal].clone();
@@ -204,7 +205,7 @@ impl Columns {
     }
 
     /// Each field of a record with its column.
-    pub fn of<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = (&'a Field, Option<Column>)> {
+    pub fn beside<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = (&'a Field, Option<Column>)> {
         let mut finger = Finger::default();
         fields.iter().map(move |field| (field, finger.find(&self.by_field, &field.name).map(|at| self.by_field[at])))
     }
@@ -213,14 +214,14 @@ impl Columns {
     pub fn values(&self, stream: &Stream, write: Option<Write<'_>>) -> Vec<(u32, Value)> {
         let mut cells: Vec<_> = self.positions.iter().map(|&position| (position, Value::Blank)).collect();
         let Some(write) = write else { return cells };
-        let mut is_kept = if write.whole { Vec::new() } else { vec![true; cells.len()] };
+        let mut is_untouched = if write.whole { Vec::new() } else { vec![true; cells.len()] };
         let mut set = |column: Column, value: Value| {
             cells[column.rank].1 = value;
             if !write.whole {
-                is_kept[column.rank] = false;
+                is_untouched[column.rank] = false;
             }
         };
-        for (field, column) in write.changes.iter().flat_map(|change| self.of(&change.fields)) {
+        for (field, column) in write.changes.iter().flat_map(|change| self.beside(&change.fields)) {
             if let Some(column) = column {
                 set(column, column.fit(field, &stream.zone));
             } else if let Some(object) = field.cleared_object() {
@@ -232,8 +233,8 @@ impl Columns {
             }
         }
         if !write.whole {
-            let mut is_kept = is_kept.into_iter();
-            cells.retain(|_| is_kept.next() == Some(false));
+            let mut is_untouched = is_untouched.into_iter();
+            cells.retain(|_| is_untouched.next() == Some(false));
         }
         cells
     }

@@ -26,7 +26,7 @@ impl Sieve {
     pub fn is_stored<'a>(&self, stream: &Stream, chain: &Chain, cell: impl Fn(usize) -> &'a Value) -> bool {
         let [change] = chain.changes() else { return false };
         let mut filled = 0;
-        let all_match = self.columns.of(&change.fields).all(|(field, column)| {
+        let all_match = self.columns.beside(&change.fields).all(|(field, column)| {
             let Some(column) = column else { return false };
             let held = cell(self.positions[column.position as usize]);
             filled += usize::from(!held.is_blank());

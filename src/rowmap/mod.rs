@@ -151,8 +151,11 @@ impl RowMap {
         (self.outline.header.first_data_row()..self.len()).filter(|&row| self.key(row).is_none())
     }
 
-    /// Follows a commit, in its order: rows inserted, rows rewritten, rows removed.
+    /// Follows a commit, in its order: rows inserted, rows rewritten (each once), rows removed.
     pub fn apply(&mut self, inserted: &[Range<u32>], written: Vec<(u32, Option<Key>)>, removed: &[u32]) {
+        debug_assert!(
+            written.iter().map(|(row, _)| row).collect::<std::collections::HashSet<_>>().len() == written.len()
+        );
         for rows in inserted {
             if rows.start < self.len() {
                 self.keys.renumber(|row| Some(if row < rows.start { row } else { row + rows.len() as u32 }));

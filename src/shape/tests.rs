@@ -33,15 +33,18 @@ fn cells_are_typed_by_what_is_known_of_their_field() {
 #[test]
 fn the_short_way_to_a_cell_gives_what_the_general_one_does() {
     let long = format!("\"{}\"", "é".repeat(30_000));
+    let edges = [255, 256].map(|length| format!("\"{}\"", "a".repeat(length)));
     let others = r#""" "a" "é,more.than.twenty-four.bytes" "\"" "a\\" "\n" "1" null true false 0 -0 -7 2147483648 1.0 1e2 [] {}"#;
     for declared in [None, Some(FieldType::Text), Some(FieldType::Time)] {
         let mut stream = Stream::new("s", Mode::FullCdc, vec!["id".into()]);
         stream.types.extend(declared.map(|declared| ("x".into(), declared)));
-        let mut rule = Rule::new(&stream, "x").unwrap();
-        for input in others.split(' ').chain([long.as_str()]).map(Input::Json) {
-            let mut fields = Vec::new();
-            rule.push(&stream, &input, false, &mut fields).unwrap();
-            assert_eq!(fields, [rule.field(&stream, &input, false).unwrap()], "{declared:?}");
+        for (name, from_stripe) in [("x", false), ("x", true), ("created", true)] {
+            let mut rule = Rule::new(&stream, name).unwrap();
+            for input in others.split(' ').chain([&long, &edges[0], &edges[1], r#"" a ""#]).map(Input::Json) {
+                let mut fields = Vec::new();
+                rule.push(&stream, &input, from_stripe, &mut fields).unwrap();
+                assert_eq!(fields, [rule.field(&stream, &input, from_stripe).unwrap()], "{name} {declared:?}");
+            }
         }
     }
 }
@@ -52,6 +55,14 @@ fn the_version_has_one_cell_in_its_place() {
     let cells: Vec<_> =
         change.fields.iter().map(|field| format!("{}={}", &*field.name, field.value.spelling())).collect();
     assert_eq!(cells, ["id=k", "a=1", "v=25570", "b=2"]);
+}
+
+#[test]
+fn of_a_repeated_version_only_the_last_counts() {
+    let [mut repeated, single] =
+        [r#"{"id":"k","v":1e999,"v":86400}"#, r#"{"id":"k","v":86400}"#].map(|json| shape(json).unwrap());
+    repeated.fields.dedup();
+    assert_eq!(repeated, single);
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn decode(size: u64, mut file: impl Read) -> Option<RowMap> {
     let mut body = file.take(size.checked_sub((MAGIC.len() + size_of::<u64>()) as u64)?);
     let (mut checksum, mut bytes) = (xxhash_rust::xxh3::Xxh3Default::new(), Vec::new());
     let (mut outline, mut keys) = (None::<Outline>, Keys::default());
-    let mut rows = 0..;
+    let mut row = 0;
     while body.limit() > 0 {
         let prefix = array(&mut body)?;
         let length = Some(u32::from_le_bytes(prefix)).filter(|&length| u64::from(length) <= body.limit())?;
@@ -76,10 +76,14 @@ fn decode(size: u64, mut file: impl Read) -> Option<RowMap> {
         checksum.update(&prefix);
         checksum.update(&bytes);
         let text = str::from_utf8(&bytes).ok()?;
-        match outline {
-            None => outline = Some(serde_json::from_str(text).ok()?),
-            Some(_) => rows.next().zip(Key::from_stored(text)).into_iter().for_each(|(row, key)| keys.set(row, key)),
+        if outline.is_none() {
+            outline = Some(serde_json::from_str(text).ok()?);
+            continue;
         }
+        if let Some(key) = Key::from_stored(text) {
+            keys.set(row, key);
+        }
+        row += 1;
     }
     let is_whole = checksum.digest() == u64::from_le_bytes(array(&mut body.into_inner())?);
     outline.filter(|_| is_whole).map(|outline| RowMap::new(outline, keys))
@@ -95,6 +99,16 @@ mod tests {
     use pretty_assertions::assert_eq;
 
     use super::*;
+
+    #[test]
+    fn a_file_from_the_first_release_opens_and_is_written_alike() {
+        let file = include_bytes!("cache-format-1.rows");
+        let map = decode(file.len() as u64, file.as_slice()).unwrap();
+        assert_eq!(map.keys().map(|(row, key)| (row, key.into_stored())).collect::<Vec<_>>(), [(1, "cus_é"), (2, "b")]);
+        let mut written = Vec::new();
+        encode(&map, &mut written).unwrap();
+        assert_eq!(written, file);
+    }
 
     #[test]
     fn a_file_reads_back_unless_any_byte_is_changed_cut_or_added() {

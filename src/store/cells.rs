@@ -83,6 +83,7 @@ impl CellReply {
 
 impl UnparsedDress {
     fn parse(&self) -> Option<Arc<Dress>> {
+        // The reply was valid JSON, so only a part that is absent gives `None`.
         let json = |text: &Option<Box<str>>| serde_json::from_str::<Json>(text.as_ref()?).ok();
         let dress = Dress {
             note: self.note.clone().filter(|note| !note.is_empty()),
