@@ -343,8 +343,11 @@ impl Store {
             self.sifters.remove(&sheet);
         }
         let before = map.outline.clone();
-        let found_gaps = plan.tally.swapped + plan.tally.added + plan.removed.len() as u64 > plan.tally.deleted;
-        map.outline.gaps_unchecked &= found_gaps && map.gaps().nth(plan::MOST_GAPS).is_some();
+        // Looking for gaps visits every row, which most commits must not pay for.
+        if map.outline.gaps_unchecked {
+            let found_gaps = plan.tally.swapped + plan.tally.added + plan.removed.len() as u64 > plan.tally.deleted;
+            map.outline.gaps_unchecked = found_gaps && map.gaps().nth(plan::MOST_GAPS).is_some();
+        }
         map.apply(&plan.inserted, plan.keys, &plan.removed);
         map.outline.header = plan.header.row().map_or(Header::Missing, Header::Tagged);
         (map.outline.stamp, map.outline.height, map.outline.end) = (stamp, height, plan.end);
