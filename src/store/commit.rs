@@ -89,9 +89,18 @@ pub struct Commit {
     pub returns_cells: bool,
 }
 
-pub fn build<'a>(context: &Context<'_>, parts: &[Part<'a>], extras: &Extras) -> Result<Commit> {
+pub fn build(context: &Context<'_>, parts: &[Part<'_>], extras: &Extras) -> Result<Commit> {
+    build_in(Requests::default(), context, parts, extras)
+}
+
+pub fn build_in<'a>(
+    mut requests: Requests,
+    context: &Context<'_>,
+    parts: &[Part<'a>],
+    extras: &Extras,
+) -> Result<Commit> {
     let stamp = Stamp { sequence: context.sequence, flush: ledger::new_flush_id() };
-    let (mut requests, mut book) = (Requests::default(), context.book.clone());
+    let mut book = context.book.clone();
     book.ledger.notes.extend(extras.note.clone());
     mark(&mut requests, &mut book, &stamp, context.now, extras.verdict.clone());
     drop_cleared_journals(&mut requests, &mut book, context.cleared);

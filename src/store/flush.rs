@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::bind::Binding;
 use super::commit::{self, Commit, Extras, Origin, Part};
+use super::requests::Requests;
 use super::send::Endurance;
 use super::task::{Attempt, Report, Share, Task};
 use super::{Halt, Safeguard, Step, Store, notices};
@@ -252,6 +253,7 @@ impl Store {
     /// Plans every slot, with fewer chains until the request fits. There is no commit if nothing would change,
     /// unless `fence` asks for one to shut out an attempt that may yet land.
     fn prepare(&mut self, tasks: &mut [Task], slots: &mut Vec<Slot>, fence: bool) -> Step<Prepared> {
+        let mut spent_body = std::mem::take(&mut self.spent_body);
         loop {
             let (mut plans, mut stages) = (Vec::new(), Vec::new());
             for slot in slots.iter() {
@@ -304,7 +306,7 @@ impl Store {
             if parts.is_empty() && !fence {
                 return Ok(Prepared::Plans(plans, None));
             }
-            let commit = commit::build(&self.context(), &parts, &Extras::default())?;
+            let commit = commit::build_in(Requests::reusing(spent_body), &self.context(), &parts, &Extras::default())?;
             let is_atomic = |slot: &Slot| tasks[slot.task].batch.stream.is_atomic();
             let pieces = |slot: &Slot| if is_atomic(slot) { 1 } else { slot.chains.max(1) };
             let (taken, fits) =
@@ -319,6 +321,7 @@ impl Store {
                 return Ok(Prepared::Plans(plans, Some(Box::new(commit))));
             }
             let mut room = (taken * 19 / 20 * self.settings.max_request_bytes / commit.body.len()).max(1);
+            spent_body = commit.body;
             slots.retain_mut(|slot| {
                 let had_room = room > 0;
                 if !is_atomic(slot) {

@@ -111,6 +111,8 @@ pub struct Store {
     bare: bool,
     /// The lowest sequence number to use, past one whose id belongs to someone else's metadata.
     lowest_sequence: u64,
+    /// The last commit's body, whose memory the next reuses. A new block of megabytes each time would fragment the heap.
+    spent_body: Bytes,
 }
 
 /// Why a step of a flush stopped short.
@@ -152,6 +154,7 @@ impl Store {
             has_lost_progress: false,
             bare: false,
             lowest_sequence: 0,
+            spent_body: Bytes::new(),
         }
     }
 

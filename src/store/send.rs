@@ -57,6 +57,7 @@ impl Store {
     pub(super) async fn send(&mut self, commit: Commit, read_at: Instant) -> Step<bool> {
         let Commit { stamp, body, book, journal, journal_tab, returns_cells } = commit;
         let fields = if returns_cells { reply::COMMIT_FIELDS } else { "spreadsheetId" };
+        self.spent_body = body.clone();
         let (call, sent_at) = (self.call(":batchUpdate", Some(fields.into()), Some(body)), Instant::now());
         let reply = match self.client.write(&call, read_at + PLAN_LIFE).await? {
             Written::Applied(reply) => reply,
