@@ -35,7 +35,7 @@ use crate::stream::{Absent, Compaction, Money, OnBadRecord, Oversize, Style};
 /// Looks up an environment variable.
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-const MAX_CELLS: u64 = 20_000_000;
+pub(crate) const MAX_CELLS: u64 = 20_000_000;
 
 /// Settings of the Google Sheets destination.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -257,20 +257,18 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], describe: bool) -> 
         columns::restore_header(stream, tab, &mut plan);
         return Ok(Some(plan));
     };
-    let named_rows = || {
-        chains
-            .iter()
-            .filter(|chain| chain.last().op != Op::Sweep)
-            .filter_map(Chain::key)
-            .flat_map(|key| tab.map.rows_of(key))
-    };
-    if let Some(highest) = named_rows().min().filter(|&row| row < header) {
+    let named_keys = chains.iter().filter(|chain| chain.last().op != Op::Sweep).filter_map(Chain::key);
+    tab.map.prefetch(named_keys.clone());
+    let named_rows: Vec<_> = named_keys.flat_map(|key| tab.map.rows_of(key)).collect();
+    if let Some(highest) = named_rows.iter().copied().min().filter(|&row| row < header) {
         // Someone sorted the header in with the records.
         let top = (0..=highest).rev().take_while(|&row| tab.map.key(row).is_some()).last();
         return Ok(Some(Plan { move_header_to: top, preliminary: true, ..plan }));
     }
     let columns = Columns::plan(stream, tab, chains, header, &mut plan)?;
-    let Ok(lines) = Lines::read(stream, tab, &columns, header, named_rows().collect()) else { return Ok(None) };
+    let Ok(lines) = Lines::read(stream, tab, &columns, header, named_rows.into_iter().collect()) else {
+        return Ok(None);
+    };
     let (demands, mut layout) = if stream.mode == Mode::Replace {
         replace::refuse_strange_header(stream, tab, chains)?;
         replace::lay_out(&lines, chains)?

@@ -83,6 +83,7 @@ impl<'a> Demands<'a> {
             (matches!(version, Version::Number(_)) || !are_numbers).then_some(version)
         };
         let mut demands = Self::default();
+        tab.map.prefetch(chains.iter().filter_map(Chain::key));
         for chain in chains {
             let Some(key) = chain.key() else {
                 demands.appends.extend(records(std::slice::from_ref(chain)).filter(|write| write.has_values()));

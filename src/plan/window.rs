@@ -23,6 +23,7 @@ pub fn rows_to_read(map: &RowMap, chains: &[Chain], slack: u32) -> Vec<Range<u32
         rows.extend(map.gaps().take(MOST_GAPS));
     }
     let (mut holes, mut appends) = (rows.len() as u32, 0);
+    map.prefetch(chains.iter().filter_map(Chain::key));
     for chain in chains {
         let before = rows.len();
         rows.extend(chain.key().into_iter().flat_map(|key| map.rows_of(key)));

@@ -1,5 +1,6 @@
 //! Which key each row of a tab held when we last looked. It is a hint: every row is read again before it is written.
 
+mod index;
 mod keys;
 #[cfg(test)]
 mod tests;
@@ -7,12 +8,15 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
+use self::index::Index;
 pub use self::keys::Keys;
 use crate::key::Key;
 use crate::ledger::Stamp;
+
+/// Few enough that what is prefetched for them stays in the CPU's cache.
+const ROWS_LINKED_TOGETHER: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Header {
@@ -77,13 +81,13 @@ pub struct RowMap {
     pub outline: Outline,
     keys: Keys,
     /// One row for each key, and the other rows of a key that repeats.
-    index: HashTable<u32>,
+    index: Index,
     copies: BTreeMap<Key, Vec<u32>>,
 }
 
 impl RowMap {
     pub fn new(outline: Outline, keys: Keys) -> Self {
-        let mut map = Self { outline, keys, index: HashTable::new(), copies: BTreeMap::new() };
+        let mut map = Self { outline, keys, index: Index::default(), copies: BTreeMap::new() };
         map.reindex();
         map
     }
@@ -95,30 +99,36 @@ impl RowMap {
     fn reindex_for(&mut self, rows: usize) {
         // The old table goes first, so that the two never take memory together.
         (self.index, self.copies) = Default::default();
-        self.index = HashTable::with_capacity(rows);
-        (0..self.len()).for_each(|row| self.link(row));
+        self.index = Index::with_capacity(rows);
+        self.link(0..self.len());
     }
 
-    fn link(&mut self, row: u32) {
+    fn link(&mut self, rows: impl Iterator<Item = u32>) {
+        if !self.outline.keyed {
+            return;
+        }
         let keys = &self.keys;
-        let Some(key) = keys.get(row).filter(|_| self.outline.keyed) else { return };
-        let digest = key.digest();
-        if self.index.find(digest, |&other| keys.get(other) == Some(key)).is_some() {
-            self.copies.entry(key.owned()).or_default().push(row);
-        } else {
-            self.index.insert_unique(digest, row, |&row| keys.get(row).map_or(0, |key| key.digest()));
+        let mut rows = rows.filter_map(|row| Some((row, keys.get(row)?))).peekable();
+        while rows.peek().is_some() {
+            let (group, digests): (Vec<_>, Vec<_>) =
+                rows.by_ref().take(ROWS_LINKED_TOGETHER).map(|(row, key)| ((row, key), key.digest())).unzip();
+            self.index.prefetch(&digests);
+            for ((row, key), digest) in group.into_iter().zip(digests) {
+                if self.index.find(digest, |other| keys.get(other) == Some(key)).is_some() {
+                    self.copies.entry(key.owned()).or_default().push(row);
+                } else {
+                    self.index.insert(digest, row, |row| keys.get(row).map_or(0, |key| key.digest()));
+                }
+            }
         }
     }
 
     fn unlink(&mut self, row: u32) {
         let Some(key) = self.key(row).map(Key::owned) else { return };
         self.keys.clear(row);
-        if let Ok(entry) = self.index.find_entry(key.digest(), |&other| other == row) {
-            entry.remove();
-        }
-        for copy in self.copies.remove(&key).into_iter().flatten().filter(|&copy| copy != row) {
-            self.link(copy);
-        }
+        self.index.remove(key.digest(), row);
+        let copies = self.copies.remove(&key);
+        self.link(copies.into_iter().flatten().filter(|&copy| copy != row));
     }
 
     pub fn len(&self) -> u32 {
@@ -133,9 +143,14 @@ impl RowMap {
         (0..self.len()).filter_map(|row| Some((row, self.key(row)?)))
     }
 
+    /// Speeds up the lookups of these keys that follow.
+    pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a Key>) {
+        self.index.prefetch(&keys.map(Key::digest).collect::<Vec<_>>());
+    }
+
     pub fn rows_of(&self, key: &Key) -> impl Iterator<Item = u32> + use<'_> {
-        let first = self.index.find(key.digest(), |&row| self.key(row) == Some(key.borrowed()));
-        first.into_iter().chain(first.and_then(|_| self.copies.get(key)).into_iter().flatten()).copied()
+        let first = self.index.find(key.digest(), |row| self.key(row) == Some(key.borrowed()));
+        first.into_iter().chain(first.and_then(|_| self.copies.get(key)).into_iter().flatten().copied())
     }
 
     pub fn contains(&self, key: &Key) -> bool {
@@ -170,8 +185,8 @@ impl RowMap {
         }
         for (row, key) in written.iter().filter_map(|(row, key)| Some((*row, key.as_ref()?))) {
             self.keys.set(row, key.borrowed());
-            self.link(row);
         }
+        self.link(written.iter().map(|(row, _)| *row));
         if !removed.is_empty() {
             self.keys.renumber(|row| removed.binary_search(&row).err().map(|above| row - above as u32));
             self.reindex();
