@@ -1,6 +1,7 @@
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+#[path = "bin/allocator/mod.rs"]
+mod allocator;
 
 fn main() -> std::process::ExitCode {
+    allocator::keep_freed_pages();
     sheetsync::main()
 }

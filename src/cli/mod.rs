@@ -20,9 +20,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Error, Kind, Result};
 
-/// Four times mimalloc's default. More would add to the peak of a long load.
-const PURGE_DELAY_MS: std::ffi::c_long = 4000;
-
 macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:" $(, "\n  sheetsync ", $line)+) };
 }
@@ -133,8 +130,6 @@ pub fn singer_main() -> ExitCode {
 }
 
 fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
-    // Each flush needs the memory that the last one freed, and pages given back too soon must be faulted in again.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     stdio::log_to_stderr();
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
