@@ -1,4 +1,4 @@
-//! Rows by the digest of their key. A large index outgrows the CPU's caches, so waits for memory are what it costs.
+//! Rows by the digest of their key. A large index outgrows the CPU's caches, so cache misses are most of its cost.
 
 use std::hint::black_box;
 
@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 /// Enough for the tallest tab, since a spreadsheet holds at most 20 million cells.
 const ROW_BITS: u32 = 25;
 
-/// A row, under bits of its digest that the table does not use. They spare most visits to another row's key.
+/// A row in the low bits. The rest come from its key's digest, and rule out most wrong rows with no look at their keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Slot(u32);
 
@@ -53,7 +53,7 @@ impl Index {
         }
     }
 
-    /// Loads what lookups of these digests will need. Only in a loop this tight do the waits overlap.
+    /// Loads what lookups of these digests will need. Cache misses overlap only in a loop this tight.
     pub fn prefetch(&self, digests: &[u64]) {
         for &digest in digests {
             black_box(self.0.iter_hash(digest).next().copied());

@@ -143,7 +143,7 @@ impl RowMap {
         (0..self.len()).filter_map(|row| Some((row, self.key(row)?)))
     }
 
-    /// Speeds up the lookups of these keys that follow.
+    /// Speeds up later lookups of these keys.
     pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a Key>) {
         self.index.prefetch(&keys.map(Key::digest).collect::<Vec<_>>());
     }

@@ -1,9 +1,9 @@
-//! The allocator of both programs. The library never names it, since linking it turns off a process's huge pages.
+//! The allocator of both programs. It stays out of the library, since linking it turns off a process's huge pages.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Four times mimalloc's default. More would add to the peak of a long load.
+/// Four times mimalloc's default. More would raise the peak memory of a long load.
 const PURGE_DELAY_MS: std::ffi::c_long = 4000;
 
 /// Each flush needs the memory that the last one freed, and pages given back too soon must be faulted in again.
