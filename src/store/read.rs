@@ -13,6 +13,8 @@ use super::{Halt, Step, Store, requests};
 use crate::error::{Kind, Result};
 use crate::snapshot::Snapshot;
 
+const LARGE_REPLY_BYTES: usize = 500_000;
+
 impl Store {
     /// Lists every tab, and reads our bookkeeping.
     pub(super) async fn survey(&mut self) -> Result<()> {
@@ -30,6 +32,11 @@ impl Store {
     async fn post(&mut self, suffix: &'static str, fields: Option<String>, body: &Json) -> Step<Bytes> {
         match self.client.read(&self.call(suffix, fields, Some(body.to_string().into()))).await {
             Err(error) if error.kind == Kind::Rejected => Err(Halt::Setback(super::send::Setback::Refused(error))),
+            Ok(reply) if reply.len() > LARGE_REPLY_BYTES => {
+                // Kept beside the parsed reply, it would raise the peak.
+                self.spent_body = Bytes::new();
+                Ok(reply)
+            }
             other => Ok(other?),
         }
     }
