@@ -15,7 +15,7 @@ use sheetsync::emulator::Tab;
 use common::process::assert_mentions;
 use common::{Finished, Sandbox};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/released");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/released/106101a");
 const CLEAN: &str = "clean/spreadsheet";
 const ROW_MAP: &str = "04426774ba335589-aeff90bbe9b54d3d.rows";
 /// The `max_cells` that the full spreadsheets were written under.
