@@ -1,21 +1,18 @@
-//! Runs the binary on what the first release stored. fixtures/released/README.md describes each state.
-
-pub mod common;
+//! What commit 106101a stored, which includes journals that no later build writes.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use pretty_assertions::assert_eq;
 use regex_lite::Regex;
-use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::Tab;
 
-use common::process::assert_mentions;
-use common::{Finished, Sandbox};
+use super::{put_row_map, scanned_just_now};
+use crate::common::process::assert_mentions;
+use crate::common::{Finished, Sandbox};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/released/106101a");
 const CLEAN: &str = "clean/spreadsheet";
 const ROW_MAP: &str = "04426774ba335589-aeff90bbe9b54d3d.rows";
 /// The `max_cells` that the full spreadsheets were written under.
@@ -23,59 +20,12 @@ const FULL: u64 = 26_036;
 /// The names of `cus_1` to `cus_8` at version 1, which every spreadsheet started with.
 const NAMES: [&str; 8] = ["Acme", "Birch", "Cobalt", "Dune", "Elm", "Fjord", "Grove", "Heath"];
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Spreadsheet {
-    tabs: Vec<StoredTab>,
-    /// Each entry is an id, a key, a location and a value.
-    metadata: Vec<(i32, String, Json, String)>,
-    #[serde(default)]
-    requests: Vec<Json>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StoredTab {
-    properties: Json,
-    rows: Vec<Vec<Json>>,
-}
-
 fn fixture(name: &str) -> PathBuf {
-    Path::new(FIXTURES).join(name)
+    super::fixture("106101a").join(name)
 }
 
-fn cell_data(value: &Json) -> Json {
-    let kind = match value {
-        Json::Null => return json!({}),
-        Json::Bool(_) => "boolValue",
-        Json::Number(_) => "numberValue",
-        _ => "stringValue",
-    };
-    json!({"userEnteredValue": {kind: value}})
-}
-
-/// Makes a sandbox whose spreadsheet is the one in a fixture.
 fn load(name: &str) -> Sandbox {
-    let text = fs::read_to_string(fixture(&format!("{name}.yaml"))).unwrap();
-    let stored: Spreadsheet = serde_saphyr::from_str(&text).unwrap();
-    let mut requests = Vec::new();
-    for StoredTab { properties, rows } in stored.tabs {
-        let row_data = |row: &Vec<Json>| json!({"values": row.iter().map(cell_data).collect::<Json>()});
-        let rows: Json = rows.iter().map(row_data).collect();
-        let start = json!({"sheetId": properties["sheetId"]});
-        requests.push(json!({"addSheet": {"properties": properties}}));
-        requests.push(json!({"updateCells": {"start": start, "rows": rows, "fields": "userEnteredValue"}}));
-    }
-    for (id, key, location, value) in stored.metadata {
-        let entry = json!({
-            "metadataId": id, "metadataKey": key, "metadataValue": value, "location": location, "visibility": "DOCUMENT",
-        });
-        requests.push(json!({"createDeveloperMetadata": {"developerMetadata": entry}}));
-    }
-    requests.extend(stored.requests);
-    let sandbox = Sandbox::default();
-    sandbox.edit(requests.into());
-    sandbox
+    super::load(&fs::read_to_string(fixture(&format!("{name}.yaml"))).unwrap())
 }
 
 fn load_full(name: &str) -> Sandbox {
@@ -199,26 +149,10 @@ fn schedules_go_on_from_their_stored_state() {
     assert_eq!(sandbox.rows("sales"), ["region,total", "east,5"]);
 }
 
-fn put_row_map(sandbox: &Sandbox, file: &[u8]) {
-    fs::create_dir(sandbox.folder().join("cache")).unwrap();
-    sandbox.file(&format!("cache/{ROW_MAP}"), file);
-}
-
-/// A row map is trusted for an hour, so this gives the file the present time and the checksum to match.
-fn scanned_just_now(mut file: Vec<u8>) -> Vec<u8> {
-    let (field, now) = (b"\"scanned_at\":", jiff::Timestamp::now().as_second().to_string());
-    let time = memchr::memmem::find(&file, field).unwrap() + field.len();
-    file[time..time + now.len()].copy_from_slice(now.as_bytes());
-    let body = b"sheetsync row map 1\n".len()..file.len() - size_of::<u64>();
-    let checksum = xxhash_rust::xxh3::xxh3_64(&file[body.clone()]);
-    file[body.end..].copy_from_slice(&checksum.to_le_bytes());
-    file
-}
-
 #[test]
 fn the_row_map_file_saves_reading_the_keys() {
     let (cached, uncached) = (load(CLEAN), load(CLEAN));
-    put_row_map(&cached, &scanned_just_now(fs::read(fixture("clean").join(ROW_MAP)).unwrap()));
+    put_row_map(&cached, ROW_MAP, &scanned_just_now(fs::read(fixture("clean").join(ROW_MAP)).unwrap()));
     let reads = |sandbox: &Sandbox| {
         update_cus_4(sandbox).exits(0);
         assert_eq!(sandbox.rows("customers")[4], "cus_4,Dune Ltd,2");
@@ -230,7 +164,7 @@ fn the_row_map_file_saves_reading_the_keys() {
 #[test]
 fn the_row_map_file_as_stored_shows_which_row_has_vanished() {
     let sandbox = load(CLEAN);
-    put_row_map(&sandbox, &fs::read(fixture("clean").join(ROW_MAP)).unwrap());
+    put_row_map(&sandbox, ROW_MAP, &fs::read(fixture("clean").join(ROW_MAP)).unwrap());
     let row = json!({"sheetId": sandbox.tab("customers").id, "dimension": "ROWS", "startIndex": 2, "endIndex": 3});
     sandbox.edit(json!([{"deleteDimension": {"range": row}}]));
     assert_mentions(&update_cus_4(&sandbox).exits(0).stderr, &["vanished", "cus_8"]);
