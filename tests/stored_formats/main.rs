@@ -1,8 +1,13 @@
 //! Runs the binary on what earlier builds stored. fixtures/released/README.md describes each state.
 
+mod commit_0ef2bac;
 mod commit_106101a;
 #[path = "../common/mod.rs"]
 pub mod common;
+#[path = "../operate/mock.rs"]
+pub mod mock;
+#[path = "../stripe_mock/mod.rs"]
+pub mod stripe_mock;
 
 use std::fs;
 use std::path::{Path, PathBuf};
