@@ -1,0 +1,33 @@
+//! The integration tests, with one module for each thing that is tested. They contact only loopback.
+
+mod airbyte;
+mod alerts;
+mod books;
+mod change_feeds;
+mod concurrent_edits;
+mod cost;
+mod credentials;
+mod doctor;
+mod emulator;
+mod export;
+mod files;
+mod finance;
+mod layers;
+mod login;
+mod modes;
+mod network;
+mod peoples_cells;
+mod postgres;
+mod presentation;
+mod protected_ranges;
+mod removed;
+mod schedule;
+mod selection;
+mod singer;
+mod stored_formats;
+mod stripe;
+mod support;
+mod sync_engine;
+mod tab_binding;
+mod tables;
+mod write_fixtures;

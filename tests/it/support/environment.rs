@@ -1,0 +1,13 @@
+//! A sync for the tests of what the environment decides, such as credentials and proxies.
+
+use super::{Finished, Running, Sandbox};
+
+/// Syncs one record into the tab `t`, with these environment variables.
+pub fn sync(sandbox: &Sandbox, variables: &[(&str, &str)]) -> Finished {
+    let config = sandbox.config.to_string();
+    let mut command =
+        sandbox.bare(&["sync", "--stream", "t", "--mode", "full_cdc", "--key", "id", "--config", &config]);
+    let mut running = Running::start(command.envs(variables.iter().copied()));
+    running.send(r#"{"id": "a"}"#);
+    running.finish()
+}

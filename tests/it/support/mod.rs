@@ -1,0 +1,156 @@
+//! Runs the built binary against an emulator of its own, in a scratch folder and an empty environment.
+
+pub mod environment;
+pub mod mock;
+pub mod process;
+pub mod requests;
+pub mod stream;
+pub mod stripe;
+pub mod table;
+pub mod team;
+pub mod web;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value as Json, json};
+use sheetsync::emulator::{Emulator, Options, Server, Tab};
+use tempfile::TempDir;
+
+pub use process::{Finished, Running};
+
+/// The id of the spreadsheet that every sandbox starts with.
+pub const SPREADSHEET: &str = "test-spreadsheet";
+
+pub struct Sandbox {
+    pub emulator: Emulator,
+    pub config: Json,
+    server: Server,
+    folder: TempDir,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        let emulator = Emulator::new(Options::unmetered());
+        emulator.add_spreadsheet(SPREADSHEET);
+        let (server, folder) = (emulator.serve(0).unwrap(), TempDir::new().unwrap());
+        let config = json!({
+            "spreadsheet_id": SPREADSHEET,
+            "api_url": server.url(),
+            "token_url": format!("{}/token", server.url()),
+            "access_token": "emulator",
+        "style": "plain",
+            "reads_per_minute": 1_000_000,
+            "writes_per_minute": 1_000_000,
+            // Longer than any test, so that the clock never decides where a flush falls.
+            "flush_interval_ms": 3_600_000,
+            "cache_dir": folder.path().join("cache"),
+        });
+        Self { emulator, config, server, folder }
+    }
+}
+
+/// Looks until it is so. No passing test reaches the deadline.
+#[track_caller]
+pub fn eventually(is_so: impl Fn() -> bool) {
+    let start = std::time::Instant::now();
+    while !is_so() {
+        assert!(start.elapsed().as_secs() < 60, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
+impl Sandbox {
+    /// What one column shows, by the `id` column. Empty until the tab has both.
+    pub fn by_id(&self, title: &str, field: &str) -> std::collections::BTreeMap<String, String> {
+        let rows = self.tabs().into_iter().find(|tab| tab.title == title).map(|tab| tab.rows).unwrap_or_default();
+        let column = |name: &str| rows.first()?.iter().position(|cell| cell.shown == name);
+        let Some((id, field)) = column("id").zip(column(field)) else { return Default::default() };
+        let shown = |row: &Vec<sheetsync::emulator::Cell>, at: usize| row.get(at).map(|cell| cell.shown.clone());
+        let mut found = std::collections::BTreeMap::new();
+        for row in &rows[1..] {
+            let known = found.insert(shown(row, id).unwrap_or_default(), shown(row, field).unwrap_or_default());
+            assert!(known.is_none(), "an id is in {title:?} twice");
+        }
+        found
+    }
+
+    /// Overrides top-level keys of the config. `null` unsets one.
+    #[must_use]
+    pub fn with(mut self, settings: Json) -> Self {
+        let Json::Object(settings) = settings else { panic!("settings are an object") };
+        self.config.as_object_mut().unwrap().extend(settings);
+        self
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    /// The binary's working directory and home.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// A program that can find no credentials but those it is given.
+    pub fn program(&self, path: &str) -> Command {
+        let mut command = Command::new(path);
+        command.env_clear().env("HOME", self.folder()).current_dir(self.folder());
+        // Not every system finds the config folder through HOME.
+        command.env("SHEETSYNC_LOGIN_FILE", self.folder().join("config/login.json"));
+        command.envs(["PATH", "LLVM_PROFILE_FILE"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command
+    }
+
+    /// `sheetsync ARGS`, without a config.
+    pub fn bare(&self, args: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_sheetsync"));
+        command.args(args);
+        command
+    }
+
+    /// Starts `sheetsync ARGS --config CONFIG`, and leaves its stdin open.
+    pub fn start(&self, args: &[&str]) -> Running {
+        Running::start(self.bare(args).args(["--config", &self.config.to_string()]))
+    }
+
+    /// Runs `sheetsync ARGS --config CONFIG` to its end.
+    pub fn run(&self, args: &[&str], stdin: impl AsRef<[u8]>) -> Finished {
+        let mut running = self.start(args);
+        running.send(stdin);
+        running.finish()
+    }
+
+    /// Applies `batchUpdate` sub-requests as a person.
+    #[track_caller]
+    pub fn edit(&self, requests: Json) {
+        self.emulator.edit(SPREADSHEET, requests).unwrap();
+    }
+
+    pub fn tabs(&self) -> Vec<Tab> {
+        self.emulator.tabs(SPREADSHEET)
+    }
+
+    pub fn titles(&self) -> Vec<String> {
+        self.tabs().into_iter().map(|tab| tab.title).collect()
+    }
+
+    #[track_caller]
+    pub fn tab(&self, title: &str) -> Tab {
+        let found = self.tabs().into_iter().find(|tab| tab.title == title);
+        found.unwrap_or_else(|| panic!("no tab {title:?} among {:?}", self.titles()))
+    }
+
+    /// A tab's rows as people see them, header included, each with its cells joined by commas.
+    #[track_caller]
+    pub fn rows(&self, title: &str) -> Vec<String> {
+        let rows = self.tab(title).rows;
+        rows.iter().map(|row| row.iter().map(|cell| &*cell.shown).collect::<Vec<_>>().join(",")).collect()
+    }
+}
