@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
 use crate::support::process::assert_mentions;
+use crate::support::stream::sync_by_id;
 use crate::support::{Finished, Sandbox, table};
 
 fn records(ids: impl IntoIterator<Item = u32>, name: &str) -> String {
@@ -306,4 +307,28 @@ fn a_staged_replace_is_whole_if_the_grid_loses_a_blank_row_before_any_write() {
             break;
         }
     }
+}
+
+#[test]
+fn a_paste_that_keeps_failing_leaves_the_old_data_and_names_mirror() {
+    let records = |name: &'static str| (0..150).map(move |id| json!({"id": id, "name": name}));
+    let loaded = || {
+        let sandbox = Sandbox::default();
+        sync_by_id(&sandbox, "--mode replace", records("old")).exits(0);
+        sandbox.emulator.take_calls();
+        sandbox.with(json!({"max_request_bytes": 5000}))
+    };
+    // The paste is the last write of a run that meets no fault.
+    let rehearsal = loaded();
+    sync_by_id(&rehearsal, "--mode replace", records("new")).exits(0);
+    let before_paste = rehearsal.emulator.take_calls().iter().filter(|call| call.is_write).count() as u32 - 1;
+
+    let sandbox = loaded();
+    for skip in [before_paste, 0, 0] {
+        sandbox.emulator.inject(Fault { on: Calls::Write, skip, effect: Effect::Refuse(500) });
+    }
+    let failed = sync_by_id(&sandbox, "--mode replace", records("new")).exits(1);
+    assert_mentions(&failed.stderr, &["tab \"s\"", "300 cells", "as it was", "`mirror`"]);
+    assert_eq!(sandbox.by_id("s", "name").into_values().collect::<Vec<_>>(), ["old"; 150]);
+    assert_eq!(sandbox.titles(), ["Sheet1", "s"]);
 }

@@ -2,8 +2,9 @@
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
-use sheetsync::emulator::{Calls, Effect, Fault};
+use sheetsync::emulator::{Calls, Effect, Fault, Value};
 
+use crate::support::engine::{ids, puts, seeded, write};
 use crate::support::process::assert_mentions;
 use crate::support::team::{Team, assert_quiet, records, sync, text};
 use crate::support::{SPREADSHEET, Sandbox};
@@ -138,4 +139,26 @@ fn a_urls_gid_is_mentioned_only_if_it_names_a_tab_that_someone_else_uses() {
             None => assert_quiet(run),
         }
     }
+}
+
+#[test]
+fn types_survive_a_tab_that_is_renamed_in_the_sheet_and_in_the_config() {
+    let sandbox = Sandbox::default();
+    sandbox.file("s.csv", "id,zip\n1,01234\n");
+    sandbox.run(&["sync", "s.csv", "--key", "id", "--mode", "full_cdc"], "").exits(0);
+    let properties = json!({"sheetId": sandbox.tab("s").id, "title": "Clients"});
+    sandbox.edit(json!([{"updateSheetProperties": {"properties": properties, "fields": "title"}}]));
+    let sandbox = sandbox.with(json!({"streams": {"s": {"tab": "Clients"}}}));
+    sandbox.file("s.csv", "id,zip\n2,53111\n");
+    sandbox.run(&["sync", "s.csv", "--key", "id", "--mode", "full_cdc"], "").exits(0);
+    assert_eq!(sandbox.tab("Clients").rows[2][1].value, Value::Text("53111".into()));
+}
+
+#[test]
+fn a_header_that_a_record_was_pasted_over_comes_back() {
+    let sandbox = seeded(json!({}), 2);
+    let row = |at: u32| json!({"sheetId": 1, "startRowIndex": at, "endRowIndex": at + 1});
+    sandbox.edit(json!([{"copyPaste": {"source": row(2), "destination": row(0)}}]));
+    assert_mentions(&write(&sandbox, puts(2..3, 2)).stderr, &["header", "duplicate"]);
+    assert_eq!(ids(&sandbox), [2, 1, 2]);
 }

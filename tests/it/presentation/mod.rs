@@ -1,5 +1,7 @@
 //! Time zones, money, chosen columns and presentation, through the binary.
 
+mod overview;
+
 mod styling;
 
 use pretty_assertions::assert_eq;
@@ -137,25 +139,6 @@ fn setup_dresses_thirty_streams_in_few_calls_and_teardown_removes_the_warnings()
     sandbox.run(&["teardown"], "").exits(0);
     let book = spreadsheet(&sandbox);
     assert_eq!((count(&book, "protectedRanges"), book["namedRanges"].as_array().unwrap().len()), (0, 60));
-}
-
-#[test]
-fn the_overview_shows_rows_and_the_last_error_and_costs_a_quiet_run_nothing() {
-    let sandbox = rich();
-    let line = || sandbox.tab("Overview").rows[3].iter().map(|cell| cell.shown.clone()).collect::<Vec<_>>();
-    upsert(&sandbox, json!([{"id": 1}, {"id": 2}])).exits(0);
-    assert_eq!((&line()[..2], line().len()), (&["s".to_owned(), "2".into()][..], 3));
-    upsert(&sandbox, json!([{"name": "no key"}])).exits(1);
-    assert_mentions(&line()[3], &["key field"]);
-    upsert(&sandbox, json!([{"id": 1}])).exits(0);
-    assert_eq!(line().len(), 3);
-
-    sandbox.emulator.take_calls();
-    upsert(&sandbox, json!([{"id": 1}])).exits(0);
-    assert_eq!(sandbox.emulator.take_calls().iter().filter(|call| call.is_write).count(), 0);
-    sandbox.edit(json!([{"deleteSheet": {"sheetId": sandbox.tab("Overview").id}}]));
-    upsert(&sandbox, json!([{"id": 3}])).exits(0);
-    assert_eq!(sandbox.titles(), ["Sheet1", "s"]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! `run`, `refresh` and `status`, as their users see them.
 #![cfg(unix)]
 
+mod other_processes;
+
 use std::time::Duration;
 
 use crate::support::process::assert_mentions;

@@ -1,9 +1,12 @@
 //! Runs the built binary against an emulator of its own, in a scratch folder and an empty environment.
 
+pub mod bookkeeping;
+pub mod engine;
 pub mod environment;
 pub mod mock;
 pub mod process;
 pub mod requests;
+pub mod schedule;
 pub mod stream;
 pub mod stripe;
 pub mod table;

@@ -99,3 +99,13 @@ pub fn calls(sandbox: &Sandbox) -> (usize, usize) {
     let (writes, reads): (Vec<_>, Vec<_>) = sandbox.emulator.take_calls().into_iter().partition(|call| call.is_write);
     (reads.len(), writes.len())
 }
+
+/// Syncs JSON Lines into the stream `s`, by the key `id`.
+pub fn sync_by_id(sandbox: &Sandbox, flags: &str, records: impl IntoIterator<Item = Json>) -> Finished {
+    let args: Vec<_> = ["sync", "--stream", "s", "--key", "id"].into_iter().chain(flags.split(' ')).collect();
+    sandbox.run(&args, lines(records))
+}
+
+pub fn rich() -> Sandbox {
+    Sandbox::default().with(json!({"style": "rich"}))
+}

@@ -1,18 +1,34 @@
-//! Large dry runs and pastes. Paged reads are tested beside their code, where pages can be small.
+//! What `--dry-run` and `--check` list.
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
-use super::sync;
 use crate::support::Sandbox;
 use crate::support::process::assert_mentions;
+use crate::support::stream::{lines, sync_by_id};
+
+#[test]
+fn check_counts_stale_rows_of_a_stream_that_the_input_names() {
+    let sandbox = Sandbox::default();
+    let run = |flags: &str, version: u32| {
+        let event = json!({"op": "r", "after": {"id": 1, "v": version}, "source": {"table": "s"}});
+        let args = format!("sync --format debezium --key id --newer-than v {flags}");
+        sandbox.run(&args.split(' ').collect::<Vec<_>>(), lines([event]))
+    };
+    run("--mode mirror", 2).exits(0);
+    run("--mode mirror --check", 2).exits(0);
+    assert_mentions(
+        &run("--mode mirror --check", 1).exits(1).stderr,
+        &["higher version", "differs from the input in 1 row"],
+    );
+}
 
 #[test]
 fn a_large_dry_run_lists_what_one_flush_would_change_though_people_sort_meanwhile() {
     let record = |id: u32, version: u32| json!({"id": id, "v": version});
     let sandbox = Sandbox::default();
-    sync(&sandbox, "--mode mirror --newer-than v", (0..6000).map(|id| record(id, 5))).exits(0);
+    sync_by_id(&sandbox, "--mode mirror --newer-than v", (0..6000).map(|id| record(id, 5))).exits(0);
     let loaded = sandbox.emulator.take_calls().iter().map(|call| call.wire_bytes).max().unwrap();
 
     // Record 1 changes back, 2 comes again in an older version, 3 changes late, 5999 goes and 7000 comes.
@@ -23,7 +39,8 @@ fn a_large_dry_run_lists_what_one_flush_would_change_though_people_sort_meanwhil
     let sort =
         json!([{"sortRange": {"range": range, "sortSpecs": [{"dimensionIndex": 0, "sortOrder": "DESCENDING"}]}}]);
     sandbox.emulator.inject(Fault { on: Calls::Read, skip: 3, effect: Effect::EditFirst(sort) });
-    let report = sync(&sandbox, "--mode mirror --newer-than v --check --json", input).exits(1).messages().remove(0);
+    let report =
+        sync_by_id(&sandbox, "--mode mirror --newer-than v --check --json", input).exits(1).messages().remove(0);
 
     let id = |change: &Json| change["after"]["id"].as_u64().or(change["before"]["id"].as_u64()).unwrap();
     let changes = report["changes"].as_array().unwrap().iter().map(|it| (it["op"].as_str().unwrap(), id(it)));
@@ -32,28 +49,4 @@ fn a_large_dry_run_lists_what_one_flush_would_change_though_people_sort_meanwhil
     assert_eq!((&tally["unchanged"], &tally["stale"], &*sandbox.rows("s")[1]), (&json!(5998), &json!(0), "5999,5"));
     let calls = sandbox.emulator.take_calls();
     assert!(calls.iter().all(|call| !call.is_write && call.wire_bytes < loaded), "{loaded} bytes loaded the tab");
-}
-
-#[test]
-fn a_paste_that_keeps_failing_leaves_the_old_data_and_names_mirror() {
-    let records = |name: &'static str| (0..150).map(move |id| json!({"id": id, "name": name}));
-    let loaded = || {
-        let sandbox = Sandbox::default();
-        sync(&sandbox, "--mode replace", records("old")).exits(0);
-        sandbox.emulator.take_calls();
-        sandbox.with(json!({"max_request_bytes": 5000}))
-    };
-    // The paste is the last write of a run that meets no fault.
-    let rehearsal = loaded();
-    sync(&rehearsal, "--mode replace", records("new")).exits(0);
-    let before_paste = rehearsal.emulator.take_calls().iter().filter(|call| call.is_write).count() as u32 - 1;
-
-    let sandbox = loaded();
-    for skip in [before_paste, 0, 0] {
-        sandbox.emulator.inject(Fault { on: Calls::Write, skip, effect: Effect::Refuse(500) });
-    }
-    let failed = sync(&sandbox, "--mode replace", records("new")).exits(1);
-    assert_mentions(&failed.stderr, &["tab \"s\"", "300 cells", "as it was", "`mirror`"]);
-    assert_eq!(sandbox.by_id("s", "name").into_values().collect::<Vec<_>>(), ["old"; 150]);
-    assert_eq!(sandbox.titles(), ["Sheet1", "s"]);
 }

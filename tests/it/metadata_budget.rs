@@ -1,23 +1,14 @@
-//! Many scheduled tabs in one spreadsheet's metadata, and schedules that share it with other processes.
+//! Many scheduled tabs fit in one spreadsheet's metadata, or are forgotten with a warning.
+#![cfg(unix)]
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
-use super::{edit_entry, entry, metadata, overview, sync};
+use crate::support::Sandbox;
+use crate::support::bookkeeping::{edit_entry, entry, metadata, overview};
 use crate::support::process::assert_mentions;
-use crate::support::{Sandbox, eventually};
-
-const GATED: &str = "touch began; until [ -e go ]; do sleep 0.02; done; cat data";
-
-fn stream(script: &str) -> Json {
-    json!({"mode": "replace", "refresh": "every 100 years", "source": {"command": ["sh", "-c", script]}})
-}
-
-fn declare(streams: Json) -> Sandbox {
-    let sandbox = Sandbox::default().with(json!({"style": "rich", "streams": streams}));
-    sandbox.file("data", "{\"id\": 1}\n");
-    sandbox
-}
+use crate::support::schedule::{declare, stream};
+use crate::support::stream::sync_by_id;
 
 fn states(sandbox: &Sandbox, code: i32) -> Vec<Json> {
     let report = sandbox.run(&["status", "--json"], "").exits(code).messages().remove(0);
@@ -55,7 +46,7 @@ fn histories_move_to_their_tabs_and_outlast_an_outage() {
 #[test]
 fn an_entry_that_an_earlier_release_filled_is_cut_down_by_the_next_commit() {
     let sandbox = declare(json!({}));
-    sync(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(0);
+    sync_by_id(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(0);
     let failed = |at: String| json!({"failure": {"at": at, "error": "no ".repeat(80), "times": 1}});
     let used = || -> usize {
         let length = |entry: &Json, part: &str| entry[part].as_str().unwrap().len();
@@ -71,7 +62,7 @@ fn an_entry_that_an_earlier_release_filled_is_cut_down_by_the_next_commit() {
     let padding = "x".repeat(29_995 - used());
     edit_entry(&sandbox, |entry| entry["padding"] = json!(padding[13..]));
 
-    let said = sync(&sandbox, "--mode full_cdc", [json!({"id": 2})]).exits(0).stderr;
+    let said = sync_by_id(&sandbox, "--mode full_cdc", [json!({"id": 2})]).exits(0).stderr;
     assert!(!said.contains("warning"), "{said}");
     let notes = entry(&sandbox)["notes"].take();
     assert_eq!(
@@ -84,70 +75,17 @@ fn an_entry_that_an_earlier_release_filled_is_cut_down_by_the_next_commit() {
 #[test]
 fn what_cannot_fit_is_forgotten_with_a_warning_and_a_full_spreadsheet_is_named() {
     let sandbox = declare(json!({}));
-    sync(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(0);
+    sync_by_id(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(0);
     let failed = json!({"failure": {"at": jiff::Timestamp::now(), "error": "no", "times": 1}});
     edit_entry(&sandbox, |entry| {
         entry["notes"] = (0..300).map(|n| (format!("refresh r{n:03}"), failed.clone())).collect()
     });
-    let warned = sync(&sandbox, "--mode full_cdc", [json!({"id": 2})]).exits(0);
+    let warned = sync_by_id(&sandbox, "--mode full_cdc", [json!({"id": 2})]).exits(0);
     assert_mentions(&warned.stderr, &["metadata is full", "\"r000\"", "No data is affected"]);
     assert_eq!(overview(&sandbox), ["s 2"]);
 
     let sandbox = declare(json!({}));
     leave_room(&sandbox, 50);
-    let refused = sync(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(1);
+    let refused = sync_by_id(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(1);
     assert_mentions(&refused.stderr, &["developer metadata", "other programs hold 29,950"]);
-}
-
-#[test]
-fn a_success_dated_in_the_future_is_due_at_once() {
-    let sandbox = declare(json!({"a": stream("echo >>starts; cat data")}));
-    let starts = || {
-        sandbox.run(&["run", "--once"], "").exits(0);
-        std::fs::read(sandbox.folder().join("starts")).unwrap().len()
-    };
-    assert_eq!([starts(), starts()], [1, 1]);
-    edit_entry(&sandbox, |entry| entry["notes"]["refresh a"]["success"]["finished"] = json!("2999-01-01T00:00:00Z"));
-    assert_eq!([starts(), starts()], [2, 2]);
-}
-
-#[test]
-fn refresh_waits_for_a_dependency_that_is_running() {
-    let mut dependant = stream("test -e go && cat data");
-    dependant["depends_on"] = json!(["a"]);
-    let sandbox = declare(json!({"a": stream(GATED), "b": dependant}));
-    let first = sandbox.start(&["refresh", "a"]);
-    eventually(|| sandbox.folder().join("began").exists());
-    sandbox.emulator.take_calls();
-    let second = sandbox.start(&["refresh", "b"]);
-    eventually(|| !sandbox.emulator.take_calls().is_empty());
-    sandbox.file("go", "");
-    first.finish().exits(0);
-    assert_mentions(&second.finish().exits(0).stderr, &["waiting for \"a\""]);
-    assert_eq!(sandbox.titles(), ["Sheet1", "Overview", "a", "b"]);
-}
-
-#[test]
-fn a_long_load_extends_the_leases_of_other_refreshes() {
-    // Blank lines make a file that is expected to take a minute to store.
-    let large = stream("until [ -e began ]; do sleep 0.02; done; cat data large");
-    let sandbox = declare(json!({"a": stream(GATED), "b": large}));
-    sandbox.file("large", format!("{}\n", " ".repeat(6000)).repeat(1000));
-    let running = sandbox.start(&["run", "--once"]);
-    eventually(|| sandbox.titles().contains(&"b".into()));
-    sandbox.file("go", "");
-    running.finish().exits(0);
-
-    let lease_ends = |call: &sheetsync::emulator::Call| {
-        let body: Json = serde_json::from_slice(&call.body).ok()?;
-        let text =
-            body["requests"].as_array()?.last()?.pointer("/updateDeveloperMetadata/developerMetadata/metadataValue")?;
-        let entry: Json = serde_json::from_str(text.as_str()?).ok()?;
-        let end = |tab| entry["notes"][format!("refresh {tab}")]["lease"]["until"].as_str()?.parse().ok();
-        end("a").zip(end("b"))
-    };
-    let ends: Vec<(jiff::Timestamp, jiff::Timestamp)> =
-        sandbox.emulator.take_calls().iter().filter_map(lease_ends).collect();
-    let (first, last) = (ends[0], ends[ends.len() - 1]);
-    assert!(last.0.duration_since(first.0).as_secs() >= 55 && last.0 == last.1, "{ends:?}");
 }
