@@ -6,9 +6,7 @@ use pretty_assertions::assert_eq;
 use serde_json::json;
 
 use crate::support::Sandbox;
-
-const WRITE: [&str; 3] =
-    ["write", "--catalog", r#"{"streams":[{"stream":{"name":"s","primary_key":[["id"]],"newer_than_field":"v"}}]}"#];
+use crate::support::engine::WRITE;
 
 struct Cost {
     calls: usize,

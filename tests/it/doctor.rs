@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use hyper::Request;
 use pretty_assertions::assert_eq;
 use regex_lite::Regex;
 use serde_json::{Value as Json, json};
@@ -15,18 +14,12 @@ use crate::support::process::assert_mentions;
 use crate::support::stripe::{KEY, Stripe};
 use crate::support::{SPREADSHEET, Sandbox};
 
-/// Everything in the spreadsheet: cells, metadata and named ranges.
-fn contents(sandbox: &Sandbox) -> Bytes {
-    let read = Request::get(format!("/v4/spreadsheets/{SPREADSHEET}?includeGridData=true"));
-    sandbox.emulator.handle(read.header("authorization", "Bearer emulator").body(Bytes::new()).unwrap()).into_body()
-}
-
 /// Runs `doctor`, which must leave the spreadsheet as it was. Returns its checks.
 #[track_caller]
 fn examine(sandbox: &Sandbox, code: i32) -> Vec<Json> {
-    let before = contents(sandbox);
+    let before = sandbox.read("?includeGridData=true");
     let finished = sandbox.run(&["doctor", "--json"], "");
-    assert_eq!((finished.code, contents(sandbox)), (Some(code), before), "{}", finished.stdout);
+    assert_eq!((finished.code, sandbox.read("?includeGridData=true")), (Some(code), before), "{}", finished.stdout);
     let report = finished.messages().remove(0);
     assert_eq!(report["ok"], code == 0);
     report["checks"].as_array().unwrap().clone()
@@ -38,7 +31,7 @@ fn unwell(checks: &[Json]) -> Vec<&str> {
 
 #[test]
 fn a_spreadsheet_in_use_passes_within_a_minutes_quota_and_is_left_as_it_was() {
-    let sandbox = Sandbox::default().with(json!({"style": "rich"}));
+    let sandbox = Sandbox::rich();
     sync(&sandbox, &[]).exits(0);
     sandbox.emulator.take_calls();
     assert_eq!(unwell(&examine(&sandbox, 0)), [""; 0]);

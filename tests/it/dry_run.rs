@@ -4,9 +4,9 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
-use crate::support::Sandbox;
 use crate::support::process::assert_mentions;
-use crate::support::stream::{lines, sync_by_id};
+use crate::support::stream::sync_by_id;
+use crate::support::{Sandbox, lines};
 
 #[test]
 fn check_counts_stale_rows_of_a_stream_that_the_input_names() {
@@ -14,7 +14,7 @@ fn check_counts_stale_rows_of_a_stream_that_the_input_names() {
     let run = |flags: &str, version: u32| {
         let event = json!({"op": "r", "after": {"id": 1, "v": version}, "source": {"table": "s"}});
         let args = format!("sync --format debezium --key id --newer-than v {flags}");
-        sandbox.run(&args.split(' ').collect::<Vec<_>>(), lines([event]))
+        sandbox.run_line(&args, lines([event]))
     };
     run("--mode mirror", 2).exits(0);
     run("--mode mirror --check", 2).exits(0);

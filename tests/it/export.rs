@@ -7,10 +7,9 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
+use crate::support::person::{enter, move_column, rename, sort};
 use crate::support::process::assert_mentions;
-use crate::support::stream::{
-    annotated, calls, configure, enter, move_column, records, rename, sort, sync, with_stream,
-};
+use crate::support::stream::{annotated, calls, configure, records, sync, with_stream};
 use crate::support::{Finished, Sandbox, table};
 
 fn export(sandbox: &Sandbox, flags: &[&str]) -> Finished {

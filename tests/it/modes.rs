@@ -7,15 +7,11 @@ use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
 use crate::support::process::assert_mentions;
-use crate::support::stream::sync_by_id;
-use crate::support::{Finished, Sandbox, table};
+use crate::support::stream::{calls, sync_by_id, sync_input};
+use crate::support::{Sandbox, table};
 
 fn records(ids: impl IntoIterator<Item = u32>, name: &str) -> String {
     ids.into_iter().map(|id| format!("{}\n", json!({"id": id, "name": name}))).collect()
-}
-
-fn sync(sandbox: &Sandbox, flags: &str, input: impl AsRef<[u8]>) -> Finished {
-    sandbox.run(&["sync", "--stream", "s"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>(), input)
 }
 
 /// The rows under the header, with cells joined by a colon.
@@ -38,10 +34,6 @@ fn annotated(settings: Json) -> Sandbox {
     sandbox
 }
 
-fn writes(sandbox: &Sandbox) -> usize {
-    sandbox.emulator.take_calls().iter().filter(|call| call.is_write).count()
-}
-
 #[test]
 fn a_wrong_mode_is_refused_before_any_call() {
     for (flags, parts) in [
@@ -54,7 +46,7 @@ fn a_wrong_mode_is_refused_before_any_call() {
         ("--mode replace --format debezium", &["primary key"]),
     ] {
         let sandbox = Sandbox::default();
-        assert_mentions(&sync(&sandbox, flags, "").exits(2).stderr, parts);
+        assert_mentions(&sync_input(&sandbox, flags, "").exits(2).stderr, parts);
         assert_eq!(sandbox.emulator.take_calls().len(), 0);
     }
 }
@@ -62,17 +54,17 @@ fn a_wrong_mode_is_refused_before_any_call() {
 #[test]
 fn append_only_takes_nothing_from_empty_or_bad_input() {
     let sandbox = Sandbox::default();
-    sync(&sandbox, "--mode append_only", "").exits(0);
+    sync_input(&sandbox, "--mode append_only", "").exits(0);
     let feed = records(1..3, "a") + r#"{"id":3,"change_type":"insert"}"#;
-    assert_mentions(&sync(&sandbox, "--mode append_only", feed).exits(1).stderr, &["line 3", "change_type"]);
-    assert_eq!(writes(&sandbox), 0);
+    assert_mentions(&sync_input(&sandbox, "--mode append_only", feed).exits(1).stderr, &["line 3", "change_type"]);
+    assert_eq!(calls(&sandbox).1, 0);
 }
 
 #[test]
 fn mirror_gathers_composite_keys_over_many_flushes() {
     let sandbox = Sandbox::default().with(json!({"max_request_bytes": 6000}));
-    sync(&sandbox, "--mode mirror --key id,name", records(0..100, "a") + &records(0..20, "b")).exits(0);
-    sync(&sandbox, "--mode mirror --key id,name", records(10..110, "a")).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id,name", records(0..100, "a") + &records(0..20, "b")).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id,name", records(10..110, "a")).exits(0);
     let (mut found, mut wanted) = (rows(&sandbox), plain(10..110, "a"));
     found.sort();
     wanted.sort();
@@ -91,8 +83,8 @@ fn mirror_deletes_nothing_unless_the_input_is_whole() {
         (skipping, records(1..3, "a") + &records(3..4, &"x".repeat(50_001)), 0),
     ] {
         let sandbox = Sandbox::default().with(settings);
-        sync(&sandbox, "--mode mirror --key id", records(1..4, "a")).exits(0);
-        sync(&sandbox, "--mode mirror --key id", input).exits(code);
+        sync_input(&sandbox, "--mode mirror --key id", records(1..4, "a")).exits(0);
+        sync_input(&sandbox, "--mode mirror --key id", input).exits(code);
         assert_eq!(rows(&sandbox), plain(1..4, "a"));
     }
 }
@@ -100,7 +92,7 @@ fn mirror_deletes_nothing_unless_the_input_is_whole() {
 #[test]
 fn an_interrupted_mirror_deletes_nothing() {
     let sandbox = Sandbox::default().with(json!({"flush_interval_ms": 20}));
-    sync(&sandbox, "--mode mirror --key id", records(1..4, "a")).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id", records(1..4, "a")).exits(0);
     let mut running = sandbox.start(&["sync", "--stream", "s", "--mode", "mirror", "--key", "id"]);
     running.send(records(1..2, "b"));
     let updated = (0..3000).any(|_| {
@@ -118,15 +110,15 @@ fn an_interrupted_mirror_deletes_nothing() {
 #[test]
 fn mirror_needs_leave_to_delete_over_half_and_spares_totals() {
     let sandbox = Sandbox::default();
-    sync(&sandbox, "--mode mirror --key id", records(0..30, "a")).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id", records(0..30, "a")).exits(0);
     let cells =
         json!([{"userEnteredValue": {"stringValue": "Total"}}, {"userEnteredValue": {"formulaValue": "=COUNTA(A:A)"}}]);
     sandbox
         .edit(json!([{"appendCells": {"sheetId": sandbox.tab("s").id, "rows": [{"values": cells}], "fields": "*"}}]));
     let other = records(100..130, "a");
-    assert_mentions(&sync(&sandbox, "--mode mirror --key id", &other).exits(1).stderr, &["--allow-mass-delete"]);
+    assert_mentions(&sync_input(&sandbox, "--mode mirror --key id", &other).exits(1).stderr, &["--allow-mass-delete"]);
     assert_eq!(rows(&sandbox)[..30], plain(0..30, "a"));
-    sync(&sandbox, "--mode mirror --key id --allow-mass-delete", &other).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id --allow-mass-delete", &other).exits(0);
     assert_eq!(rows(&sandbox), [plain(100..130, "a"), vec!["Total:=COUNTA(A:A)".into()]].concat());
 }
 
@@ -145,11 +137,12 @@ fn replace_follows_the_input_and_takes_remarks_along_whether_staged_or_not() {
         if filtered {
             sandbox.edit(json!([{"setBasicFilter": {"filter": filter}}]));
         }
-        sync(&sandbox, "--mode replace --key id", records(1..4, "old")).exits(0);
+        sync_input(&sandbox, "--mode replace --key id", records(1..4, "old")).exits(0);
         racing_write.into_iter().for_each(|skip| {
             sandbox.emulator.inject(Fault { on: Calls::Write, skip, effect: Effect::EditFirst(json!([sort])) })
         });
-        sync(&sandbox, "--mode replace --key id", records([3].into_iter().chain(10..130).chain([1]), "new")).exits(0);
+        sync_input(&sandbox, "--mode replace --key id", records([3].into_iter().chain(10..130).chain([1]), "new"))
+            .exits(0);
         let wanted = [vec!["3:new:on 3".into()], plain(10..130, "new"), vec!["1:new:on 1".into()]].concat();
         assert_eq!((rows(&sandbox), sandbox.tab("s").id, sandbox.tab("s").filtered), (wanted, 1, filtered));
         assert_eq!(sandbox.titles(), ["Sheet1", "s", "Removed"]);
@@ -160,11 +153,11 @@ fn replace_follows_the_input_and_takes_remarks_along_whether_staged_or_not() {
 #[test]
 fn a_failed_replace_keeps_the_old_data_and_leaves_nothing_behind() {
     let sandbox = Sandbox::default().with(json!({"max_request_bytes": 6000}));
-    sync(&sandbox, "--mode replace", records(1..4, "old")).exits(0);
-    assert_mentions(&sync(&sandbox, "--mode replace", "").exits(1).stderr, &["zero bytes"]);
-    sync(&sandbox, "--mode replace", records(0..200, "new") + "{").exits(1);
+    sync_input(&sandbox, "--mode replace", records(1..4, "old")).exits(0);
+    assert_mentions(&sync_input(&sandbox, "--mode replace", "").exits(1).stderr, &["zero bytes"]);
+    sync_input(&sandbox, "--mode replace", records(0..200, "new") + "{").exits(1);
     sandbox.emulator.inject(Fault { on: Calls::Write, skip: 2, effect: Effect::Refuse(403) });
-    sync(&sandbox, "--mode replace", records(0..200, "new")).exits(1);
+    sync_input(&sandbox, "--mode replace", records(0..200, "new")).exits(1);
     assert_eq!((rows(&sandbox), sandbox.titles()), (plain(1..4, "old"), vec!["Sheet1".into(), "s".into()]));
 }
 
@@ -172,27 +165,27 @@ fn a_failed_replace_keeps_the_old_data_and_leaves_nothing_behind() {
 fn replace_without_a_key_shrinks_grows_and_writes_only_differences() {
     let sandbox = Sandbox::default();
     for ids in [0..30, 5..8, 2..40] {
-        sync(&sandbox, "--mode replace", records(ids.clone(), "a")).exits(0);
+        sync_input(&sandbox, "--mode replace", records(ids.clone(), "a")).exits(0);
         assert_eq!(rows(&sandbox), plain(ids, "a"));
     }
-    writes(&sandbox);
-    sync(&sandbox, "--mode replace", records(2..40, "a")).exits(0);
-    assert_eq!(writes(&sandbox), 0);
-    sync(&sandbox, "--mode replace", "[]").exits(0);
+    calls(&sandbox);
+    sync_input(&sandbox, "--mode replace", records(2..40, "a")).exits(0);
+    assert_eq!(calls(&sandbox).1, 0);
+    sync_input(&sandbox, "--mode replace", "[]").exits(0);
     assert_eq!(rows(&sandbox), plain(0..0, ""));
 }
 
 #[test]
 fn replace_without_a_key_refuses_rows_with_remarks() {
     let sandbox = annotated(json!({}));
-    assert_mentions(&sync(&sandbox, "--mode replace", records(5..6, "new")).exits(1).stderr, &["rows 2, 3, 4"]);
-    assert_eq!(writes(&sandbox), 0);
+    assert_mentions(&sync_input(&sandbox, "--mode replace", records(5..6, "new")).exits(1).stderr, &["rows 2, 3, 4"]);
+    assert_eq!(calls(&sandbox).1, 0);
 }
 
 #[test]
 fn a_dry_run_lists_what_the_changelog_then_records() {
     let (sandbox, input) = (annotated(json!({})), records([1], "old") + &records([2, 4], "new"));
-    let listed = sync(&sandbox, "--mode mirror --key id --dry-run", &input).exits(0).stdout;
+    let listed = sync_input(&sandbox, "--mode mirror --key id --dry-run", &input).exits(0).stdout;
     assert_eq!(
         listed.lines().take(4).collect::<Vec<_>>(),
         [
@@ -202,38 +195,39 @@ fn a_dry_run_lists_what_the_changelog_then_records() {
             "s: 1 added, 1 updated, 1 deleted, 1 unchanged, 1 freed row taken by a new record",
         ]
     );
-    sync(&sandbox, "--mode mirror --key id --check", &input).exits(1);
-    assert_eq!(writes(&sandbox), 0);
+    sync_input(&sandbox, "--mode mirror --key id --check", &input).exits(1);
+    assert_eq!(calls(&sandbox).1, 0);
 
-    let summary = sync(&sandbox, "--mode mirror --key id --json --changelog log.jsonl", &input).exits(0).messages();
+    let summary =
+        sync_input(&sandbox, "--mode mirror --key id --json --changelog log.jsonl", &input).exits(0).messages();
     assert_eq!(summary[0]["streams"]["s"]["updated"], 1);
     let log = std::fs::read_to_string(sandbox.folder().join("log.jsonl")).unwrap();
     let events: Vec<Json> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let brief: Vec<_> =
         events.iter().map(|event| json!([event["op"], event["before"]["name"], event["after"]["name"]])).collect();
     assert_eq!(brief, [json!(["d", "old", null]), json!(["u", "old", "new"]), json!(["c", null, "new"])]);
-    sync(&sandbox, "--mode mirror --key id --check", &input).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id --check", &input).exits(0);
 }
 
 #[test]
 fn replace_keeps_the_tab_when_no_record_is_usable_and_the_row_of_a_skipped_one() {
     let sandbox =
         Sandbox::default().with(json!({"on_bad_record": "skip", "oversize": "fail", "max_request_bytes": 6000}));
-    sync(&sandbox, "--mode replace --key id", records(1..4, "old")).exits(0);
-    sync(&sandbox, "--mode replace --key id", r#"{"ID":1}"#).exits(1);
-    sync(&sandbox, "--mode replace --key id --format csv", "ERROR: connection refused\n").exits(1);
+    sync_input(&sandbox, "--mode replace --key id", records(1..4, "old")).exits(0);
+    sync_input(&sandbox, "--mode replace --key id", r#"{"ID":1}"#).exits(1);
+    sync_input(&sandbox, "--mode replace --key id --format csv", "ERROR: connection refused\n").exits(1);
     assert_eq!(rows(&sandbox), plain(1..4, "old"));
     let input = records(10..130, "new") + &records([2, 9], &"x".repeat(50_001)) + &records([1], "new");
-    sync(&sandbox, "--mode replace --key id", input).exits(0);
+    sync_input(&sandbox, "--mode replace --key id", input).exits(0);
     assert_eq!(rows(&sandbox), [plain(10..130, "new"), vec!["2:old".into(), "1:new".into()]].concat());
 }
 
 #[test]
 fn trying_a_refused_mirror_again_does_not_get_it_through() {
     let sandbox = Sandbox::default().with(json!({"max_request_bytes": 6000}));
-    sync(&sandbox, "--mode mirror --key id", records(0..30, "a")).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id", records(0..30, "a")).exits(0);
     for _ in 0..2 {
-        sync(&sandbox, "--mode mirror --key id", records(100..300, "a")).exits(1);
+        sync_input(&sandbox, "--mode mirror --key id", records(100..300, "a")).exits(1);
     }
     assert_eq!(rows(&sandbox)[..30], plain(0..30, "a"));
 }
@@ -241,11 +235,11 @@ fn trying_a_refused_mirror_again_does_not_get_it_through() {
 #[test]
 fn a_change_feed_is_not_taken_for_a_snapshot() {
     let sandbox = Sandbox::default();
-    sync(&sandbox, "--mode mirror --key id", records(1..3, "a")).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id", records(1..3, "a")).exits(0);
     let delete = r#"{"snapshot_id":1,"rowid":1,"change_type":"delete","id":9}"#;
-    sync(&sandbox, "--mode mirror --key id --format ducklake", delete).exits(0);
-    assert_mentions(&sync(&sandbox, "--mode full_cdc --key id", delete).exits(1).stderr, &["--format ducklake"]);
-    sync(&sandbox, "--mode replace --key id --format debezium", "null").exits(0);
+    sync_input(&sandbox, "--mode mirror --key id --format ducklake", delete).exits(0);
+    assert_mentions(&sync_input(&sandbox, "--mode full_cdc --key id", delete).exits(1).stderr, &["--format ducklake"]);
+    sync_input(&sandbox, "--mode replace --key id --format debezium", "null").exits(0);
     assert_eq!(rows(&sandbox), plain(1..3, "a"));
 }
 
@@ -257,20 +251,20 @@ fn leave_free_cells(sandbox: &mut Sandbox, free: usize) {
 #[test]
 fn a_scattered_replace_with_no_room_for_a_stage_lands_in_one_write() {
     let mut sandbox = Sandbox::default();
-    sync(&sandbox, "--mode replace --key id", records(0..5200, "old")).exits(0);
+    sync_input(&sandbox, "--mode replace --key id", records(0..5200, "old")).exits(0);
     leave_free_cells(&mut sandbox, 5000);
     sandbox.emulator.take_calls();
     let input: String = (0..5200).map(|id| records([id], ["old", "new"][id as usize % 2])).collect();
-    let run = sync(&sandbox, "--mode replace --key id", input).exits(0);
+    let run = sync_input(&sandbox, "--mode replace --key id", input).exits(0);
     assert_mentions(&format!("{}{}", run.stdout, run.stderr), &["2,600 updated, 2,600 unchanged"]);
-    assert_eq!(writes(&sandbox), 1);
+    assert_eq!(calls(&sandbox).1, 1);
     assert_eq!(rows(&sandbox)[..2], ["0:old", "1:new"]);
 }
 
 #[test]
 fn a_sort_under_a_staged_replace_without_the_precondition_stops_the_stream() {
     let sandbox = annotated(json!({"max_request_bytes": 6000}));
-    sync(&sandbox, "--mode replace --key id", records(1..200, "old")).exits(0);
+    sync_input(&sandbox, "--mode replace --key id", records(1..200, "old")).exits(0);
     let failed_test = json!({"at": jiff::Timestamp::now().as_second(), "passed": false});
     let ledger = json!({"format": 1, "sequence": 100, "tags": 100, "self_test": failed_test}).to_string();
     sandbox.edit(json!([{"updateDeveloperMetadata": {
@@ -283,7 +277,7 @@ fn a_sort_under_a_staged_replace_without_the_precondition_stops_the_stream() {
         json!([{"sortRange": {"range": range, "sortSpecs": [{"dimensionIndex": 0, "sortOrder": "DESCENDING"}]}}]);
     // One write makes the stage, and four fill it.
     sandbox.emulator.inject(Fault { on: Calls::Write, skip: 5, effect: Effect::EditFirst(sort) });
-    let run = sync(&sandbox, "--mode replace --key id", records(1..200, "new")).exits(1);
+    let run = sync_input(&sandbox, "--mode replace --key id", records(1..200, "new")).exits(1);
     assert_mentions(&run.stderr, &["failed its self-test", "needs mending"]);
 }
 
@@ -298,7 +292,7 @@ fn a_staged_replace_is_whole_if_the_grid_loses_a_blank_row_before_any_write() {
         sandbox.edit(json!([{"updateSheetProperties": size}]));
         let effect = Effect::EditFirst(json!([{"deleteDimension": delete}]));
         sandbox.emulator.inject(Fault { on: Calls::Write, skip, effect });
-        sync(&sandbox, "--mode replace --key id", records(0..120, "new")).exits(0);
+        sync_input(&sandbox, "--mode replace --key id", records(0..120, "new")).exits(0);
         assert_eq!(rows(&sandbox), plain(0..120, "new"));
         // Stop once the edit has met the commit. An earlier refusal is the self-test's.
         let statuses: Vec<_> =

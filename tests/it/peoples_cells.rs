@@ -5,8 +5,10 @@ use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
 use crate::support::Sandbox;
-use crate::support::process::assert_mentions;
-use crate::support::team::{Team, assert_quiet, call, chip, person_chip, records, sync, text};
+use crate::support::person::text;
+use crate::support::process::{assert_mentions, assert_no_warning};
+use crate::support::stream::records;
+use crate::support::team::{Team, chip, person_chip, sync};
 
 const PLACE: &str = "https://maps.example.com/bonn";
 
@@ -25,7 +27,7 @@ fn errors_chips_and_table_formulas_follow_their_records_in_any_order() {
     for hidden in [&[][..], &["b", "e"]] {
         let team = with_unwritable_cells();
         team.filter(hidden);
-        assert_quiet(team.sync("replace", "edfcab"));
+        assert_no_warning(team.sync("replace", "edfcab"));
         let rows =
             ["e,E,=B2&Rates[vat]", &format!("d,D,{PLACE}"), "f,F", "c,C,owner@example.com", "a,A,call", "b,B,#N/A"];
         assert_eq!(team.rows(), rows);
@@ -46,7 +48,7 @@ fn they_follow_a_tail_swap_and_reach_removed_as_text() {
         ("b", "b,B,#N/A"),
         ("z", "z,Z"),
     ] {
-        assert_quiet(team.sync("mirror", keys));
+        assert_no_warning(team.sync("mirror", keys));
         assert_eq!(team.rows()[0], first_row);
     }
     let entries = ["a: call", "e: =B2&Rates[vat]", &format!("d: {PLACE}"), "c: owner@example.com", "b: #N/A"];
@@ -62,7 +64,7 @@ fn an_error_or_a_chip_entered_just_before_a_delete_is_kept() {
         } else {
             team.typing(1, "#REF!")
         });
-        assert_quiet(team.sync("mirror", "b"));
+        assert_no_warning(team.sync("mirror", "b"));
         assert_eq!(team.removed(), [if is_chip { "a: owner@example.com" } else { "a: #REF!" }]);
     }
 }
@@ -75,8 +77,8 @@ fn a_key_that_became_a_chip_or_an_error_does_not_stop_the_other_records() {
         error["pasteData"]["coordinate"]["columnIndex"] = 0.into();
         team.edit(if is_chip { team.entering(2, 0, person_chip("owner@example.com")) } else { error });
         std::fs::remove_dir_all(team.sandbox.folder().join("cache")).unwrap();
-        assert_quiet(team.sync("full_cdc", "d"));
-        assert_quiet(team.sync("mirror", "abcd"));
+        assert_no_warning(team.sync("full_cdc", "d"));
+        assert_no_warning(team.sync("mirror", "abcd"));
         assert_eq!(team.rows(), ["a,A", "b,B", "c,C", "d,D"]);
     }
 }
@@ -94,7 +96,7 @@ fn a_staged_replace_keeps_chips_and_links_among_scattered_notes() {
     let link =
         json!({"userEnteredValue": {"stringValue": "see"}, "textFormatRuns": [{"format": {"link": {"uri": PLACE}}}]});
     [5, 6].into_iter().for_each(|row| team.enter(row, 2, link.clone()));
-    assert_quiet(sync(&team.sandbox, "replace", numbered(&mut [9999].into_iter().chain(0..1600))));
+    assert_no_warning(sync(&team.sandbox, "replace", numbered(&mut [9999].into_iter().chain(0..1600))));
     assert_eq!(team.rows()[..4], ["9999,n", "0,n,n0", "1,n,owner@example.com", "2,n"]);
     assert_eq!(
         [6, 7].map(|row| team.cell(row, 2)["textFormatRuns"].clone()),
@@ -119,7 +121,7 @@ fn without_the_precondition_nothing_unwritable_is_moved() {
 fn a_table_formula_that_a_copy_would_change_is_not_moved() {
     let team = Team::with_records("abc");
     team.enter(3, 2, text("=Rates[vat]*B1"));
-    assert_quiet(team.sync("mirror", "bc"));
+    assert_no_warning(team.sync("mirror", "bc"));
     assert_eq!(team.rows(), ["b,B", "c,C,=Rates[vat]*B1"]);
 }
 
@@ -130,10 +132,10 @@ fn a_link_survives_a_move_onto_the_same_link_and_reaches_removed() {
     for (row, words) in [(1, "first"), (2, "second")] {
         team.enter(row, 2, json!({"userEnteredValue": {"stringValue": words}, "textFormatRuns": runs}));
     }
-    assert_quiet(team.sync("replace", "ba"));
+    assert_no_warning(team.sync("replace", "ba"));
     assert_eq!([1, 2].map(|row| team.cell(row, 2)["textFormatRuns"].clone()), [runs.clone(), runs.clone()]);
-    assert_quiet(team.sync("mirror", "b"));
-    let removed = call(&team.sandbox, "?ranges=Removed!E2&includeGridData=true", None);
+    assert_no_warning(team.sync("mirror", "b"));
+    let removed = team.sandbox.read("?ranges=Removed!E2&includeGridData=true");
     assert_eq!(removed["sheets"][0]["data"][0]["rowData"][0]["values"][0]["textFormatRuns"], runs);
 }
 
@@ -150,10 +152,10 @@ fn one_records_dropdown_or_checkbox_follows_it_and_passes_to_no_other() {
         for (mode, keys, wanted) in
             [("mirror", "abcd", 3), ("replace", "cabd", 1), ("replace", "abdc", 4), ("mirror", "bdc", 1)]
         {
-            assert_quiet(team.sync(mode, keys));
+            assert_no_warning(team.sync(mode, keys));
             assert_eq!(rows_with_rule(), [wanted], "after {keys}");
         }
-        assert_quiet(team.sync("mirror", "bde"));
+        assert_no_warning(team.sync("mirror", "bde"));
         assert_eq!((rows_with_rule(), team.rows()), (vec![], ["e,E", "b,B", "d,D"].map(String::from).into()));
         assert_eq!(team.removed(), [format!("c: {shown}")]);
     }
@@ -165,7 +167,7 @@ fn a_whole_columns_dropdown_is_never_written() {
     let rule = json!({"condition": {"type": "ONE_OF_LIST", "values": [{"userEnteredValue": "late"}]}});
     team.edit(json!({"setDataValidation": {"range": team.range(1..4, 2..3), "rule": rule}}));
     team.sandbox.emulator.take_calls();
-    assert_quiet(team.sync("replace", "dcea"));
+    assert_no_warning(team.sync("replace", "dcea"));
     let calls = team.sandbox.emulator.take_calls();
     assert!(calls.iter().all(|call| !String::from_utf8_lossy(&call.body).contains("ONE_OF_LIST")));
     assert!((1..5).all(|row| team.cell(row, 2)["dataValidation"] == rule));
@@ -178,7 +180,7 @@ fn a_new_column_beside_hidden_checkboxes_starts_blank_and_shown() {
         json!({"setDataValidation": {"range": team.range(1..3, 2..3), "rule": {"condition": {"type": "BOOLEAN"}}}}),
     );
     hide(&team, "COLUMNS", 2);
-    assert_quiet(sync(&team.sandbox, "full_cdc", json!([{"id": "a", "name": "A", "city": "Bonn"}])));
+    assert_no_warning(sync(&team.sandbox, "full_cdc", json!([{"id": "a", "name": "A", "city": "Bonn"}])));
     assert_eq!(team.rows(), ["a,A,,Bonn", "b,B"]);
     assert_eq!([&team.cell(2, 3), &team.read()["data"][0]["columnMetadata"][3]["hiddenByUser"]], [&Json::Null; 2]);
 }
@@ -203,7 +205,7 @@ fn only_the_record_that_a_person_hid_is_ever_hidden() {
             team.append("ROWS", 1);
         }
         hide(&team, "ROWS", row);
-        assert_quiet(team.sync(mode, keys));
+        assert_no_warning(team.sync(mode, keys));
         assert_eq!(team.flagged("hiddenByUser").concat(), hidden, "{mode} {keys} with row {row} hidden");
     }
 }
@@ -217,6 +219,6 @@ fn empty_text_in_the_header_costs_the_precondition_with_a_warning_until_it_is_cl
     assert_eq!(team.rows(), ["a,New", "b,B"]);
 
     team.enter(0, 2, json!({}));
-    assert_quiet(rename("Newer"));
+    assert_no_warning(rename("Newer"));
     assert_eq!(team.rows(), ["a,Newer", "b,B"]);
 }

@@ -4,8 +4,10 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
 use crate::support::Sandbox;
-use crate::support::process::assert_mentions;
-use crate::support::team::{Team, assert_quiet, records, sync, text};
+use crate::support::person::text;
+use crate::support::process::{assert_mentions, assert_no_warning};
+use crate::support::stream::records;
+use crate::support::team::{Team, sync};
 
 #[test]
 fn a_protected_formula_column_blocks_no_change_to_the_records() {
@@ -16,9 +18,9 @@ fn a_protected_formula_column_blocks_no_change_to_the_records() {
     team.sandbox.emulator.take_calls();
     assert_mentions(&team.sync("mirror", "abcd").exits(0).stderr, &["column C is protected", "formula"]);
     assert_eq!(team.rows(), ["a,A,=B2", "b,B,=B3", "c,C,=B4", "d,D"]);
-    assert_quiet(team.sync("mirror", "bcd"));
+    assert_no_warning(team.sync("mirror", "bcd"));
     assert_eq!(team.rows(), ["d,D,=B2", "b,B,=B3", "c,C,=B4"]);
-    assert_quiet(team.sync("replace", "ecb"));
+    assert_no_warning(team.sync("replace", "ecb"));
     assert_eq!(team.rows(), ["e,E,=B2", "c,C,=B3", "b,B,=B4"]);
     assert!(team.sandbox.emulator.take_calls().iter().all(|call| call.status == 200));
 }
@@ -50,7 +52,7 @@ fn protected_notes_stay_beside_their_records_while_others_come_and_go() {
     let team = Team::with_records("abcd");
     team.enter(2, 2, text("approved"));
     team.protect(team.column(2));
-    assert_quiet(team.sync("mirror", "bcd"));
+    assert_no_warning(team.sync("mirror", "bcd"));
     assert_eq!(team.rows(), ["d,D", "b,B,approved", "c,C"]);
     assert_mentions(&team.sync("replace", "bed").exits(0).stderr, &["keep their rows", "column C is protected"]);
     assert_eq!(team.rows(), ["d,D", "b,B,approved", "e,E"]);
@@ -61,7 +63,7 @@ fn a_protected_key_column_allows_a_large_replace_of_the_same_keys() {
     let named = |name: &str| (0..600).map(|id| json!({"id": id, "name": name})).collect::<Json>();
     let team = Team::in_sandbox(Sandbox::default().with(json!({"max_request_bytes": 10_000})), named("old"));
     team.protect(team.column(0));
-    assert_quiet(sync(&team.sandbox, "replace", named("new")));
+    assert_no_warning(sync(&team.sandbox, "replace", named("new")));
     assert_eq!(team.rows(), (0..600).map(|id| format!("{id},new")).collect::<Vec<_>>());
 }
 
@@ -71,7 +73,7 @@ fn a_protected_tab_is_written_through_its_unprotected_columns() {
     let ours = json!({"sheetId": team.sheet, "startColumnIndex": 0, "endColumnIndex": 2});
     let protection = json!({"range": {"sheetId": team.sheet}, "unprotectedRanges": [ours]});
     team.edit(json!({"addProtectedRange": {"protectedRange": protection}}));
-    assert_quiet(team.sync("mirror", "bc"));
+    assert_no_warning(team.sync("mirror", "bc"));
     assert_eq!(team.rows(), ["c,C", "b,B"]);
 }
 
@@ -82,7 +84,7 @@ fn a_new_column_pushes_protected_empty_ones_aside() {
     team.protect(json!({"sheetId": team.sheet, "startColumnIndex": 3, "endColumnIndex": 5}));
     team.sandbox.config["streams"] = json!({"s": {"types": {"due": "date"}}});
     let input = json!([{"id": "b", "name": "B"}, {"id": "c", "name": "C", "due": "2020-01-01"}]);
-    assert_quiet(sync(&team.sandbox, "mirror", input));
+    assert_no_warning(sync(&team.sandbox, "mirror", input));
     assert_eq!(team.rows(), ["c,C,,2020-01-01", "b,B"]);
 }
 
@@ -114,7 +116,7 @@ fn a_protection_that_blocks_a_write_is_named() {
 fn a_protection_added_just_before_the_write_is_planned_around() {
     let team = Team::with_records("abc");
     team.race(json!({"addProtectedRange": {"protectedRange": {"range": team.column(2)}}}));
-    assert_quiet(team.sync("mirror", "bc"));
+    assert_no_warning(team.sync("mirror", "bc"));
     assert_eq!(team.rows(), ["c,C", "b,B"]);
 }
 
@@ -140,7 +142,7 @@ fn a_merge_that_blocks_a_write_is_named() {
 
 #[test]
 fn a_protected_overview_warns_once_and_costs_no_styling() {
-    let team = Team::in_sandbox(Sandbox::default().with(json!({"style": "rich"})), records("a"));
+    let team = Team::in_sandbox(Sandbox::rich(), records("a"));
     team.protect(json!({"sheetId": team.sandbox.tab("Overview").id}));
     let stderr = sync(&team.sandbox, "full_cdc", json!([{"id": "b", "city": "Bonn"}])).exits(0).stderr;
     assert_mentions(&stderr, &["tab \"Overview\": it is not updated", "Protect sheets and ranges"]);

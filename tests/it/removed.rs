@@ -4,9 +4,10 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault, Value};
 
+use crate::support::person::{enter, move_column, rename, sort};
 use crate::support::process::assert_mentions;
-use crate::support::stream::{annotated, calls, enter, lines, move_column, records, rename, sort, sync};
-use crate::support::{Finished, Sandbox};
+use crate::support::stream::{annotated, calls, records, sync};
+use crate::support::{Finished, Sandbox, lines};
 
 /// The entries of `Removed`, without their times.
 fn entries(sandbox: &Sandbox) -> Vec<String> {

@@ -3,11 +3,11 @@
 use std::fs;
 
 use pretty_assertions::assert_eq;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
+use crate::support::Sandbox;
 use crate::support::engine::{cache_file, deletes, ids, puts, seeded, set, write};
 use crate::support::process::assert_mentions;
-use crate::support::{SPREADSHEET, Sandbox};
 
 #[test]
 fn a_bad_cache_costs_one_rescan_and_a_good_one_none() {
@@ -61,18 +61,15 @@ fn vanished_rows_are_named() {
 #[test]
 fn a_restored_version_is_reported() {
     let sandbox = seeded(json!({}), 3);
-    let everything = json!({"developerMetadataLookup": {"visibility": "DOCUMENT"}});
-    let search = hyper::Request::post(format!("/v4/spreadsheets/{SPREADSHEET}/developerMetadata:search"));
-    let body = json!({"dataFilters": [everything]}).to_string().into();
-    let reply = sandbox.emulator.handle(search.header("authorization", "Bearer emulator").body(body).unwrap());
-    let earlier: Json = serde_json::from_slice(reply.body()).unwrap();
+    let everything = json!({"visibility": "DOCUMENT"});
+    let earlier = sandbox.search(everything.clone());
 
     write(&sandbox, puts(4..5, 1));
     set(&sandbox, 4..5, 0..2, json!({}), "userEnteredValue");
-    sandbox.edit(json!([{"deleteDeveloperMetadata": {"dataFilter": everything}}]));
-    for mut entry in earlier["matchedDeveloperMetadata"].as_array().unwrap().clone() {
-        entry["developerMetadata"]["location"].as_object_mut().unwrap().remove("locationType");
-        sandbox.edit(json!([{"createDeveloperMetadata": {"developerMetadata": entry["developerMetadata"]}}]));
+    sandbox.edit(json!([{"deleteDeveloperMetadata": {"dataFilter": {"developerMetadataLookup": everything}}}]));
+    for mut entry in earlier {
+        entry["location"].as_object_mut().unwrap().remove("locationType");
+        sandbox.edit(json!([{"createDeveloperMetadata": {"developerMetadata": entry}}]));
     }
     assert_mentions(&write(&sandbox, puts(5..6, 1)).stderr, &["version history", "lost", "resync"]);
     assert_eq!(ids(&sandbox), [1, 2, 3, 5]);

@@ -4,9 +4,10 @@ use jiff::{Timestamp, ToSpan};
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
+use crate::support::person::enter;
 use crate::support::process::assert_mentions;
-use crate::support::stream::{calls, configure, enter, ids, lines, list, sync, with_stream, write};
-use crate::support::{SPREADSHEET, Sandbox};
+use crate::support::stream::{calls, configure, ids, list, sync, with_stream, write};
+use crate::support::{Sandbox, lines};
 
 fn days_ago(days: i64) -> Timestamp {
     Timestamp::now() - (days * 24).hours()
@@ -144,10 +145,7 @@ fn a_new_where_frees_a_full_spreadsheet_before_new_records_need_the_room() {
 
 /// Moves the time of the tab's last review into the past, and its first record's time with it.
 fn age(sandbox: &Sandbox, column: usize) {
-    let request =
-        hyper::Request::get(format!("/v4/spreadsheets/{SPREADSHEET}")).header("authorization", "Bearer emulator");
-    let reply: Json =
-        serde_json::from_slice(sandbox.emulator.handle(request.body(Default::default()).unwrap()).body()).unwrap();
+    let reply = sandbox.read("");
     let entries = reply["sheets"][1]["developerMetadata"].as_array().unwrap();
     let entry = entries.iter().find(|entry| entry["metadataKey"] == "sheetsync.tab").unwrap();
     let mut state: Json = serde_json::from_str(entry["metadataValue"].as_str().unwrap()).unwrap();

@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Access, Calls, Effect, Fault};
 
 use crate::support::process::assert_mentions;
+use crate::support::stream::calls;
 use crate::support::{Finished, Running, SPREADSHEET, Sandbox, table};
 
 const KEYED: &str = r#"{"streams":[{"stream":{"name":"customers","primary_key":[["id"]]}}]}"#;
@@ -46,27 +47,6 @@ fn oauth() -> Json {
     json!({"access_token": null, "client_id": "app", "client_secret": "hush-client", "refresh_token": "hush-refresh"})
 }
 
-/// The calls and the writes since the last count.
-fn count_calls(sandbox: &Sandbox) -> (usize, usize) {
-    let calls = sandbox.emulator.take_calls();
-    (calls.len(), calls.iter().filter(|call| call.is_write).count())
-}
-
-fn metadata(sandbox: &Sandbox, key: &str) -> Vec<Json> {
-    let filter = json!({"dataFilters": [{"developerMetadataLookup": {"metadataKey": key}}]});
-    let request = hyper::Request::post(format!("/v4/spreadsheets/{SPREADSHEET}/developerMetadata:search"));
-    let request = request.header("authorization", "Bearer emulator").body(filter.to_string().into()).unwrap();
-    let response = sandbox.emulator.handle(request);
-    assert_eq!(response.status(), 200);
-    let found: Json = serde_json::from_slice(response.body()).unwrap();
-    found["matchedDeveloperMetadata"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|it| it["developerMetadata"].clone())
-        .collect()
-}
-
 #[test]
 fn spec_is_a_plain_object_schema_with_the_typescript_connectors_keys() {
     let run = Running::start(&mut Sandbox::default().bare(&["spec"])).finish().exits(0);
@@ -85,7 +65,7 @@ fn check_succeeds_and_changes_nothing() {
     let sandbox = Sandbox::default();
     let before = sandbox.tabs();
     assert_eq!(sandbox.run(&["check"], "").exits(0).payloads("connection_status")[0]["status"], "succeeded");
-    assert_eq!((sandbox.tabs(), metadata(&sandbox, "sheetsync.book")), (before, vec![]));
+    assert_eq!((sandbox.tabs(), sandbox.search(json!({"metadataKey": "sheetsync.book"}))), (before, vec![]));
 }
 
 #[test]
@@ -125,9 +105,9 @@ fn setup_makes_headers_and_is_harmless_to_repeat() {
     assert_eq!(sandbox.run(&["setup", "--catalog", catalog], "").exits(0).stdout, "");
     assert_eq!(sandbox.rows("customers"), ["id,name"]);
     write(&sandbox, catalog, customer("a", 1)).exits(0);
-    let (before, _) = (sandbox.tabs(), count_calls(&sandbox));
+    let (before, _) = (sandbox.tabs(), calls(&sandbox));
     sandbox.run(&["setup", "--catalog", catalog], "").exits(0);
-    assert_eq!((sandbox.tabs(), count_calls(&sandbox).1), (before, 0));
+    assert_eq!((sandbox.tabs(), calls(&sandbox).1), (before, 0));
 }
 
 #[test]
@@ -149,7 +129,7 @@ fn teardown_removes_the_bookkeeping_and_leaves_the_data() {
     write(&sandbox, VERSIONED, customer("a", 1) + &customer("b", 1)).exits(0);
     write(&sandbox, VERSIONED, record("customers", json!({"id": "b", "v": 2, "deleted": true}))).exits(0);
     let keys = ["book", "c", "tab", "deletes", "header", "column"];
-    let present = || keys.map(|key| !metadata(&sandbox, &format!("sheetsync.{key}")).is_empty());
+    let present = || keys.map(|key| !sandbox.search(json!({"metadataKey": format!("sheetsync.{key}")})).is_empty());
     assert_eq!(present(), [true; 6]);
     for _ in 0..2 {
         sandbox.run(&["teardown"], "").exits(0);
@@ -348,8 +328,8 @@ fn thirty_tabs_take_at_most_five_calls_and_no_write_when_unchanged() {
     for (version, changes) in [(1, true), (2, true), (2, false)] {
         let input: String = names.iter().map(|name| record(name, json!({"id": name, "v": version}))).collect();
         write(&sandbox, &catalog, input).exits(0);
-        let (calls, writes) = count_calls(&sandbox);
-        assert!(calls <= 5 && (writes > 0) == changes, "{calls} calls, {writes} writes for version {version}");
+        let (reads, writes) = calls(&sandbox);
+        assert!(reads + writes <= 5 && (writes > 0) == changes, "{reads} reads, {writes} writes for version {version}");
         names.iter().for_each(|name| assert_eq!(sandbox.rows(name), ["id,v", &format!("{name},{version}")]));
     }
 }

@@ -5,8 +5,10 @@ use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault, Value};
 
 use crate::support::engine::{ids, puts, seeded, write};
-use crate::support::process::assert_mentions;
-use crate::support::team::{Team, assert_quiet, records, sync, text};
+use crate::support::person::text;
+use crate::support::process::{assert_mentions, assert_no_warning};
+use crate::support::stream::records;
+use crate::support::team::{Team, sync};
 use crate::support::{SPREADSHEET, Sandbox};
 
 fn words(keys: &[&str], name: &str) -> Json {
@@ -19,7 +21,7 @@ fn a_record_whose_key_spells_the_field_is_not_the_header() {
         let team = Team::in_sandbox(Sandbox::default(), words(&keys, "old"));
         (0..).zip(labels).for_each(|(column, label)| team.enter(0, column, text(label)));
         std::fs::remove_dir_all(team.sandbox.folder().join("cache")).unwrap();
-        assert_quiet(sync(&team.sandbox, "mirror", words(&keys[..2], "new")));
+        assert_no_warning(sync(&team.sandbox, "mirror", words(&keys[..2], "new")));
         assert_eq!(team.rows(), [0, 1].map(|index| format!("{},new", keys[index])));
         assert_eq!(team.cell(0, 0)["formattedValue"], "Term");
     }
@@ -41,7 +43,7 @@ fn a_header_that_is_cut_and_pasted_under_a_title_is_followed() {
         json!({"cutPaste": {"source": team.range(0..2, 0..3), "destination": {"sheetId": team.sheet, "rowIndex": 1}}}),
     );
     team.enter(0, 0, text("Report"));
-    assert_quiet(team.sync("mirror", "ab"));
+    assert_no_warning(team.sync("mirror", "ab"));
     assert_eq!(team.sandbox.rows("s"), ["Report", "id,name,Notes", "a,A", "b,B"]);
 }
 
@@ -56,7 +58,7 @@ fn a_tab_whose_state_google_does_not_show_is_not_adopted_again() {
 
 #[test]
 fn a_renamed_tab_whose_state_the_first_reply_lacks_gets_no_twin() {
-    let team = Team::in_sandbox(Sandbox::default().with(json!({"style": "rich"})), records("a"));
+    let team = Team::in_sandbox(Sandbox::rich(), records("a"));
     let entries = team.read()["developerMetadata"].take();
     let mut state =
         entries.as_array().unwrap().iter().find(|entry| entry["metadataKey"] == "sheetsync.tab").unwrap().clone();
@@ -65,7 +67,7 @@ fn a_renamed_tab_whose_state_the_first_reply_lacks_gets_no_twin() {
     team.edit(json!({"deleteDeveloperMetadata": {"dataFilter": {"developerMetadataLookup": {"metadataKey": "sheetsync.tab"}}}}));
     let effect = Effect::EditFirst(json!([{"createDeveloperMetadata": {"developerMetadata": state}}]));
     team.sandbox.emulator.inject(Fault { on: Calls::Read, skip: 1, effect });
-    assert_quiet(team.sync("full_cdc", "b"));
+    assert_no_warning(team.sync("full_cdc", "b"));
     assert_eq!(team.sandbox.rows("Clients")[1..], ["a,A", "b,B"]);
     assert!(!team.sandbox.titles().contains(&"s".into()));
 }
@@ -80,11 +82,11 @@ fn a_field_that_is_renamed_or_changes_case_is_pointed_out_once() {
         ("full_cdc", "Revenue", 1),
     ] {
         let sandbox = Sandbox::default().with(json!({"max_request_bytes": 20_000}));
-        assert_quiet(sync(&sandbox, mode, all("revenue", count.max(3))));
+        assert_no_warning(sync(&sandbox, mode, all("revenue", count.max(3))));
         let stderr = sync(&sandbox, mode, all(field, count)).exits(0).stderr;
         assert_mentions(&stderr, &["column B is being emptied", "\"revenue\"", &format!("{field:?} (column C)")]);
         assert_eq!(stderr.matches("warning").count(), 1, "{stderr}");
-        assert_quiet(sync(&sandbox, mode, all(field, count)));
+        assert_no_warning(sync(&sandbox, mode, all(field, count)));
     }
 }
 
@@ -93,7 +95,7 @@ fn a_rename_is_pointed_out_though_each_commit_clears_few_cells() {
     let sparse =
         |field: &str| (0..600).map(|id| json!({"id": id, field: (id % 20 == 0).then_some(id)})).collect::<Json>();
     let sandbox = Sandbox::default().with(json!({"max_request_bytes": 20_000}));
-    assert_quiet(sync(&sandbox, "mirror", sparse("discount")));
+    assert_no_warning(sync(&sandbox, "mirror", sparse("discount")));
     let stderr = sync(&sandbox, "mirror", sparse("rebate")).exits(0).stderr;
     assert_eq!(stderr.matches("column B is being emptied").count(), 1, "{stderr}");
 }
@@ -114,7 +116,7 @@ fn a_rename_is_pointed_out_by_a_dry_run_and_after_a_lost_reply() {
 fn one_record_that_trades_an_optional_field_for_another_is_no_rename() {
     let sandbox = Sandbox::default();
     sync(&sandbox, "full_cdc", json!([{"id": "a", "phone": 1}, {"id": "b", "phone": 2}])).exits(0);
-    assert_quiet(sync(&sandbox, "full_cdc", json!([{"id": "a", "email": "a@example.com"}])));
+    assert_no_warning(sync(&sandbox, "full_cdc", json!([{"id": "a", "email": "a@example.com"}])));
 }
 
 #[test]
@@ -136,7 +138,7 @@ fn a_urls_gid_is_mentioned_only_if_it_names_a_tab_that_someone_else_uses() {
             Some(title) => {
                 assert_mentions(&run.exits(0).stderr, &[&format!("gid names the tab {title:?}"), "streams.s.tab"])
             }
-            None => assert_quiet(run),
+            None => assert_no_warning(run),
         }
     }
 }

@@ -4,8 +4,10 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
 use crate::support::Sandbox;
-use crate::support::process::assert_mentions;
-use crate::support::team::{Team, assert_quiet, person_chip, records, sync, text};
+use crate::support::person::text;
+use crate::support::process::{assert_mentions, assert_no_warning};
+use crate::support::stream::records;
+use crate::support::team::{Team, person_chip, sync};
 
 const SHOUT: &str = r#"=UPPER(Table1[name])&"!""#;
 
@@ -30,7 +32,7 @@ fn it_takes_in_new_rows_and_columns_with_its_formula_in_every_mode() {
         let team = with_formula("a", 0);
         let mut input = records("abc");
         input[2]["city"] = "Bonn".into();
-        assert_quiet(sync(&team.sandbox, mode, input));
+        assert_no_warning(sync(&team.sandbox, mode, input));
         assert_eq!(team.rows(), [&shouting("ab")[..], &[format!("c,C,{SHOUT},Bonn")]].concat(), "{mode}");
         assert_eq!((team.table_size(), &team.sandbox.rows("s")[0][..]), ([4, 4], "id,name,Notes,city"));
     }
@@ -42,7 +44,7 @@ fn it_grows_without_a_key() {
     let append = |sandbox: &Sandbox, keys| {
         sandbox.run(&["sync", "--stream", "s", "--mode", "append_only"], records(keys).to_string())
     };
-    assert_quiet(append(&sandbox, "ab"));
+    assert_no_warning(append(&sandbox, "ab"));
     let team = Team { sheet: sandbox.tab("s").id, sandbox };
     team.append("COLUMNS", 1);
     team.append("ROWS", 1);
@@ -50,7 +52,7 @@ fn it_grows_without_a_key() {
         4,
         json!({"columnProperties": [{"columnIndex": 2, "columnName": "Done", "columnType": "BOOLEAN"}]}),
     );
-    assert_quiet(append(&team.sandbox, "cd"));
+    assert_no_warning(append(&team.sandbox, "cd"));
     assert_eq!((team.table_size(), team.rows().join(" ")), ([5, 3], "a,A,FALSE b,B,FALSE c,C,FALSE d,D,FALSE".into()));
 }
 
@@ -60,7 +62,7 @@ fn a_staged_replace_grows_it() {
     let team = Team::in_sandbox(Sandbox::default().with(json!({"max_request_bytes": 20_000})), numbered(2));
     team.fill(1..3, SHOUT);
     team.make_table(3, json!({}));
-    assert_quiet(sync(&team.sandbox, "replace", numbered(600)));
+    assert_no_warning(sync(&team.sandbox, "replace", numbered(600)));
     assert_eq!((team.table_size(), team.rows()), ([601, 3], (0..600).map(|id| format!("{id},n,{SHOUT}")).collect()));
 }
 
@@ -71,7 +73,7 @@ fn its_filter_stays_and_hides_no_new_row_from_the_formula() {
         // The only row to copy the formula from is far from the end.
         let hidden = ["", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n"];
         team.filter(&hidden);
-        assert_quiet(team.sync(mode, "abcdefghijklmno"));
+        assert_no_warning(team.sync(mode, "abcdefghijklmno"));
         assert_eq!((team.table_size(), team.rows()), ([16, 3], shouting("abcdefghijklmno")));
         assert_eq!(team.flagged("hiddenByFilter"), hidden[1..]);
     }
@@ -103,7 +105,7 @@ fn new_rows_go_above_its_footer_even_a_blank_one() {
         team.append("ROWS", 1);
         team.enter(3, 1, if total.is_empty() { json!({}) } else { text(total) });
         team.make_table(4, json!({"rowsProperties": {"footerColorStyle": {"themeColor": "ACCENT1"}}}));
-        assert_quiet(team.sync("mirror", "abcd"));
+        assert_no_warning(team.sync("mirror", "abcd"));
         assert_eq!((team.table_size(), team.rows()[..4].join(" ")), ([6, 3], "a,A b,B c,C d,D".into()));
         assert_eq!(team.cell(5, 1)["formattedValue"].as_str().unwrap_or_default(), total);
     }
@@ -116,7 +118,7 @@ fn a_typed_column_keeps_its_own_format() {
     team.sandbox.config["streams"] = json!({"s": {"types": {"name": "date"}}});
     let dated = |keys: &str| keys.chars().map(|key| json!({"id": key.to_string(), "name": "2020-01-01"})).collect();
     for (mode, keys) in [("mirror", "abc"), ("mirror", "bd"), ("replace", "edb")] {
-        assert_quiet(sync(&team.sandbox, mode, dated(keys)));
+        assert_no_warning(sync(&team.sandbox, mode, dated(keys)));
         assert_eq!(team.cell(1, 1)["userEnteredValue"]["numberValue"], 43831);
         assert!((1..4).all(|row| team.cell(row, 1)["userEnteredFormat"]["numberFormat"].is_null()));
     }
@@ -130,7 +132,7 @@ fn a_checkbox_column_of_ours_takes_blanks_and_refuses_text() {
     team.make_table(4, json!({"columnProperties": [{"columnIndex": 1, "columnType": "BOOLEAN"}]}));
     let check = ["sync", "--stream", "s", "--key", "id", "--mode", "mirror", "--check"];
     team.sandbox.run(&check, flags(json!([true, null])).to_string()).exits(0);
-    assert_quiet(sync(&team.sandbox, "full_cdc", json!([{"id": "c", "paid": true}])));
+    assert_no_warning(sync(&team.sandbox, "full_cdc", json!([{"id": "c", "paid": true}])));
     let refused = sync(&team.sandbox, "full_cdc", flags(json!([true, "partly"]))).exits(1);
     assert_mentions(&refused.stderr, &["column B", "Table1", "\"paid\"", "another type"]);
     assert_eq!(team.rows(), ["a,TRUE", "b,FALSE", "c,TRUE"]);
@@ -174,6 +176,6 @@ fn a_row_inserted_just_before_the_write_stays_in_it() {
     let team = with_formula("ab", 0);
     let row = json!({"sheetId": team.sheet, "dimension": "ROWS", "startIndex": 2, "endIndex": 3});
     team.race(json!({"insertDimension": {"range": row}}));
-    assert_quiet(team.sync("mirror", "abcd"));
+    assert_no_warning(team.sync("mirror", "abcd"));
     assert_eq!((team.table_size(), team.rows()), ([5, 3], shouting("acbd")));
 }

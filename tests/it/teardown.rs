@@ -4,13 +4,14 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
+use crate::support::Sandbox;
 use crate::support::bookkeeping::{edit_entry, metadata};
-use crate::support::stream::{rich, sync_by_id};
+use crate::support::stream::sync_by_id;
 
 #[test]
 fn teardown_deletes_only_the_hidden_tabs_on_record_whatever_becomes_of_its_reply() {
     for effect in [Effect::ApplyThenHangUp, Effect::ApplyThenRefuse(503), Effect::HangUp] {
-        let sandbox = rich();
+        let sandbox = Sandbox::rich();
         sync_by_id(&sandbox, "--mode full_cdc", [json!({"id": 1})]).exits(0);
         let hidden = |id, title| json!({"addSheet": {"properties": {"sheetId": id, "title": title, "hidden": true}}});
         sandbox.edit(json!([hidden(7, "sheetsync-settings"), hidden(8, "sheetsync-abcd1234")]));

@@ -6,7 +6,7 @@ use pretty_assertions::assert_eq;
 use serde_json::json;
 
 use crate::support::engine::{cache_file, deletes, ids, puts, seeded, set, write};
-use crate::support::team::text;
+use crate::support::person::text;
 
 #[test]
 fn the_last_500_deletes_stop_late_updates_even_without_a_cache() {

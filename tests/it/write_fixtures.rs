@@ -91,9 +91,7 @@ fn check(folder: &Path) -> Vec<String> {
     sandbox.emulator.take_calls();
     let input = read("input.jsonl").unwrap();
     let stderr = match &case.sync {
-        Some(flags) => {
-            sandbox.run(&["sync"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>(), input).exits(0).stderr
-        }
+        Some(flags) => sandbox.run_line(&format!("sync {flags}"), input).exits(0).stderr,
         None => run("write", &input).stderr,
     };
     let warnings: String =

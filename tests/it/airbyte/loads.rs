@@ -3,9 +3,9 @@
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
-use super::{entry, failure, record, state, states, status, with, write};
+use super::{entry, failure, record, state, states, status, write};
 use crate::support::process::assert_mentions;
-use crate::support::{Sandbox, table};
+use crate::support::{Sandbox, table, with};
 
 fn records(ids: impl IntoIterator<Item = u32>) -> Vec<Json> {
     ids.into_iter().map(|id| record("s", json!({"id": id, "at": 1}))).collect()

@@ -3,8 +3,9 @@
 mod loads;
 mod protocol;
 
-use crate::support::{Finished, Running, Sandbox};
 use serde_json::{Value as Json, json};
+
+use crate::support::{Finished, Running, Sandbox, lines};
 
 fn start(sandbox: &Sandbox, streams: &[Json]) -> Running {
     let config = sandbox.file("config.json", sandbox.config.to_string());
@@ -15,7 +16,7 @@ fn start(sandbox: &Sandbox, streams: &[Json]) -> Running {
 
 fn write(sandbox: &Sandbox, streams: &[Json], messages: &[Json]) -> Finished {
     let mut running = start(sandbox, streams);
-    running.send(messages.iter().map(|message| format!("{message}\n")).collect::<String>());
+    running.send(lines(messages));
     running.finish()
 }
 
@@ -30,11 +31,6 @@ fn entry(name: &str, mode: &str) -> Json {
     let mut stream = descriptor(name);
     stream["json_schema"] = json!({"properties": {"id": {}, "at": {}}});
     json!({"stream": stream, "destination_sync_mode": mode, "primary_key": [["id"]], "cursor_field": ["at"]})
-}
-
-fn with(mut entry: Json, more: Json) -> Json {
-    entry.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    entry
 }
 
 fn record(name: &str, data: Json) -> Json {

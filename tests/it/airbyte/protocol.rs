@@ -3,9 +3,9 @@
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
-use super::{descriptor, entry, failure, payloads, record, start, state, states, with, write};
+use super::{descriptor, entry, failure, payloads, record, start, state, states, write};
 use crate::support::process::assert_mentions;
-use crate::support::{Running, SPREADSHEET, Sandbox, table};
+use crate::support::{Running, SPREADSHEET, Sandbox, table, with};
 
 fn check(settings: Json) -> Json {
     let sandbox = Sandbox::default().with(json!({"access_token": null})).with(settings);

@@ -5,21 +5,21 @@ mod ducklake;
 mod stripe_events;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::Value;
 
 use crate::support::process::assert_mentions;
-use crate::support::{Finished, Sandbox};
+use crate::support::{Finished, Sandbox, lines, samples_folder};
 
 fn sync_text(sandbox: &Sandbox, flags: &str, input: &str) -> Finished {
-    sandbox.run(&["sync"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>(), input)
+    sandbox.run_line(&format!("sync {flags}"), input)
 }
 
 fn sync(sandbox: &Sandbox, flags: &str, input: &[Json]) -> Finished {
-    sync_text(sandbox, flags, &input.iter().map(|document| format!("{document}\n")).collect::<String>())
+    sync_text(sandbox, flags, &lines(input))
 }
 
 /// Each row's cells by their header. A missing tab has no rows.
@@ -63,8 +63,7 @@ fn row(id: &str, v: impl Into<Json>) -> Json {
 
 /// The name and text of each JSON file in a folder of public samples.
 fn samples(folder: &str) -> Vec<(String, String)> {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
-    let folder = std::env::var_os("SHEETSYNC_SHARED").map_or_else(beside, PathBuf::from).join("samples").join(folder);
+    let folder = samples_folder().join(folder);
     let read = |path: PathBuf| {
         let name = path.file_name()?.to_str()?.strip_suffix(".json")?;
         Some((name.into(), std::fs::read_to_string(&path).unwrap()))

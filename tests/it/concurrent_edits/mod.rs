@@ -8,8 +8,8 @@ use sheetsync::emulator::{Calls, Effect, Fault};
 
 use crate::support::Sandbox;
 use crate::support::engine::{CHECKPOINT, WRITE, deletes, filter_out, ids, puts, seeded, set, write};
+use crate::support::person::text;
 use crate::support::process::assert_mentions;
-use crate::support::team::text;
 
 fn before_the_next_write(sandbox: &Sandbox, edit: Json) {
     sandbox.emulator.inject(Fault { on: Calls::Write, skip: 0, effect: Effect::EditFirst(json!([edit])) });

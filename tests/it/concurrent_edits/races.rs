@@ -4,14 +4,12 @@
 use std::fs;
 use std::path::Path;
 
-use bytes::Bytes;
-use hyper::Request;
-use pretty_assertions::{StrComparison, assert_eq};
+use pretty_assertions::StrComparison;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
-use crate::support::{Finished, SPREADSHEET, Sandbox, table};
+use crate::support::{Finished, Sandbox, table};
 
 const RACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/races");
 const CATALOG: &str = include_str!("../../../fixtures/catalog.json");
@@ -50,10 +48,7 @@ fn write(sandbox: &Sandbox, input: &str, effects: &[Effect]) -> (Finished, Vec<u
 /// The filter and the merges, which a commit must leave as people set them.
 fn filter_and_merges(sandbox: &Sandbox) -> String {
     let fields = "sheets(merges,data(rowMetadata(hiddenByFilter)))";
-    let request = Request::get(format!("/v4/spreadsheets/{SPREADSHEET}?ranges=customers&fields={fields}"));
-    let reply = sandbox.emulator.handle(request.header("authorization", "Bearer emulator").body(Bytes::new()).unwrap());
-    assert_eq!(reply.status(), 200);
-    let sheet = &serde_json::from_slice::<Json>(reply.body()).unwrap()["sheets"][0];
+    let sheet = &sandbox.read(&format!("?ranges=customers&fields={fields}"))["sheets"][0];
     let rows = sheet["data"][0]["rowMetadata"].as_array().unwrap().iter().zip(1..);
     let hidden = rows.filter(|(row, _)| row["hiddenByFilter"] == true);
     let hidden = hidden.map(|(_, number)| format!("The filter hides row {number}.\n"));

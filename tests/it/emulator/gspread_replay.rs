@@ -1,10 +1,12 @@
 //! Replays traffic that gspread recorded against the real service, and expects the same answers.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value, json};
 use sheetsync::emulator::{Emulator, Options};
+
+use crate::support::samples_folder;
 
 const SERVER_IDS: [&str; 2] = ["sheetId", "namedRangeId"];
 const IGNORED: [&str; 4] = ["defaultFormat", "spreadsheetTheme", "spreadsheetUrl", "commentUpdateState"];
@@ -12,9 +14,7 @@ const IGNORED: [&str; 4] = ["defaultFormat", "spreadsheetTheme", "spreadsheetUrl
 #[test]
 #[ignore = "needs the recordings in ../shared or $SHEETSYNC_SHARED"]
 fn shared_recordings_get_the_recorded_answers() {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
-    let shared = std::env::var_os("SHEETSYNC_SHARED").map_or_else(beside, PathBuf::from);
-    let files = std::fs::read_dir(shared.join("samples/gspread")).unwrap().map(|entry| entry.unwrap().path());
+    let files = std::fs::read_dir(samples_folder().join("gspread")).unwrap().map(|entry| entry.unwrap().path());
     let compared: usize =
         files.filter(|path| path.extension() == Some("jsonl".as_ref())).map(|path| replay(&path)).sum();
     println!("{compared} answers compared");

@@ -1,19 +1,17 @@
 //! The emulator's page, as it is served and as a browser parses it.
 
-use crate::support::process::assert_mentions;
-use crate::support::{Running, Sandbox, web};
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
+
+use crate::support::person::text;
+use crate::support::process::assert_mentions;
+use crate::support::{Running, Sandbox, web};
 
 const MARKUP: &str = "\"><script>document.title='ran'</script>";
 
 fn put(sheet: i32, row: u32, column: u32, cells: Json) -> Json {
     let start = json!({"sheetId": sheet, "rowIndex": row, "columnIndex": column});
     json!({"updateCells": {"start": start, "rows": [{"values": cells}], "fields": "*"}})
-}
-
-fn text(text: &str) -> Json {
-    json!({"userEnteredValue": {"stringValue": text}})
 }
 
 fn styled() -> Sandbox {

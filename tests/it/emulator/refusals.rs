@@ -3,12 +3,13 @@
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
+use crate::support::person::text;
 use crate::support::process::assert_mentions;
-use crate::support::team::{Team, call, chip, person_chip, text};
+use crate::support::team::{Team, chip, person_chip};
 
 /// Sends one request through the API, and returns the message of its refusal, if any.
 fn send(team: &Team, request: Json) -> String {
-    let reply = call(&team.sandbox, ":batchUpdate", Some(json!({"requests": [request]})));
+    let (_, reply) = team.sandbox.call(":batchUpdate", Some(json!({"requests": [request]})));
     reply["error"]["message"].as_str().unwrap_or_default().into()
 }
 

@@ -5,9 +5,9 @@ use std::io::Read;
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
-use super::{assert_no_warning, sync};
-use crate::support::Sandbox;
-use crate::support::process::assert_mentions;
+use crate::support::process::{assert_mentions, assert_no_warning};
+use crate::support::stream::sync_input;
+use crate::support::{Sandbox, lines};
 
 const DEBEZIUM: &str = "--format debezium --mode full_cdc --key id";
 
@@ -16,17 +16,13 @@ fn event(op: &str, id: &str, v: i64) -> Json {
     json!({"op": op, side: {"id": id, "v": v}, "source": {"table": "t"}})
 }
 
-fn lines(messages: &[Json]) -> String {
-    messages.iter().map(|message| format!("{message}\n")).collect()
-}
-
 fn rows(sandbox: &Sandbox) -> String {
     sandbox.rows("s")[1..].join(" ")
 }
 
 fn seeded() -> Sandbox {
     let sandbox = Sandbox::default();
-    sync(&sandbox, DEBEZIUM, lines(&[event("c", "a", 5), event("c", "b", 5)])).exits(0);
+    sync_input(&sandbox, DEBEZIUM, lines(&[event("c", "a", 5), event("c", "b", 5)])).exits(0);
     sandbox
 }
 
@@ -40,8 +36,8 @@ fn what_follows_a_delete_in_a_log_applies_wherever_the_runs_divide() {
     ] {
         for cut in 0..feed.len() {
             let sandbox = seeded();
-            sync(&sandbox, &flags, lines(&feed[..cut])).exits(0);
-            sync(&sandbox, &flags, lines(&feed[cut..])).exits(0);
+            sync_input(&sandbox, &flags, lines(&feed[..cut])).exits(0);
+            sync_input(&sandbox, &flags, lines(&feed[cut..])).exits(0);
             assert_eq!(sandbox.by_id("s", "v")["a"], expected, "{feed:?} cut at {cut}");
         }
     }
@@ -52,7 +48,7 @@ fn a_retraction_is_withdrawn_if_its_create_cannot_be_read() {
     let feed = format!("{}\n{{\"op\":\"c\",\"after\":{{\"id\":\"a\",\"", event("d", "a", 5));
     for (on_bad_record, code) in [("fail", 1), ("skip", 0)] {
         let sandbox = seeded().with(json!({"on_bad_record": on_bad_record}));
-        assert_mentions(&sync(&sandbox, DEBEZIUM, &feed).exits(code).stderr, &["not applied", "\"a\""]);
+        assert_mentions(&sync_input(&sandbox, DEBEZIUM, &feed).exits(code).stderr, &["not applied", "\"a\""]);
         assert_eq!(rows(&sandbox), "a,5 b,5");
     }
 }
@@ -79,7 +75,7 @@ fn what_consumers_print_gives_the_same_tab() {
         for feed in [&enveloped[..], &flattened] {
             let sandbox = seeded();
             let input: String = feed.iter().map(|(id, value)| print(&json!({"id": id}), value) + "\n").collect();
-            assert_no_warning(sync(&sandbox, DEBEZIUM, &input));
+            assert_no_warning(sync_input(&sandbox, DEBEZIUM, &input));
             assert_eq!(rows(&sandbox), "b,6", "{input}");
         }
     }
@@ -91,7 +87,7 @@ fn a_key_that_stands_alone_is_not_a_row() {
     for separator in [" ", "\n"] {
         let sandbox = seeded();
         let input = format!("{key}{separator}{}\n{key}{separator}null\n", event("d", "a", 5));
-        assert_no_warning(sync(&sandbox, DEBEZIUM, input));
+        assert_no_warning(sync_input(&sandbox, DEBEZIUM, input));
         assert_eq!(rows(&sandbox), "b,5");
     }
 }
@@ -100,7 +96,7 @@ fn a_key_that_stands_alone_is_not_a_row() {
 fn keys_before_the_first_envelope_are_not_rows() {
     let sandbox = seeded();
     let feed = [json!({"id": "a"}), Json::Null, json!({"id": "c"}), event("d", "c", 5)];
-    assert_no_warning(sync(&sandbox, DEBEZIUM, lines(&feed)));
+    assert_no_warning(sync_input(&sandbox, DEBEZIUM, lines(&feed)));
     assert_eq!(rows(&sandbox), "a,5 b,5");
 }
 
@@ -108,7 +104,7 @@ fn keys_before_the_first_envelope_are_not_rows() {
 fn rows_with_only_a_key_are_kept_where_no_envelope_follows() {
     for (feed, expected) in [(r#"{"id":"a"}"#, "a"), (r#"{"id":"a"} {"id":"b"}"#, "a b")] {
         let sandbox = Sandbox::default();
-        sync(&sandbox, DEBEZIUM, format!("{feed}\n")).exits(0);
+        sync_input(&sandbox, DEBEZIUM, format!("{feed}\n")).exits(0);
         assert_eq!(rows(&sandbox), expected);
     }
 }
@@ -117,10 +113,13 @@ fn rows_with_only_a_key_are_kept_where_no_envelope_follows() {
 fn what_could_be_an_event_or_a_row_is_refused_unless_it_names_its_connector() {
     let sandbox = seeded();
     let mut message = json!({"id": "x", "op": "d", "before": {"id": "a"}, "source": {"table": "t"}});
-    assert_mentions(&sync(&sandbox, DEBEZIUM, format!("{message}\n")).exits(1).stderr, &["line 1", "add.fields=op"]);
+    assert_mentions(
+        &sync_input(&sandbox, DEBEZIUM, format!("{message}\n")).exits(1).stderr,
+        &["line 1", "add.fields=op"],
+    );
     assert_eq!(rows(&sandbox), "a,5 b,5");
     message["source"]["connector"] = "mysql".into();
-    sync(&sandbox, DEBEZIUM, format!("{message}\n")).exits(0);
+    sync_input(&sandbox, DEBEZIUM, format!("{message}\n")).exits(0);
     assert_eq!(rows(&sandbox), "b,5");
 }
 
@@ -130,7 +129,7 @@ fn a_message_that_is_cut_off_after_its_key_changes_no_row() {
         for rest in ["", "\t", ":"] {
             let sandbox = seeded();
             let input = format!("{}\t{first}\n{}{rest}", json!({"id": "b"}), json!({"id": "a"}));
-            assert_mentions(&sync(&sandbox, DEBEZIUM, input).exits(1).stderr, &["line 2", "cut off"]);
+            assert_mentions(&sync_input(&sandbox, DEBEZIUM, input).exits(1).stderr, &["line 2", "cut off"]);
             assert_eq!(rows(&sandbox), "a,5 b,5");
         }
     }
@@ -150,7 +149,7 @@ fn a_row_is_a_row_whatever_its_values() {
         "{\"id\":\"a\",\"v\":1}\t",
     ] {
         let sandbox = Sandbox::default();
-        sync(&sandbox, DEBEZIUM, format!("{row}\n")).exits(0);
+        sync_input(&sandbox, DEBEZIUM, format!("{row}\n")).exits(0);
         assert!(rows(&sandbox).starts_with("a,"), "{row}");
     }
 }
@@ -158,8 +157,8 @@ fn a_row_is_a_row_whatever_its_values() {
 #[test]
 fn each_mongo_collection_has_its_tab() {
     let sandbox = Sandbox::default();
-    let feed = lines(&["x", "y"].map(|name| json!({"id": 1, "__collection": name})));
-    sandbox.run(&["sync"].into_iter().chain(DEBEZIUM.split(' ')).collect::<Vec<_>>(), feed).exits(0);
+    let feed = lines(["x", "y"].map(|name| json!({"id": 1, "__collection": name})));
+    sandbox.run_line(&format!("sync {DEBEZIUM}"), feed).exits(0);
     assert_eq!([&sandbox.rows("x")[1], &sandbox.rows("y")[1]], ["1,x", "1,y"]);
 }
 
@@ -168,7 +167,7 @@ fn ducklake_rows_that_share_a_rowid_are_all_kept() {
     let at = |snapshot, change, id| json!({"snapshot_id": snapshot, "rowid": 7, "change_type": change, "id": id});
     let feed = [at(1, "insert", "a"), at(2, "insert", "b"), at(3, "insert", "c"), at(4, "delete", "b")];
     let sandbox = Sandbox::default();
-    sync(&sandbox, "--format ducklake --mode full_cdc --key id", lines(&feed)).exits(0);
+    sync_input(&sandbox, "--format ducklake --mode full_cdc --key id", lines(&feed)).exits(0);
     assert_eq!(rows(&sandbox), "a c");
 }
 
@@ -191,10 +190,10 @@ fn what_may_lose_rows_is_warned_of() {
         ("--mode mirror --key id", "{\"id\":1}\n{\"id\":1}\n".into(), ["\"1\" on line 2", "--key"]),
         ("--format csv --mode replace", "name,\nAnn,VIP\nBob,new\n".into(), ["title", "--header-row 1"]),
     ] {
-        assert_mentions(&sync(&Sandbox::default(), flags, input).exits(0).stderr, &parts);
+        assert_mentions(&sync_input(&Sandbox::default(), flags, input).exits(0).stderr, &parts);
     }
     let from_snapshot = lines(&[event("r", "a", 1), event("u", "a", 2)]);
-    assert_no_warning(sync(&Sandbox::default(), "--format debezium --mode mirror --key id", from_snapshot));
+    assert_no_warning(sync_input(&Sandbox::default(), "--format debezium --mode mirror --key id", from_snapshot));
 }
 
 #[test]
@@ -214,9 +213,12 @@ fn a_part_of_a_key_may_be_blank_but_not_absent() {
     let (sandbox, flags) = (Sandbox::default().with(json!({"cache_dir": null})), "--mode mirror --key a,b");
     for v in [1, 2] {
         let input = [json!({"a": "x", "b": null, "v": v}), json!({"a": "", "b": "x", "v": v})];
-        sync(&sandbox, flags, lines(&input)).exits(0);
+        sync_input(&sandbox, flags, lines(&input)).exits(0);
     }
     assert_eq!(rows(&sandbox), "x,,2 ,x,2");
-    assert_mentions(&sync(&sandbox, flags, r#"{"a":null,"b":""}"#).exits(1).stderr, &["key field \"a\""]);
-    assert_mentions(&sync(&sandbox, flags, r#"{"a":1,"B":2}"#).exits(1).stderr, &["key field \"b\"", "\"a\", \"B\""]);
+    assert_mentions(&sync_input(&sandbox, flags, r#"{"a":null,"b":""}"#).exits(1).stderr, &["key field \"a\""]);
+    assert_mentions(
+        &sync_input(&sandbox, flags, r#"{"a":1,"B":2}"#).exits(1).stderr,
+        &["key field \"b\"", "\"a\", \"B\""],
+    );
 }

@@ -8,17 +8,8 @@ use pretty_assertions::assert_eq;
 use serde_json::json;
 
 use crate::support::process::assert_mentions;
-use crate::support::{Finished, Sandbox, table};
-
-fn sync(sandbox: &Sandbox, flags: &str, input: impl AsRef<[u8]>) -> Finished {
-    sandbox.run(&["sync", "--stream", "s"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>(), input)
-}
-
-#[track_caller]
-fn assert_no_warning(finished: Finished) {
-    let stderr = finished.exits(0).stderr;
-    assert!(!stderr.contains("warning"), "{stderr}");
-}
+use crate::support::stream::sync_input;
+use crate::support::{Sandbox, table};
 
 /// The rows with each cell's type, header included.
 fn cells(sandbox: &Sandbox) -> Vec<String> {
@@ -40,7 +31,7 @@ fn every_spelling_gives_the_same_tab() {
         for bytes in [text.as_bytes(), &wide] {
             let sandbox = Sandbox::default();
             sandbox.file(name, bytes);
-            sync(&sandbox, &format!("{name} --mode full_cdc --key id"), "").exits(0);
+            sync_input(&sandbox, &format!("{name} --mode full_cdc --key id"), "").exits(0);
             assert_eq!(cells(&sandbox), [r#""id" "zip" "total""#, r#"1 "01234" 1234.5"#, r#"2 "75001" 7"#], "{text}");
         }
     }
@@ -50,15 +41,15 @@ fn every_spelling_gives_the_same_tab() {
 fn types_do_not_flip_between_runs() {
     let sandbox = Sandbox::default().with(json!({"streams": {"s": {"types": {"code": "text"}}}}));
     let flags = "--format csv --mode full_cdc --key id";
-    sync(&sandbox, flags, "id,zip,code,at,late\n7,01234,5,2026-01-02 03:04:05+00,\n").exits(0);
-    sync(&sandbox, flags, "id,zip,code,at,late\n007,75001,6,2026-01-03,3\n7,75002,5,,4\n").exits(0);
+    sync_input(&sandbox, flags, "id,zip,code,at,late\n7,01234,5,2026-01-02 03:04:05+00,\n").exits(0);
+    sync_input(&sandbox, flags, "id,zip,code,at,late\n007,75001,6,2026-01-03,3\n7,75002,5,,4\n").exits(0);
     assert_eq!(cells(&sandbox)[1..], [r#"7 "75002" "5"  4"#, r#""007" "75001" "6" <2026-01-03 00:00:00> 3"#]);
 }
 
 #[test]
 fn cut_off_or_ambiguous_input_changes_nothing() {
     let sandbox = Sandbox::default();
-    sync(&sandbox, "--format csv --mode mirror --key id", "id,n\na,1\nb,2\n").exits(0);
+    sync_input(&sandbox, "--format csv --mode mirror --key id", "id,n\na,1\nb,2\n").exits(0);
     for (format, input, parts) in [
         ("csv", "id,n\na,5\nc", ["line 3", "cut off"]),
         ("csv", "id,n\na,\"5\n", ["line 2", "never closed"]),
@@ -66,7 +57,7 @@ fn cut_off_or_ambiguous_input_changes_nothing() {
         ("json", "[\n{\"id\":\"a\",\"n\":1}", ["line 2", "cut off"]),
     ] {
         assert_mentions(
-            &sync(&sandbox, &format!("--format {format} --mode mirror --key id"), input).exits(1).stderr,
+            &sync_input(&sandbox, &format!("--format {format} --mode mirror --key id"), input).exits(1).stderr,
             &parts,
         );
         assert_eq!(sandbox.rows("s"), ["id,n", "a,1", "b,2"]);
@@ -77,22 +68,25 @@ fn cut_off_or_ambiguous_input_changes_nothing() {
 fn a_skipped_row_spares_the_others_and_cancels_the_deletes() {
     let sandbox = Sandbox::default().with(json!({"on_bad_record": "skip"}));
     let flags = "--format csv --mode mirror --key id";
-    sync(&sandbox, flags, "id,n\na,1\nb,2\n").exits(0);
-    sync(&sandbox, flags, "id,n\nb,x,y\na,3\n").exits(0);
+    sync_input(&sandbox, flags, "id,n\na,1\nb,2\n").exits(0);
+    sync_input(&sandbox, flags, "id,n\nb,x,y\na,3\n").exits(0);
     assert_eq!(sandbox.rows("s"), ["id,n", "a,3", "b,2"]);
 }
 
 #[test]
 fn only_a_header_empties_the_tab() {
     let (sandbox, flags) = (Sandbox::default(), "--format csv --mode replace");
-    sync(&sandbox, flags, "id,n\na,1\n").exits(0);
-    sync(&sandbox, flags, ",\n").exits(1);
+    sync_input(&sandbox, flags, "id,n\na,1\n").exits(0);
+    sync_input(&sandbox, flags, ",\n").exits(1);
     assert_eq!(sandbox.rows("s"), ["id,n", "a,1"]);
-    sync(&sandbox, flags, "id,n\n").exits(0);
+    sync_input(&sandbox, flags, "id,n\n").exits(0);
     assert_eq!(sandbox.rows("s"), ["id,n"]);
 }
 
 #[test]
 fn a_csv_flag_needs_csv() {
-    assert_mentions(&sync(&Sandbox::default(), "--mode replace --delimiter ;", "").exits(2).stderr, &["--format csv"]);
+    assert_mentions(
+        &sync_input(&Sandbox::default(), "--mode replace --delimiter ;", "").exits(2).stderr,
+        &["--format csv"],
+    );
 }

@@ -4,9 +4,10 @@ use pretty_assertions::assert_eq;
 use serde_json::json;
 use sheetsync::emulator::Value;
 
-use super::{assert_no_warning, cells, sync};
+use super::cells;
 use crate::support::Sandbox;
-use crate::support::process::assert_mentions;
+use crate::support::process::{assert_mentions, assert_no_warning};
+use crate::support::stream::sync_input;
 
 const UPSERT: &str = "--format csv --mode full_cdc --key id";
 const MIRROR: &str = "--format csv --mode mirror --key id";
@@ -23,7 +24,7 @@ fn numbers(sandbox: &Sandbox) -> Vec<f64> {
 
 #[track_caller]
 fn quietly(sandbox: &Sandbox, flags: &str, input: &str) {
-    assert_no_warning(sync(sandbox, flags, input));
+    assert_no_warning(sync_input(sandbox, flags, input));
 }
 
 #[test]
@@ -39,7 +40,7 @@ fn a_unit_becomes_the_format_of_its_column_and_of_later_rows() {
 fn another_currency_is_never_shown_as_the_tabs() {
     let sandbox = Sandbox::default();
     quietly(&sandbox, UPSERT, "id,v\na,$5.00\n");
-    assert_mentions(&sync(&sandbox, UPSERT, "id,v\nb,€7.00\n").exits(0).stderr, &["line 2", "€7.00", "not in $"]);
+    assert_mentions(&sync_input(&sandbox, UPSERT, "id,v\nb,€7.00\n").exits(0).stderr, &["line 2", "€7.00", "not in $"]);
     assert_eq!(cells(&sandbox)[1..], [r#""a" <$5.00>"#, r#""b" "€7.00""#]);
     quietly(&sandbox, MIRROR, "id,v\nb,€7.00\n");
     assert_eq!(cells(&sandbox)[1..], [r#""b" <€7.00>"#]);
@@ -49,7 +50,10 @@ fn another_currency_is_never_shown_as_the_tabs() {
 fn a_value_that_does_not_fit_leaves_its_column_numbers() {
     let sandbox = Sandbox::default();
     for odd in ["N/A", "pending"] {
-        assert_mentions(&sync(&sandbox, MIRROR, format!("id,v\na,1.50\nb,{odd}\n")).exits(0).stderr, &["line 3", odd]);
+        assert_mentions(
+            &sync_input(&sandbox, MIRROR, format!("id,v\na,1.50\nb,{odd}\n")).exits(0).stderr,
+            &["line 3", odd],
+        );
         assert_eq!(cells(&sandbox)[1..], [r#""a" 1.5"#.to_owned(), format!(r#""b" "{odd}""#)]);
     }
     quietly(&sandbox, MIRROR, "id,v\na,1.50\nb,2\n");
@@ -64,7 +68,7 @@ fn amounts_that_stay_text_are_warned_of() {
         ("(12)", "may be a code"),
         ("-000012.50", "not a number"),
     ] {
-        let finished = sync(&Sandbox::default(), MIRROR, format!("id,v\na,{values}\n"));
+        let finished = sync_input(&Sandbox::default(), MIRROR, format!("id,v\na,{values}\n"));
         assert_mentions(&finished.exits(0).stderr, &[cause, "whole column is text"]);
     }
     quietly(&Sandbox::default(), MIRROR, "id,phone,zip,sku\na,+15550100,01234,A17\nb,5550100,75001,1001\n");
@@ -73,7 +77,10 @@ fn amounts_that_stay_text_are_warned_of() {
 #[test]
 fn what_may_be_a_thousand_times_larger_is_asked_about() {
     for input in ["id,v\na,1.250 €\nb,950 €\n", "id,v\na,Rp 15.000\n", "id;v\na;1,250\nb;3,400\nc;1250,000\n"] {
-        assert_mentions(&sync(&Sandbox::default(), MIRROR, input).exits(1).stderr, &["line 2", "--decimal comma"]);
+        assert_mentions(
+            &sync_input(&Sandbox::default(), MIRROR, input).exits(1).stderr,
+            &["line 2", "--decimal comma"],
+        );
     }
     let sandbox = Sandbox::default();
     quietly(&sandbox, MIRROR, "id,fuel,rate\na,$3.459,1.250%\n");
@@ -91,7 +98,7 @@ fn a_dash_stands_for_no_cents() {
 fn a_phone_number_keeps_its_plus_in_a_column_of_numbers() {
     let sandbox = Sandbox::default();
     quietly(&sandbox, UPSERT, "id,phone,total\na,5550100,1.50\n");
-    let finished = sync(&sandbox, UPSERT, "id,phone,total\nb,+15550100,+2500000\n");
+    let finished = sync_input(&sandbox, UPSERT, "id,phone,total\nb,+15550100,+2500000\n");
     assert_mentions(&finished.exits(0).stderr, &["line 2", "phone number"]);
     assert_eq!(cells(&sandbox)[2], r#""b" "+15550100" 2500000"#);
 }
@@ -99,10 +106,10 @@ fn a_phone_number_keeps_its_plus_in_a_column_of_numbers() {
 #[test]
 fn replace_mends_amounts_and_leaves_codes_text() {
     let (sandbox, mended) = (Sandbox::default(), "id,n,zip\na,3,75002\nb,4,75001\n");
-    let first = sync(&sandbox, REPLACE, "id,n,zip\na,about 3,01234\nb,4,75001\n").exits(0).stderr;
+    let first = sync_input(&sandbox, REPLACE, "id,n,zip\na,about 3,01234\nb,4,75001\n").exits(0).stderr;
     assert_mentions(&first, &["about 3", "whole column is text"]);
     assert!(!first.contains("zip"), "{first}");
-    assert_mentions(&sync(&sandbox, MIRROR, mended).exits(0).stderr, &["\"n\"", "stays text", "`replace`"]);
+    assert_mentions(&sync_input(&sandbox, MIRROR, mended).exits(0).stderr, &["\"n\"", "stays text", "`replace`"]);
     quietly(&sandbox, REPLACE, mended);
     assert_eq!(cells(&sandbox)[1..], [r#""a" 3 "75002""#, r#""b" 4 "75001""#]);
 }
@@ -110,14 +117,14 @@ fn replace_mends_amounts_and_leaves_codes_text() {
 #[test]
 fn a_tab_remembers_marks_and_orders_until_a_file_contradicts_them() {
     let (sandbox, unclear) = (Sandbox::default(), "id;n;day\nb;1.250;01/04/2026\n");
-    sync(&sandbox, UPSERT, unclear).exits(1);
+    sync_input(&sandbox, UPSERT, unclear).exits(1);
     quietly(&sandbox, UPSERT, "id;n;day\na;12,50;14/03/2026\n");
     quietly(&sandbox, UPSERT, unclear);
     assert_eq!(cells(&sandbox)[2], r#""b" 1250 <2026-04-01>"#);
 
-    let other = sync(&sandbox, UPSERT, "id;n;day\nc;12.50;03/14/2026\n").exits(0);
+    let other = sync_input(&sandbox, UPSERT, "id;n;day\nc;12.50;03/14/2026\n").exits(0);
     assert_mentions(&other.stderr, &["`--decimal comma`", "`--date-order dmy`"]);
-    sync(&sandbox, UPSERT, unclear).exits(1);
+    sync_input(&sandbox, UPSERT, unclear).exits(1);
     quietly(&sandbox, &format!("{UPSERT} --decimal point --date-order mdy"), unclear);
     quietly(&sandbox, UPSERT, unclear);
     assert_eq!(cells(&sandbox)[2], r#""b" 1.25 <2026-01-04>"#);
@@ -127,7 +134,7 @@ fn a_tab_remembers_marks_and_orders_until_a_file_contradicts_them() {
 fn a_tab_does_not_learn_a_decimal_comma_from_one_odd_value() {
     let sandbox = Sandbox::default();
     quietly(&sandbox, MIRROR, "id;v\na;300\nb;12,50\nc;400\nd;900\n");
-    assert_mentions(&sync(&sandbox, MIRROR, "id;v\na;1,250\n").exits(1).stderr, &["line 2", "--decimal"]);
+    assert_mentions(&sync_input(&sandbox, MIRROR, "id;v\na;1,250\n").exits(1).stderr, &["line 2", "--decimal"]);
 }
 
 #[test]
@@ -158,7 +165,7 @@ fn a_declared_type_is_read_or_refused() {
         ("number", r#""1,250""#, Err("not a number")),
     ] {
         let sandbox = typed(kind);
-        let finished = sync(&sandbox, "--mode full_cdc --key id", format!(r#"{{"id":1,"v":{json}}}"#));
+        let finished = sync_input(&sandbox, "--mode full_cdc --key id", format!(r#"{{"id":1,"v":{json}}}"#));
         match expected {
             Ok(cell) => assert_eq!(cells(&sandbox)[1], format!("1 {cell}"), "{json}"),
             Err(cause) => assert_mentions(&finished.exits(1).stderr, &["line 1", cause]),
@@ -169,9 +176,9 @@ fn a_declared_type_is_read_or_refused() {
 #[test]
 fn a_unix_time_that_spells_a_day_and_an_hour_is_warned_of() {
     let flags = "--mode full_cdc --key id";
-    let finished = sync(&typed("date"), flags, r#"{"id":1,"v":2026031409}"#);
+    let finished = sync_input(&typed("date"), flags, r#"{"id":1,"v":2026031409}"#);
     assert_mentions(&finished.exits(0).stderr, &["2026031409", "Unix seconds", "`types`"]);
-    assert_no_warning(sync(&typed("date"), flags, r#"{"id":1,"v":2026991409}"#));
+    assert_no_warning(sync_input(&typed("date"), flags, r#"{"id":1,"v":2026991409}"#));
 }
 
 #[test]

@@ -4,9 +4,10 @@ use std::io::{Cursor, Write};
 
 use pretty_assertions::assert_eq;
 
-use super::{cells, sync};
+use super::cells;
 use crate::support::Sandbox;
 use crate::support::process::assert_mentions;
+use crate::support::stream::sync_input;
 
 const FLAGS: &str = "--format xlsx --mode mirror --key id";
 const STYLES: &str = r###"<styleSheet><numFmts><numFmt numFmtId="164" formatCode="00000"/>
@@ -60,7 +61,7 @@ fn cells_keep_their_types_under_a_title_and_above_totals() {
         "Total|||||eur:1241.75",
     ];
     let sandbox = Sandbox::default();
-    assert_mentions(&sync(&sandbox, FLAGS, workbook(&[("S", &rows)])).exits(0).stderr, &["line 6", "footer"]);
+    assert_mentions(&sync_input(&sandbox, FLAGS, workbook(&[("S", &rows)])).exits(0).stderr, &["line 6", "footer"]);
     let expected = [
         r#""007" <2026-03-14> "12:00:00" "01234" "12" <1,234.50 €> <12.00%> 1.234"#,
         r#""008" <2026-03-15> "06:00:00" "75001" "13" <7.25 €> <0.00%> 4.5"#,
@@ -71,7 +72,8 @@ fn cells_keep_their_types_under_a_title_and_above_totals() {
 #[test]
 fn text_is_typed_only_if_it_cannot_be_a_code() {
     let sandbox = Sandbox::default();
-    sync(&sandbox, FLAGS, workbook(&[("S", &["id|day|total|account|sum", "a|14.03.2026|$5.00|4000.10|=2"])])).exits(0);
+    sync_input(&sandbox, FLAGS, workbook(&[("S", &["id|day|total|account|sum", "a|14.03.2026|$5.00|4000.10|=2"])]))
+        .exits(0);
     assert_eq!(cells(&sandbox)[1], r#""a" <2026-03-14> <$5.00> "4000.10" 2"#);
 }
 
@@ -79,12 +81,12 @@ fn text_is_typed_only_if_it_cannot_be_a_code() {
 fn the_sheet_is_the_only_table_or_the_one_that_is_named() {
     let (notes, a, b) = (("Notes", &["Read me"][..]), ("A", &["id|v", "a|n:1"][..]), ("B", &["id|v", "b|n:2"][..]));
     let sandbox = Sandbox::default();
-    assert_mentions(&sync(&sandbox, FLAGS, workbook(&[notes, a])).exits(0).stderr, &["\"A\"", "--sheet"]);
+    assert_mentions(&sync_input(&sandbox, FLAGS, workbook(&[notes, a])).exits(0).stderr, &["\"A\"", "--sheet"]);
     for flags in [FLAGS.to_owned(), format!("{FLAGS} --sheet C")] {
-        assert_mentions(&sync(&sandbox, &flags, workbook(&[a, b])).exits(1).stderr, &["\"A\", \"B\"", "--sheet"]);
+        assert_mentions(&sync_input(&sandbox, &flags, workbook(&[a, b])).exits(1).stderr, &["\"A\", \"B\"", "--sheet"]);
     }
     assert_eq!(sandbox.rows("s"), ["id,v", "a,1"]);
-    sync(&sandbox, &format!("{FLAGS} --sheet b"), workbook(&[a, b])).exits(0);
+    sync_input(&sandbox, &format!("{FLAGS} --sheet b"), workbook(&[a, b])).exits(0);
     assert_eq!(sandbox.rows("s"), ["id,v", "b,2"]);
 }
 
@@ -98,6 +100,6 @@ fn what_a_workbook_hides_or_lacks_is_named() {
         (with("a|=0"), 0, ["B2", "result 0"]),
         (whole[..whole.len() / 2].to_vec(), 1, ["not a whole", "download"]),
     ] {
-        assert_mentions(&sync(&Sandbox::default(), FLAGS, input).exits(code).stderr, &parts);
+        assert_mentions(&sync_input(&Sandbox::default(), FLAGS, input).exits(code).stderr, &parts);
     }
 }

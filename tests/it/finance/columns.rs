@@ -1,8 +1,11 @@
 //! Names, decimals and derived fields in the preset's tabs.
 
 use pretty_assertions::assert_eq;
+use serde_json::{Value as Json, json};
 
-use super::*;
+use super::{World, invoice, price, subscription};
+use crate::support::process::assert_mentions;
+use crate::support::with;
 
 #[test]
 fn each_amount_shows_its_currencys_decimals_wherever_its_row_goes() {

@@ -1,8 +1,12 @@
 //! The demo, and the emulator's charts.
 
 use pretty_assertions::assert_eq;
+use serde_json::{Value as Json, json};
 
-use super::*;
+use super::World;
+use crate::support::person::enter;
+use crate::support::process::assert_mentions;
+use crate::support::{Running, SPREADSHEET, Sandbox, web};
 
 #[test]
 fn the_demo_serves_the_workbook_with_its_charts() {
@@ -48,6 +52,6 @@ fn the_emulator_checks_a_chart_and_moves_its_ranges() {
     let chart = world.charts("Sheet1").remove(0);
     assert_eq!(chart["spec"]["basicChart"]["series"][0]["series"]["sourceRange"]["sources"][0]["startColumnIndex"], 2);
     assert_eq!(chart["position"]["overlayPosition"]["anchorCell"]["columnIndex"], 4);
-    world.type_in("Sheet1", 0, 0, "label");
+    enter(&world.sandbox, "Sheet1", 0, 0, json!("label"));
     assert_mentions(&world.page(), &["<figcaption>&lt;b&gt;"]);
 }

@@ -6,18 +6,12 @@ mod reports;
 
 use serde_json::{Value as Json, json};
 
-use crate::support::process::assert_mentions;
 use crate::support::stripe::{KEY, Stripe};
-use crate::support::{Finished, Running, SPREADSHEET, Sandbox, eventually, web};
+use crate::support::{Finished, Sandbox, web};
 
 const HOUR: i64 = 3_600;
 /// The mock's clock starts here, on 2020-09-13. Whatever was due then is long overdue on this machine's.
 const START: i64 = 1_600_000_000;
-
-fn with(mut base: Json, more: Json) -> Json {
-    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    base
-}
 
 fn price(currency: &str) -> Json {
     json!({"id": format!("price_{currency}"), "object": "price", "active": true, "product": "prod_1", "currency": currency,
@@ -93,20 +87,8 @@ impl World {
     }
 
     fn charts(&self, title: &str) -> Vec<Json> {
-        let request =
-            hyper::Request::get(format!("/v4/spreadsheets/{SPREADSHEET}?ranges={title}&fields=sheets.charts"));
-        let reply = self
-            .sandbox
-            .emulator
-            .handle(request.header("authorization", "Bearer emulator").body([][..].into()).unwrap());
-        let reply: Json = serde_json::from_slice(reply.body()).unwrap();
+        let reply = self.sandbox.read(&format!("?ranges={title}&fields=sheets.charts"));
         reply["sheets"][0]["charts"].as_array().cloned().unwrap_or_default()
-    }
-
-    fn type_in(&self, title: &str, row: usize, column: usize, text: &str) {
-        let start = json!({"sheetId": self.sandbox.tab(title).id, "rowIndex": row, "columnIndex": column});
-        let rows = json!([{"values": [{"userEnteredValue": {"stringValue": text}}]}]);
-        self.sandbox.edit(json!([{"updateCells": {"start": start, "rows": rows, "fields": "userEnteredValue"}}]));
     }
 
     fn position(&self, title: &str, field: &str) -> usize {

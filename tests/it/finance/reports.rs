@@ -1,8 +1,12 @@
 //! What the reports' tabs hold, and when they are computed.
 
 use pretty_assertions::assert_eq;
+use serde_json::{Value as Json, json};
 
-use super::*;
+use super::{HOUR, START, World, invoice, subscription};
+use crate::support::person::enter;
+use crate::support::process::assert_mentions;
+use crate::support::{eventually, with};
 
 #[test]
 fn the_reports_come_first_and_keep_currencies_apart() {
@@ -103,8 +107,8 @@ fn a_remark_follows_its_customer_and_a_sort_changes_no_figure() {
     let world = World::loaded();
     let sheet = world.sandbox.tab("Receivables").id;
     world.sandbox.edit(json!([{"appendDimension": {"sheetId": sheet, "dimension": "COLUMNS", "length": 1}}]));
-    world.type_in("Receivables", 0, 10, "Calls");
-    world.type_in("Receivables", 3, 10, "Promised for Friday");
+    enter(&world.sandbox, "Receivables", 0, 10, json!("Calls"));
+    enter(&world.sandbox, "Receivables", 3, 10, json!("Promised for Friday"));
     let range = json!({"sheetId": world.sandbox.tab("invoices").id, "startRowIndex": 1});
     world.sandbox.edit(json!([{"sortRange": {"range": range, "sortSpecs": [{"dimensionIndex": 0}]}}]));
     world.stripe.account().change("invoice.paid", invoice(2, "jpy", "paid"));
@@ -159,7 +163,7 @@ fn a_refused_stream_and_a_retyped_figure_show_in_the_reports() {
     assert_mentions(&world.report("Reconciliation")[0], &["Partial|The tab payouts is not filled yet"]);
 
     world.stripe.account().denied.clear();
-    world.type_in("invoices", 1, world.position("invoices", "amount_remaining"), "disputed");
+    enter(&world.sandbox, "invoices", 1, world.position("invoices", "amount_remaining"), json!("disputed"));
     world.stripe.account().change("invoice.created", invoice(4, "usd", "draft"));
     world.run(&[]);
     assert_mentions(&world.report("Receivables")[0], &["Partial|Without 1 row of invoices"]);
@@ -177,8 +181,8 @@ fn a_dry_run_writes_no_report() {
 fn a_persons_tab_with_a_reports_title_is_left_alone() {
     let mut world = World::new(json!({}));
     world.sandbox.edit(json!([{"addSheet": {"properties": {"title": "Revenue by month"}}}]));
-    world.type_in("Revenue by month", 0, 0, "month");
-    world.type_in("Revenue by month", 1, 0, "2019-12");
+    enter(&world.sandbox, "Revenue by month", 0, 0, json!("month"));
+    enter(&world.sandbox, "Revenue by month", 1, 0, json!("2019-12"));
     assert_mentions(&world.run(&[]).stderr, &["the report Revenue is left out", "`streams.Revenue by month.tab`"]);
     assert_eq!(world.report("MRR").len(), 6);
 

@@ -8,13 +8,11 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
 use crate::support::process::assert_mentions;
-use crate::support::{Finished, SPREADSHEET, Sandbox};
+use crate::support::stream::sync_input;
+use crate::support::{Finished, Sandbox};
 
 fn sync(sandbox: &Sandbox, flags: &str, records: Json) -> Finished {
-    sandbox.run(
-        &["sync", "--stream", "s", "--key", "id"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>(),
-        records.to_string(),
-    )
+    sync_input(sandbox, &format!("--key id {flags}"), records.to_string())
 }
 
 fn upsert(sandbox: &Sandbox, records: Json) -> Finished {
@@ -28,16 +26,6 @@ fn shown(sandbox: &Sandbox, tab: &str) -> Vec<String> {
         .iter()
         .map(|row| row.iter().map(|cell| cell.shown.as_str()).collect::<Vec<_>>().join("|"))
         .collect()
-}
-
-fn spreadsheet(sandbox: &Sandbox) -> Json {
-    let request =
-        hyper::Request::get(format!("/v4/spreadsheets/{SPREADSHEET}")).header("authorization", "Bearer emulator");
-    serde_json::from_slice(sandbox.emulator.handle(request.body(Default::default()).unwrap()).body()).unwrap()
-}
-
-fn rich() -> Sandbox {
-    Sandbox::default().with(json!({"style": "rich"}))
 }
 
 #[test]
@@ -104,7 +92,7 @@ fn columns_pick_order_and_label_and_flatten_spreads() {
 
 #[test]
 fn setup_dresses_thirty_streams_in_few_calls_and_teardown_removes_the_warnings() {
-    let sandbox = rich();
+    let sandbox = Sandbox::rich();
     let schema = json!({"properties": {"id": {}, "status": {}}});
     let names = ["customers".to_owned(), "=1+1".into()].into_iter().chain((2..30).map(|number| format!("s{number}")));
     let streams: Vec<_> =
@@ -119,7 +107,7 @@ fn setup_dresses_thirty_streams_in_few_calls_and_teardown_removes_the_warnings()
             + "\n"
     };
     sandbox.run(&["write", "--catalog", &catalog], (0..5).map(record).collect::<String>()).exits(0);
-    let (tab, book) = (sandbox.tab("customers"), spreadsheet(&sandbox));
+    let (tab, book) = (sandbox.tab("customers"), sandbox.read(""));
     assert_eq!((tab.frozen_rows, &tab.rows[0][0].format.as_ref().unwrap()["textFormat"]["bold"]), (1, &json!(true)));
     assert_mentions(&tab.rows[0][2].shown, &["dashboard.stripe.com/customers/"]);
     let range = book["namedRanges"].as_array().unwrap().iter().find(|range| range["name"] == "customers.id").unwrap();
@@ -137,7 +125,7 @@ fn setup_dresses_thirty_streams_in_few_calls_and_teardown_removes_the_warnings()
     assert_eq!(sandbox.tab("Overview").rows[3][0].value, sheetsync::emulator::Value::Text("=1+1".into()));
 
     sandbox.run(&["teardown"], "").exits(0);
-    let book = spreadsheet(&sandbox);
+    let book = sandbox.read("");
     assert_eq!((count(&book, "protectedRanges"), book["namedRanges"].as_array().unwrap().len()), (0, 60));
 }
 

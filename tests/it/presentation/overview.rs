@@ -7,11 +7,11 @@ use super::upsert;
 use crate::support::Sandbox;
 use crate::support::bookkeeping::{edit_entry, overview};
 use crate::support::process::assert_mentions;
-use crate::support::stream::{rich, sync_by_id};
+use crate::support::stream::sync_by_id;
 
 #[test]
 fn the_overview_has_a_row_for_each_tab_that_exists() {
-    let mut sandbox = rich();
+    let mut sandbox = Sandbox::rich();
     let load = |sandbox: &mut Sandbox, tab: &str, rows: u32| {
         sandbox.config["streams"] = json!({"s": {"tab": tab}});
         sync_by_id(sandbox, "--mode full_cdc", (0..rows).map(|id| json!({"id": id}))).exits(0);
@@ -28,7 +28,7 @@ fn the_overview_has_a_row_for_each_tab_that_exists() {
 
 #[test]
 fn the_overview_shows_rows_and_the_last_error_and_costs_a_quiet_run_nothing() {
-    let sandbox = rich();
+    let sandbox = Sandbox::rich();
     let line = || sandbox.tab("Overview").rows[3].iter().map(|cell| cell.shown.clone()).collect::<Vec<_>>();
     upsert(&sandbox, json!([{"id": 1}, {"id": 2}])).exits(0);
     assert_eq!((&line()[..2], line().len()), (&["s".to_owned(), "2".into()][..], 3));

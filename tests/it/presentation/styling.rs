@@ -5,11 +5,8 @@ use serde_json::json;
 
 use crate::support::Sandbox;
 use crate::support::process::assert_mentions;
-use crate::support::team::{Team, records};
-
-fn rich() -> Sandbox {
-    Sandbox::default().with(json!({"style": "rich"}))
-}
+use crate::support::stream::records;
+use crate::support::team::Team;
 
 fn catalog(names: impl Iterator<Item = String>) -> String {
     let streams: Vec<_> = names.map(|name| json!({"stream": {"name": name, "primary_key": [["id"]]}})).collect();
@@ -19,7 +16,7 @@ fn catalog(names: impl Iterator<Item = String>) -> String {
 #[test]
 fn the_links_parse_with_either_decimal_mark() {
     for locale in ["en_US", "de_DE"] {
-        let sandbox = rich();
+        let sandbox = Sandbox::rich();
         sandbox.edit(json!([{"updateSpreadsheetProperties": {"properties": {"locale": locale}, "fields": "locale"}}]));
         sandbox.run(&["setup", "--catalog", &catalog(["customers".into()].into_iter())], "").exits(0);
         assert_mentions(&sandbox.rows("customers")[0], &["HYPERLINK"]);
@@ -28,7 +25,7 @@ fn the_links_parse_with_either_decimal_mark() {
 
 #[test]
 fn a_deleted_tab_comes_back_with_all_but_its_names() {
-    let mut team = Team::in_sandbox(rich(), records("a"));
+    let mut team = Team::in_sandbox(Sandbox::rich(), records("a"));
     team.edit(json!({"deleteSheet": {"sheetId": team.sheet}}));
     assert_mentions(&team.sync("full_cdc", "b").exits(0).stderr, &["tab \"s\": new columns have no named ranges"]);
     team.sheet = team.sandbox.tab("s").id;
@@ -41,7 +38,7 @@ fn a_deleted_tab_comes_back_with_all_but_its_names() {
 
 #[test]
 fn seventy_deleted_tabs_come_back_in_few_calls() {
-    let (sandbox, catalog) = (rich(), catalog((0..70).map(|number| format!("tab_{number}"))));
+    let (sandbox, catalog) = (Sandbox::rich(), catalog((0..70).map(|number| format!("tab_{number}"))));
     sandbox.run(&["setup", "--catalog", &catalog], "").exits(0);
     let ours = sandbox.tabs().into_iter().filter(|tab| tab.title.starts_with("tab_"));
     sandbox.edit(ours.map(|tab| json!({"deleteSheet": {"sheetId": tab.id}})).collect());

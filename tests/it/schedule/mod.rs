@@ -3,13 +3,12 @@
 
 mod other_processes;
 
-use std::time::Duration;
-
-use crate::support::process::assert_mentions;
-use crate::support::{Finished, Running, Sandbox, table};
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
+
+use crate::support::process::assert_mentions;
+use crate::support::{Finished, Running, Sandbox, eventually, table};
 
 /// No slot begins while a test runs.
 const RARELY: &str = "every 100 years";
@@ -60,15 +59,6 @@ fn status(sandbox: &Sandbox, code: i32, field: &str) -> Json {
     report["streams"].as_array().unwrap().iter().map(|stream| stream[field].clone()).collect()
 }
 
-#[track_caller]
-fn until(mut is_so: impl FnMut() -> bool) {
-    let came = (0..30_000).any(|_| {
-        std::thread::sleep(Duration::from_millis(2));
-        is_so()
-    });
-    assert!(came, "it never happened");
-}
-
 #[test]
 fn each_mode_refreshes_when_due_or_asked() {
     for (mode, key, expected, rows) in [
@@ -117,7 +107,7 @@ fn a_snapshot_lands_whole_and_once_wherever_its_process_is_killed() {
             let sandbox = fresh();
             sandbox.emulator.inject(Fault { on: Calls::Write, skip, effect: Effect::HangUp });
             let doomed = start(&sandbox, "run --once");
-            until(|| sandbox.emulator.take_calls().iter().any(|call| call.status == 0));
+            eventually(|| sandbox.emulator.take_calls().iter().any(|call| call.status == 0));
             drop(doomed);
             assert!([0, rows].contains(&landed(&sandbox)), "killed at write {skip}");
             call(&sandbox, "run --once").exits(0);
@@ -158,7 +148,7 @@ fn a_snapshot_with_a_bad_line_adds_nothing() {
 fn a_tab_has_one_refresh_at_a_time() {
     let mut sandbox = declare(json!({"a": {"mode": "append_only", "script": GATED}}));
     let first = start(&sandbox, "run --once");
-    until(|| sandbox.folder().join("began").exists());
+    eventually(|| sandbox.folder().join("began").exists());
     for cache in ["cache", "elsewhere"] {
         sandbox.config["cache_dir"] = json!(sandbox.folder().join(cache));
         call(&sandbox, "run --once").exits(0);
@@ -203,7 +193,7 @@ fn a_changed_schedule_applies_and_a_dependant_follows_a_later_offset() {
     assert_eq!(status(&sandbox, 0, "next_run"), json!(["2070-01-01T01:00:00Z", "2070-01-01T01:00:00Z"]));
     sandbox.config["streams"].as_object_mut().unwrap().remove("b");
     sandbox.config["streams"]["a"]["refresh"] = json!("after 1 second");
-    until(|| call(&sandbox, "run --once").exits(0).stdout.contains("a: "));
+    eventually(|| call(&sandbox, "run --once").exits(0).stdout.contains("a: "));
     assert_eq!([starts(&sandbox), data(&sandbox, "b")], ["a b a", "1x 2y"]);
 }
 
@@ -253,7 +243,7 @@ fn a_signal_ends_a_source_and_frees_its_tab() {
     for (line, code) in [("run", 0), ("run --once", 1), ("refresh a", 1)] {
         let mut sandbox = declare(json!({"a": {"script": GATED}}));
         let running = start(&sandbox, line);
-        until(|| sandbox.folder().join("began").exists());
+        eventually(|| sandbox.folder().join("began").exists());
         running.signal("TERM");
         running.wait().exits(code);
         sandbox.config["cache_dir"] = json!(sandbox.folder().join("elsewhere"));
@@ -266,7 +256,7 @@ fn a_signal_ends_run_during_an_outage() {
     let sandbox = declare(json!({"a": {}}));
     (0..100).for_each(|_| sandbox.emulator.inject(Fault { on: Calls::Read, skip: 0, effect: Effect::Refuse(503) }));
     let running = start(&sandbox, "run");
-    until(|| !sandbox.emulator.take_calls().is_empty());
+    eventually(|| !sandbox.emulator.take_calls().is_empty());
     running.signal("TERM");
     running.wait().exits(0);
 }

@@ -4,12 +4,11 @@ mod batch;
 mod settings;
 mod versions;
 
-use std::path::{Path, PathBuf};
-
-use crate::support::process::assert_mentions;
-use crate::support::{Finished, Running, Sandbox};
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
+
+use crate::support::process::assert_mentions;
+use crate::support::{Finished, Running, Sandbox, samples_folder};
 
 fn start(sandbox: &Sandbox) -> Running {
     let config = sandbox.file("config.json", sandbox.config.to_string());
@@ -239,8 +238,7 @@ fn expected(sample: &str) -> Result<&'static [(&'static str, usize, &'static str
 #[test]
 #[ignore = "needs ../shared"]
 fn shared_singer_samples_give_their_tabs_or_are_refused() {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
-    let folder = std::env::var_os("SHEETSYNC_SHARED").map_or_else(beside, PathBuf::from).join("samples/singer");
+    let folder = samples_folder().join("singer");
     let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let samples: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == "singer")).collect();
     assert!(!samples.is_empty());

@@ -10,6 +10,7 @@ use serde_json::{Value as Json, json};
 
 use super::{put_row_map, scanned_just_now};
 use crate::support::mock::{Mock, body, reply};
+use crate::support::person::enter;
 use crate::support::process::assert_mentions;
 use crate::support::stripe::{KEY, Stripe};
 use crate::support::{Finished, Running, Sandbox};
@@ -57,26 +58,16 @@ fn load(name: &str) -> Sandbox {
 /// Gives a spreadsheet as it was stored, and again after a write to a new tab. A migration may come with that write.
 fn before_and_after_a_write(name: &str) -> [Sandbox; 2] {
     let written = load(name);
-    run(&written, "sync --stream unrelated --mode append_only", r#"{"n": 1}"#).exits(0);
+    written.run_line("sync --stream unrelated --mode append_only", r#"{"n": 1}"#).exits(0);
     [load(name), written]
 }
 
-fn run(sandbox: &Sandbox, line: &str, input: impl AsRef<[u8]>) -> Finished {
-    sandbox.run(&line.split(' ').collect::<Vec<_>>(), input)
-}
-
 fn upsert(sandbox: &Sandbox, stream: &str, record: Json) -> Finished {
-    run(sandbox, &format!("sync --stream {stream} --mode full_cdc --key id"), record.to_string())
+    sandbox.run_line(&format!("sync --stream {stream} --mode full_cdc --key id"), record.to_string())
 }
 
 fn ids(sandbox: &Sandbox, title: &str) -> String {
     sandbox.by_id(title, "id").into_keys().collect::<Vec<_>>().join(" ")
-}
-
-fn type_in(sandbox: &Sandbox, title: &str, row: usize, column: usize, text: &str) {
-    let start = json!({"sheetId": sandbox.tab(title).id, "rowIndex": row, "columnIndex": column});
-    let rows = json!([{"values": [{"userEnteredValue": {"stringValue": text}}]}]);
-    sandbox.edit(json!([{"updateCells": {"start": start, "rows": rows, "fields": "userEnteredValue"}}]));
 }
 
 fn delete(sandbox: &Sandbox, title: &str, dimension: &str, index: usize) {
@@ -88,7 +79,7 @@ fn delete(sandbox: &Sandbox, title: &str, dimension: &str, index: usize) {
 /// Gives some fields of each stream in `status --json`, apart from the streams that no test is about.
 #[track_caller]
 fn status(sandbox: &Sandbox, code: i32, fields: &[&str]) -> Json {
-    let report = run(sandbox, "status --json", "").exits(code).messages().remove(0);
+    let report = sandbox.run_line("status --json", "").exits(code).messages().remove(0);
     let streams = report["streams"].as_array().unwrap().iter();
     let streams = streams.filter(|it| it["stream"] != "unrelated" && it["stream"] != "other");
     let pick = |it: &Json| fields.iter().map(|field| it[field].clone()).collect::<Json>();
@@ -111,10 +102,14 @@ fn commands_that_only_read_make_no_write() {
         ("stripe", "customers", 2, 0, keyed("customers"), id),
     ] {
         let sandbox = load(name);
-        assert_eq!(run(&sandbox, &format!("export --stream {stream}"), "").exits(0).messages().len(), rows, "{name}");
-        assert_mentions(&run(&sandbox, "status", "").exits(status_code).stdout, &[stream]);
+        assert_eq!(
+            sandbox.run_line(&format!("export --stream {stream}"), "").exits(0).messages().len(),
+            rows,
+            "{name}"
+        );
+        assert_mentions(&sandbox.run_line("status", "").exits(status_code).stdout, &[stream]);
         assert_mentions(
-            &run(&sandbox, &format!("{sync} --dry-run"), input).exits(0).stdout,
+            &sandbox.run_line(&format!("{sync} --dry-run"), input).exits(0).stdout,
             &[&format!("{stream}: 1 added")],
         );
         assert!(sandbox.emulator.take_calls().iter().all(|call| !call.is_write), "{name}");
@@ -124,7 +119,7 @@ fn commands_that_only_read_make_no_write() {
 fn open_tickets(sandbox: &Sandbox, ids: &[&str], version: u32) -> Finished {
     let records: Json =
         ids.iter().map(|id| json!({"id": id, "status": "open", "v": version, "phone": "555"})).collect();
-    run(sandbox, TICKETS, records.to_string()).exits(0)
+    sandbox.run_line(TICKETS, records.to_string()).exits(0)
 }
 
 #[test]
@@ -145,8 +140,8 @@ fn late_updates_stay_out_and_a_tie_undoes_all_but_a_delete() {
 fn rows_are_reviewed_again_only_when_the_selection_changes() {
     for mut sandbox in before_and_after_a_write(SELECTION) {
         // A review would take out the first row and clear the second's phone.
-        type_in(&sandbox, "tickets", 1, 1, "closed");
-        type_in(&sandbox, "tickets", 2, 3, "555-0199");
+        enter(&sandbox, "tickets", 1, 1, json!("closed"));
+        enter(&sandbox, "tickets", 2, 3, json!("555-0199"));
         assert!(!open_tickets(&sandbox, &["t7"], 1).stderr.contains("warning"));
         assert_eq!(sandbox.rows("tickets")[1..3], ["t1,closed,1,,call back", "t5,open,1,555-0199"]);
 
@@ -170,8 +165,8 @@ fn dropping_the_stored_where_warns_that_records_are_missing() {
 fn the_file_of_changes_keeps_known_remarks_out_of_an_export() {
     for sandbox in before_and_after_a_write(SELECTION) {
         sandbox.file("changes.json", fs::read(fixture("selection/changes.json")).unwrap());
-        let changes = || run(&sandbox, "export --stream tickets --changes changes.json", "").exits(0).messages();
-        type_in(&sandbox, "tickets", 4, 4, "done");
+        let changes = || sandbox.run_line("export --stream tickets --changes changes.json", "").exits(0).messages();
+        enter(&sandbox, "tickets", 4, 4, json!("done"));
         assert_eq!(changes(), [json!({"id": "t4", "status": "open", "v": 1, "_sheet": {"Remark": "done"}})]);
         assert_eq!(changes().len(), 0);
     }
@@ -198,7 +193,7 @@ fn remarks_notes_and_formulas_return_once_to_their_renamed_column() {
     for sandbox in before_and_after_a_write("removed") {
         let keys = [["x", "y / z"], ["o2", "a"], ["o1", "b"], ["x / y", "z"]];
         for [order, line] in keys {
-            run(&sandbox, LINES, json!({"order": order, "line": line, "amount": 5}).to_string()).exits(0);
+            sandbox.run_line(LINES, json!({"order": order, "line": line, "amount": 5}).to_string()).exits(0);
         }
         assert_eq!(
             sandbox.rows("Order lines"),
@@ -221,8 +216,8 @@ fn remarks_notes_and_formulas_return_once_to_their_renamed_column() {
 #[test]
 fn the_renamed_removed_tab_takes_further_entries() {
     for sandbox in before_and_after_a_write("removed") {
-        type_in(&sandbox, "Order lines", 1, 3, "checked");
-        run(&sandbox, &LINES.replace("full_cdc", "mirror"), r#"{"order": "o3", "line": "a"}"#).exits(0);
+        enter(&sandbox, "Order lines", 1, 3, json!("checked"));
+        sandbox.run_line(&LINES.replace("full_cdc", "mirror"), r#"{"order": "o3", "line": "a"}"#).exits(0);
         assert_mentions(&sandbox.rows("Archive")[5], &["o1 / a,Comment,checked"]);
         assert!(!sandbox.titles().contains(&"Removed".into()));
     }
@@ -277,9 +272,9 @@ fn rows_count_as_the_latest_version_once_their_column_is_deleted() {
 #[test]
 fn a_tab_remembers_its_decimal_mark_date_order_and_currency() {
     for sandbox in before_and_after_a_write("cells") {
-        run(&sandbox, PAYMENTS, "id;amount;day;fee\nb;1.250;01/04/2026;1.200 €\n").exits(0);
+        sandbox.run_line(PAYMENTS, "id;amount;day;fee\nb;1.250;01/04/2026;1.200 €\n").exits(0);
         assert_eq!(sandbox.rows("payments")[1..], ["a,12.5,2026-03-14,7.25 €", "b,1250,2026-04-01,1,200.00 €"]);
-        assert_mentions(&run(&sandbox, PAYMENTS, "id;fee\nc;$7\n").exits(0).stderr, &["not in €"]);
+        assert_mentions(&sandbox.run_line(PAYMENTS, "id;fee\nc;$7\n").exits(0).stderr, &["not in €"]);
     }
 }
 
@@ -287,7 +282,7 @@ fn a_tab_remembers_its_decimal_mark_date_order_and_currency() {
 fn a_tab_remembers_its_time_zone() {
     for mut sandbox in before_and_after_a_write("cells") {
         let visit = |id| json!({"id": id, "at": "2026-07-01T10:00:00Z"});
-        assert_eq!(run(&sandbox, "export --stream visits", "").exits(0).messages()[0]["at"], visit("a")["at"]);
+        assert_eq!(sandbox.run_line("export --stream visits", "").exits(0).messages()[0]["at"], visit("a")["at"]);
         upsert(&sandbox, "visits", visit("b")).exits(0);
         sandbox.config["streams"]["visits"]["timezone"] = "UTC".into();
         assert_mentions(&upsert(&sandbox, "visits", visit("c")).exits(2).stderr, &["Europe/Berlin"]);
@@ -389,12 +384,12 @@ fn only_the_failed_schedules_are_due() {
             sandbox.config["streams"][stream]["source"] = json!({"file": "sales.csv"});
         }
         let history = sandbox.rows("history");
-        run(&sandbox, "run --once", "").exits(0);
+        sandbox.run_line("run --once", "").exits(0);
         assert_eq!([sandbox.rows("flaky"), sandbox.rows("broken")], [["total", "5"]; 2]);
         assert_eq!(sandbox.rows("sales"), ["total", "120", "80"]);
         assert_eq!(sandbox.rows("history"), history);
 
-        run(&sandbox, "refresh history", "").exits(0);
+        sandbox.run_line("refresh history", "").exits(0);
         assert_eq!(sandbox.rows("history").len(), history.len() + 1);
         assert_eq!(
             status(&sandbox, 0, &["state"]),
@@ -408,7 +403,7 @@ fn a_schedule_remembers_its_mode() {
     for mut sandbox in SCHEDULES.into_iter().flat_map(before_and_after_a_write) {
         sandbox.file("sales.csv", "total\n5\n");
         sandbox.config["streams"]["history"]["mode"] = "replace".into();
-        assert_mentions(&run(&sandbox, "refresh history", "").exits(2).stderr, &["--allow-mode-change"]);
+        assert_mentions(&sandbox.run_line("refresh history", "").exits(2).stderr, &["--allow-mode-change"]);
     }
 }
 
@@ -417,10 +412,10 @@ fn a_refused_mirror_is_still_judged_by_the_size_before_it() {
     let input: Json = (101..=140).map(|id| json!({"id": id, "name": "new"})).collect();
     for sandbox in before_and_after_a_write("refused-mirror") {
         for _ in 0..2 {
-            assert_mentions(&run(&sandbox, STOCK, input.to_string()).exits(1).stderr, &["21 of the tab's 21 rows"]);
+            assert_mentions(&sandbox.run_line(STOCK, input.to_string()).exits(1).stderr, &["21 of the tab's 21 rows"]);
         }
         assert!((1..=21).all(|id| sandbox.by_id("stock", "id").contains_key(&id.to_string())));
-        run(&sandbox, &format!("{STOCK} --allow-mass-delete"), input.to_string()).exits(0);
+        sandbox.run_line(&format!("{STOCK} --allow-mass-delete"), input.to_string()).exits(0);
         assert_eq!(sandbox.by_id("stock", "id").len(), 40);
     }
 }
@@ -439,7 +434,7 @@ fn stripe_goes_on_from_its_cursor_and_is_not_listed_again() {
         for name in ["newer", "newest"] {
             stripe.account().customer("updated", 1, name);
             stripe.account().now += 3600;
-            run(&sandbox, "stripe --streams customers,payment_intents", "").exits(0);
+            sandbox.run_line("stripe --streams customers,payment_intents", "").exits(0);
             assert_eq!(sandbox.by_id("customers", "name").into_values().collect::<Vec<_>>(), ["old", name]);
         }
         let requests = stripe.account().requests.join("\n");
@@ -451,7 +446,7 @@ fn stripe_goes_on_from_its_cursor_and_is_not_listed_again() {
 fn a_stripe_tab_refuses_another_account() {
     for (sandbox, stripe) in before_and_after_a_write("stripe").map(connect) {
         stripe.account().id = "acct_2".into();
-        assert_mentions(&run(&sandbox, "stripe --streams customers", "").exits(1).stderr, &["acct_1", "acct_2"]);
+        assert_mentions(&sandbox.run_line("stripe --streams customers", "").exits(1).stderr, &["acct_1", "acct_2"]);
     }
 }
 
@@ -460,10 +455,10 @@ fn a_tab_that_never_had_secrets_is_not_searched_for_them() {
     for (sandbox, stripe) in before_and_after_a_write("stripe").map(connect) {
         // A search would clear this member.
         let pasted = r#"{"client_secret":"pi_1_secret_pasted"}"#;
-        type_in(&sandbox, "payment_intents", 1, 2, pasted);
+        enter(&sandbox, "payment_intents", 1, 2, json!(pasted));
         let intent = json!({"id": "pi_2", "object": "payment_intent", "client_secret": "pi_2_secret_hush"});
         stripe.account().change("payment_intent.created", intent);
-        run(&sandbox, "stripe --streams payment_intents", "").exits(0);
+        sandbox.run_line("stripe --streams payment_intents", "").exits(0);
         assert_eq!(sandbox.by_id("payment_intents", "description").into_values().collect::<Vec<_>>(), [pasted, ""]);
         assert!(!sandbox.rows("payment_intents").concat().contains("hush"));
     }

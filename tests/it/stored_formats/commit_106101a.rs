@@ -69,7 +69,7 @@ fn versions_deletes_and_the_removed_tab_carry_over() {
     sync_customers(&sandbox, "full_cdc", &(stale + &customer(4, "Dune Ltd", 2))).exits(0);
     let delete = json!({"op": "d", "before": {"id": "cus_6", "version": 2}, "source": {"table": "customers"}});
     let args = "sync --stream customers --mode full_cdc --key id --newer-than version --format debezium";
-    sandbox.run(&args.split(' ').collect::<Vec<_>>(), delete.to_string()).exits(0);
+    sandbox.run_line(args, delete.to_string()).exits(0);
 
     assert_eq!(
         sandbox.rows("customers"),
@@ -94,7 +94,7 @@ fn versions_deletes_and_the_removed_tab_carry_over() {
 fn a_cell_that_it_put_in_removed_returns_with_its_record() {
     let sandbox = load(CLEAN);
     let args = "sync --stream customers --mode full_cdc --key id --newer-than version";
-    sandbox.run(&args.split(' ').collect::<Vec<_>>(), r#"{"id":"cus_2","name":"Birch","version":99}"#).exits(0);
+    sandbox.run_line(args, r#"{"id":"cus_2","name":"Birch","version":99}"#).exits(0);
     assert_eq!(sandbox.by_id("customers", "Remark")["cus_2"], "call back");
     assert_mentions(&sandbox.rows("Removed")[1], &["cus_2,Remark,call back,,restored "]);
 }

@@ -2,14 +2,11 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{SPREADSHEET, Sandbox};
+use super::Sandbox;
 
 /// The spreadsheet's own metadata entries.
 pub fn metadata(sandbox: &Sandbox) -> Vec<Json> {
-    let request = hyper::Request::get(format!("/v4/spreadsheets/{SPREADSHEET}?fields=developerMetadata"));
-    let reply = sandbox.emulator.handle(request.header("authorization", "Bearer emulator").body("".into()).unwrap());
-    let reply: Json = serde_json::from_slice(reply.body()).unwrap();
-    reply["developerMetadata"].as_array().cloned().unwrap_or_default()
+    sandbox.read("?fields=developerMetadata")["developerMetadata"].as_array().cloned().unwrap_or_default()
 }
 
 pub fn entry(sandbox: &Sandbox) -> Json {

@@ -4,6 +4,7 @@ pub mod bookkeeping;
 pub mod engine;
 pub mod environment;
 pub mod mock;
+pub mod person;
 pub mod process;
 pub mod requests;
 pub mod schedule;
@@ -13,6 +14,7 @@ pub mod table;
 pub mod team;
 pub mod web;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -42,7 +44,7 @@ impl Default for Sandbox {
             "api_url": server.url(),
             "token_url": format!("{}/token", server.url()),
             "access_token": "emulator",
-        "style": "plain",
+            "style": "plain",
             "reads_per_minute": 1_000_000,
             "writes_per_minute": 1_000_000,
             // Longer than any test, so that the clock never decides where a flush falls.
@@ -55,7 +57,7 @@ impl Default for Sandbox {
 
 /// Looks until it is so. No passing test reaches the deadline.
 #[track_caller]
-pub fn eventually(is_so: impl Fn() -> bool) {
+pub fn eventually(mut is_so: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
     while !is_so() {
         assert!(start.elapsed().as_secs() < 60, "it never happened");
@@ -63,7 +65,27 @@ pub fn eventually(is_so: impl Fn() -> bool) {
     }
 }
 
+/// The folder of samples that are kept outside the repository.
+pub fn samples_folder() -> PathBuf {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
+    std::env::var_os("SHEETSYNC_SHARED").map_or_else(beside, PathBuf::from).join("samples")
+}
+
+pub fn lines(documents: impl IntoIterator<Item = impl Display>) -> String {
+    documents.into_iter().map(|document| format!("{document}\n")).collect()
+}
+
+/// Adds the members of one object to another.
+pub fn with(mut base: Json, more: Json) -> Json {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
 impl Sandbox {
+    pub fn rich() -> Self {
+        Self::default().with(json!({"style": "rich"}))
+    }
+
     /// What one column shows, by the `id` column. Empty until the tab has both.
     pub fn by_id(&self, title: &str, field: &str) -> std::collections::BTreeMap<String, String> {
         let rows = self.tabs().into_iter().find(|tab| tab.title == title).map(|tab| tab.rows).unwrap_or_default();
@@ -128,6 +150,40 @@ impl Sandbox {
         let mut running = self.start(args);
         running.send(stdin);
         running.finish()
+    }
+
+    /// Runs a command whose arguments are divided by spaces.
+    pub fn run_line(&self, line: &str, stdin: impl AsRef<[u8]>) -> Finished {
+        self.run(&line.split(' ').collect::<Vec<_>>(), stdin)
+    }
+
+    /// Calls the API as sheetsync's own account does. `path` follows the spreadsheet's, and a body makes it a POST.
+    pub fn call(&self, path: &str, body: Option<Json>) -> (u16, Json) {
+        let request = hyper::Request::builder()
+            .method(if body.is_some() { "POST" } else { "GET" })
+            .uri(format!("/v4/spreadsheets/{SPREADSHEET}{path}"))
+            .header("authorization", "Bearer emulator");
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
+        let reply = self.emulator.handle(request.body(body.into()).unwrap());
+        (reply.status().as_u16(), serde_json::from_slice(reply.body()).unwrap())
+    }
+
+    /// Gets the spreadsheet from the API, with a query that may be empty.
+    #[track_caller]
+    pub fn read(&self, query: &str) -> Json {
+        let (status, reply) = self.call(query, None);
+        assert_eq!(status, 200, "{reply}");
+        reply
+    }
+
+    /// Finds the metadata entries that a `DeveloperMetadataLookup` selects.
+    #[track_caller]
+    pub fn search(&self, lookup: Json) -> Vec<Json> {
+        let filters = json!({"dataFilters": [{"developerMetadataLookup": lookup}]});
+        let (status, reply) = self.call("/developerMetadata:search", Some(filters));
+        assert_eq!(status, 200, "{reply}");
+        let found = reply["matchedDeveloperMetadata"].as_array().into_iter().flatten();
+        found.map(|it| it["developerMetadata"].clone()).collect()
     }
 
     /// Applies `batchUpdate` sub-requests as a person.

@@ -125,3 +125,9 @@ impl Finished {
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
 }
+
+#[track_caller]
+pub fn assert_no_warning(finished: Finished) {
+    let stderr = finished.exits(0).stderr;
+    assert!(!stderr.contains("warning"), "{stderr}");
+}

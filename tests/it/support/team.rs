@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use hyper::Request;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
-use super::{Finished, SPREADSHEET, Sandbox};
+use super::person::text;
+use super::stream::records;
+use super::{Finished, Sandbox};
 
 /// The tab `s`, with our columns `id` and `name`, and a person's column C.
 pub struct Team {
@@ -14,27 +15,8 @@ pub struct Team {
     pub sheet: i32,
 }
 
-/// One record for each letter.
-pub fn records(keys: &str) -> Json {
-    keys.chars().map(|key| json!({"id": key.to_string(), "name": key.to_uppercase().to_string()})).collect()
-}
-
 pub fn sync(sandbox: &Sandbox, mode: &str, records: Json) -> Finished {
     sandbox.run(&["sync", "--stream", "s", "--key", "id", "--mode", mode], records.to_string())
-}
-
-/// Calls the API as sheetsync's own account does, and returns the body of the reply.
-pub fn call(sandbox: &Sandbox, path: &str, body: Option<Json>) -> Json {
-    let request = Request::builder()
-        .method(if body.is_some() { "POST" } else { "GET" })
-        .uri(format!("/v4/spreadsheets/{SPREADSHEET}{path}"))
-        .header("authorization", "Bearer emulator");
-    let body = body.map(|body| body.to_string()).unwrap_or_default();
-    serde_json::from_slice(sandbox.emulator.handle(request.body(body.into()).unwrap()).body()).unwrap()
-}
-
-pub fn text(text: &str) -> Json {
-    json!({"userEnteredValue": {(if text.starts_with('=') { "formulaValue" } else { "stringValue" }): text}})
 }
 
 pub fn chip(properties: Json) -> Json {
@@ -43,12 +25,6 @@ pub fn chip(properties: Json) -> Json {
 
 pub fn person_chip(email: &str) -> Json {
     chip(json!({"personProperties": {"email": email}}))
-}
-
-#[track_caller]
-pub fn assert_quiet(run: Finished) {
-    let stderr = run.exits(0).stderr;
-    assert!(!stderr.contains("warning"), "{stderr}");
 }
 
 impl Team {
@@ -79,7 +55,7 @@ impl Team {
 
     /// The tab as the API describes it, with its cells.
     pub fn read(&self) -> Json {
-        call(&self.sandbox, "?ranges=s&includeGridData=true", None)["sheets"][0].take()
+        self.sandbox.read("?ranges=s&includeGridData=true")["sheets"][0].take()
     }
 
     pub fn cell(&self, row: usize, column: usize) -> Json {
