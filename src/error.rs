@@ -71,3 +71,8 @@ impl fmt::Display for Error {
         self.advice.iter().flat_map(|advice| advice.lines()).try_for_each(|line| write!(f, "\n  {line}"))
     }
 }
+
+/// The error for a setting that cannot be used. `path` is its dotted key.
+pub fn invalid(path: &str, problem: impl fmt::Display) -> Error {
+    Error::new(Kind::Config, format!("config: `{path}` {problem}"))
+}

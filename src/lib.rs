@@ -28,18 +28,24 @@ mod demo;
 mod doctor;
 pub mod emulator;
 mod error;
+mod export;
 mod finance;
-mod input;
+mod flush;
+mod google;
+mod load;
+mod migrate;
 mod model;
 mod net;
 mod pipeline;
 mod plan;
-mod refresh;
-mod sheets;
+mod removed;
+mod schedule;
+mod selection;
 #[cfg(test)]
 mod simulation;
+mod sources;
+mod status;
 mod store;
-mod stripe;
 mod tab;
 mod text;
 

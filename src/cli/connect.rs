@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
+use crate::google::Client;
 use crate::model::stream::Stream;
 use crate::net::http::Https;
-use crate::sheets::Client;
 use crate::store::{Settings, Store};
 
 /// The flags that name a spreadsheet and the way to reach it.

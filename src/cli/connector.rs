@@ -9,12 +9,12 @@ use serde_json::{Value as Json, json};
 use super::{connect, stdio};
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::input::protocol::catalog::CatalogStream;
-use crate::input::protocol::engine::Engine;
 use crate::model::batch::Batch;
 use crate::model::event::Sink;
 use crate::model::stream::Stream;
 use crate::pipeline::{self, Run};
+use crate::sources::protocol::catalog::CatalogStream;
+use crate::sources::protocol::engine::Engine;
 use crate::store::Store;
 use crate::text::list_truncated;
 

@@ -3,8 +3,8 @@
 use clap::{Args, FromArgMatches};
 use encoding_rs::Encoding;
 
-use crate::input::table::{Options, Quoting};
 use crate::model::notation::{DateOrder, DecimalMark};
+use crate::sources::table::{Options, Quoting};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "CSV and workbooks (each is worked out from the input if it is left out)")]

@@ -9,7 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::CONTENT_TYPE;
-use hyper::{Request, Response, server::conn::http1, service::service_fn};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -17,10 +19,10 @@ use tokio::task::JoinSet;
 use super::stdio;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
+use crate::google::login::{self, AGAIN, Attempt};
 use crate::net::http::{self, Https, Transport};
 use crate::net::secret::Secret;
-use crate::refresh::child;
-use crate::sheets::login::{self, AGAIN, Attempt};
+use crate::schedule::fetch;
 
 const PATIENCE: Duration = Duration::from_secs(600);
 const TOKEN_DEADLINE: Duration = Duration::from_secs(30);
@@ -82,7 +84,7 @@ fn open_browser(url: &str) {
         "windows" => ("rundll32", &["url.dll,FileProtocolHandler"]),
         _ => ("xdg-open", &[]),
     };
-    let mut command = child::command(program);
+    let mut command = fetch::command(program);
     command.args(flags).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     std::thread::spawn(move || command.status());
 }

@@ -12,10 +12,10 @@ mod login;
 mod refresh;
 mod report;
 mod singer;
+pub mod status;
 mod stdio;
 mod stripe;
 mod sync;
-mod table;
 mod values;
 
 use std::process::ExitCode;

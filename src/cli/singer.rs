@@ -5,9 +5,9 @@ use serde_json::json;
 use super::{connect, connector, stdio};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
-use crate::input::protocol::singer::Singer;
 use crate::model::event::Sink;
 use crate::pipeline::{self, End, Run};
+use crate::sources::protocol::singer::Singer;
 
 /// A Singer target: stores a tap's messages from stdin in a Google spreadsheet, one tab for each stream.
 #[derive(clap::Parser)]

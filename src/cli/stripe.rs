@@ -7,10 +7,10 @@ use clap::builder::PossibleValue;
 use super::{connect, report, stdio};
 use crate::config::Preset;
 use crate::error::{Error, Kind, Result};
-use crate::pipeline::stripe::{Pull, pull};
 use crate::pipeline::{End, FlushPolicy};
+use crate::sources::stripe::Scope;
+use crate::sources::stripe::pull::{Pull, pull};
 use crate::store::{Access, Report};
-use crate::stripe::Scope;
 use crate::text::count;
 
 #[derive(clap::Args)]

@@ -9,11 +9,11 @@ use super::report::{self, Changelog};
 use super::{connect, stdio};
 use crate::config::{Choices, Config};
 use crate::error::{Error, Kind, Result};
-use crate::input::format::{Format, unpacked_name};
-use crate::input::records::{RecordSink, StreamResolver};
 use crate::model::event::Sink;
 use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{self, End, FlushPolicy, Run, Summary};
+use crate::sources::format::{Format, unpacked_name};
+use crate::sources::records::{RecordSink, StreamResolver};
 use crate::store::{Access, Report, Store};
 use crate::text::count;
 

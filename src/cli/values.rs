@@ -3,10 +3,10 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::input::format::Format;
-use crate::input::table::{Quoting, ValueFormat};
 use crate::model::notation::{DateOrder, DecimalMark};
 use crate::model::stream::Mode;
+use crate::sources::format::Format;
+use crate::sources::table::{Quoting, ValueFormat};
 
 impl ValueEnum for Mode {
     fn value_variants<'a>() -> &'a [Self] {

@@ -10,15 +10,17 @@ use super::extras::{Extra, ExtraKind, Extras};
 use super::inputs::{Bookkeeping, Context, Guard, News, Origin, TabCommit};
 use super::precondition::Placement;
 use super::reply_check::ReplyCheck;
-use super::style::NewColumns;
-use super::{budget, look, marker, notes, notices, overview, rekey, restored, tab_state};
+use super::style::{self, NewColumns};
+use super::{marker, notes, notices, rekey, tab_state};
 use crate::error::{Error, Kind, Result};
+use crate::google::ranges;
+use crate::google::requests::{NewSheet, Place, Requests};
+use crate::google::state::{Sheet, SpreadsheetState};
 use crate::model::grid::Span;
 use crate::model::stream::Style;
 use crate::plan::Tab;
-use crate::sheets::ranges;
-use crate::sheets::requests::{NewSheet, Place, Requests};
-use crate::sheets::spreadsheet::{Sheet, SpreadsheetState};
+use crate::removed::restore;
+use crate::status::overview;
 use crate::tab::metadata::{self, CommitStamp, TabState, Unchecked};
 use crate::text::grouped;
 
@@ -87,7 +89,7 @@ pub fn build(context: &Context<'_>, bookkeeping: &Bookkeeping) -> Result<Commit>
 pub fn build_plans(context: &Context<'_>, parts: &[TabCommit<'_>], guard: Guard<'_>) -> Result<Commit> {
     let mut builder = Builder::new(context);
     let precondition = builder.add_precondition(guard);
-    restored::mark_entries(&mut builder.requests, &mut builder.spreadsheet, parts, context.now);
+    restore::mark_entries(&mut builder.requests, &mut builder.spreadsheet, parts, context.now);
     builder.resize_tabs(parts)?;
     builder.add_overview(parts);
     let mut news = Vec::new();
@@ -108,7 +110,7 @@ pub fn build_plans(context: &Context<'_>, parts: &[TabCommit<'_>], guard: Guard<
     let styled: Vec<_> = parts.iter().filter(|part| builder.is_styled(part) && part.plan.stores_changes()).collect();
     if let Some(first) = styled.first() {
         builder.add_extra(Extra::new(ExtraKind::Charts, &first.tab.snapshot.title), |requests, spreadsheet| {
-            look::decorate(requests, spreadsheet, &styled);
+            style::decorate(requests, spreadsheet, &styled);
         });
     }
     let forgotten = builder.add_news(&news)?;
@@ -123,7 +125,7 @@ impl<'a> Builder<'a> {
     fn new(context: &'a Context<'a>) -> Self {
         let mut requests = Requests::default();
         let mut spreadsheet = context.spreadsheet.clone();
-        budget::make_room_for_marker(&mut requests, &spreadsheet);
+        notes::make_room_for_marker(&mut requests, &spreadsheet);
         let marker = marker::add(&mut requests, &mut spreadsheet, &context.stamp, context.now);
         drop_stages(&mut requests, &mut spreadsheet, |stage| context.unwanted_stages.contains(&stage));
         Self { context, requests, spreadsheet, marker, extras: Extras::new() }
@@ -195,7 +197,7 @@ impl<'a> Builder<'a> {
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::shorten_table(requests, plan));
         edits::write(&mut self.requests, plan, snapshot, Pastes { stage: part.stage, rows_are_visible });
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::resize_table(requests, plan));
-        look::format_amounts(&mut self.requests, plan);
+        style::format_amounts(&mut self.requests, plan);
         drop_stages(&mut self.requests, &mut self.spreadsheet, |stage| Some(stage) == part.stage);
         if let Some(new) = NewColumns::of(part).filter(|_| is_styled && plan.stores_changes()) {
             self.add_extra(extra(ExtraKind::HeaderFormat), |requests, _| new.format_headers(requests));
@@ -220,7 +222,7 @@ impl<'a> Builder<'a> {
             TabState { stamp: context.stamp.clone(), rows_changed, unchecked, ..plan.state.clone() },
         );
         tab_state::tag(requests, spreadsheet, part);
-        restored::tag_labelled_columns(requests, spreadsheet, plan);
+        restore::tag_labelled_columns(requests, spreadsheet, plan);
         edits::rearrange(requests, id, plan);
         notices::archive_cells(requests, spreadsheet, &snapshot.title, &plan.archived, context.now);
     }
@@ -232,8 +234,8 @@ impl<'a> Builder<'a> {
             notes::renew(requests, spreadsheet, renewal, context.now);
         }
         overview::record(spreadsheet, news, context.now);
-        let forgotten = budget::fit(requests, spreadsheet, context.now);
-        budget::check(spreadsheet)?;
+        let forgotten = notes::fit(requests, spreadsheet, context.now);
+        notes::check(spreadsheet)?;
         let shown = overview::rows(context.spreadsheet);
         if !news.is_empty() || overview::rows(spreadsheet) != shown {
             let max_cells = context.max_cells;

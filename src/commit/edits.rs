@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::copies;
+use crate::google::ranges;
+use crate::google::requests::{NewSheet, Paste, Requests};
+use crate::google::state::new_sheet_id;
 use crate::model::cell::{Cell, EMPTY_ROW, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
-use crate::plan::{Edit, FormatRange, Plan, Purpose, TableResize};
-use crate::sheets::ranges;
-use crate::sheets::requests::{Paste, Requests};
+use crate::plan::{CellCopy, Edit, FormatRange, Plan, Purpose, TableResize};
+use crate::tab::metadata;
 use crate::tab::snapshot::{Area, Filter, Snapshot};
 
 /// A block of more blank rows than this is cleared by naming its range.
@@ -182,7 +183,7 @@ fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable
         _ => None,
     };
     lifted.iter().for_each(|_| requests.clear_filter(sheet));
-    copies::copy_cells(requests, plan, snapshot);
+    copy_cells(requests, plan, snapshot);
     for (from, to) in moves {
         for &columns in movable {
             let cells = |row| ranges::block(sheet, Span::one(row), columns);
@@ -190,7 +191,7 @@ fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable
         }
     }
     if let Some(stage) = pastes.stage {
-        super::stage::copy_into_place(requests, stage, plan, snapshot);
+        crate::commit::edits::copy_into_place(requests, stage, plan, snapshot);
     }
     lifted.iter().for_each(|filter| requests.set_filter(filter));
 }
@@ -247,4 +248,79 @@ fn blocks<T>(edits: &[Edit], cells: impl Fn(&Edit) -> &Vec<(Column, T)>) -> Vec<
         }
     }
     blocks
+}
+
+/// The carried cells trade places, so all of them go to a scratch tab before any comes back. They keep their
+/// positions there, so that a formula's references stay inside the grid.
+pub fn copy_cells(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot) {
+    let sheet = plan.state.sheet;
+    let scratch = park(requests, sheet, &plan.carried);
+    let paste = |requests: &mut Requests, run: &[CellCopy], source: i32, source_rows: usize, what: Paste| {
+        let CellCopy { column, to, from } = run[0];
+        let block = |sheet, top: PlannedRow, rows: usize| {
+            ranges::block(sheet, Span::with_len(top, rows as u32), Span::one(column))
+        };
+        let destination = block(sheet, to, run.len());
+        // A paste would skip new rows that a brand-new filter hides. Copying from them is refused instead.
+        if snapshot.filter == Filter::None && run.iter().any(|copy| plan.as_read(copy.to).is_none()) {
+            requests.paste(&destination, &destination, Paste::Formats);
+        }
+        requests.paste(&block(source, from, source_rows), &destination, what);
+    };
+    for run in plan.fills.chunk_by(|above, below| CellCopy { to: above.to + 1, ..*above } == *below) {
+        paste(requests, run, sheet, 1, Paste::Formulas);
+    }
+    let Some(scratch) = scratch else { return };
+    for run in
+        plan.carried.chunk_by(|above, below| CellCopy { to: above.to + 1, from: above.from + 1, ..*above } == *below)
+    {
+        paste(requests, run, scratch, run.len(), Paste::Everything);
+    }
+    requests.delete_sheet(scratch);
+}
+
+/// Returns the scratch tab's id, unless there is nothing to carry.
+fn park(requests: &mut Requests, sheet: i32, carried: &[CellCopy]) -> Option<i32> {
+    let height = carried.iter().map(|copy| copy.from.number()).max()?;
+    let width = carried.last()?.column.number();
+    let (id, title) = (new_sheet_id(), metadata::new_hidden_title());
+    requests.add_sheet(&NewSheet { id, title: &title, height, width, frozen_rows: 0, hidden: true });
+    for copies in carried.chunk_by(|left, right| left.column == right.column) {
+        let mut sources: Vec<_> = copies.iter().map(|copy| copy.from).collect();
+        sources.sort_unstable();
+        for rows in runs(sources) {
+            let cells = |sheet| ranges::block(sheet, rows, Span::one(copies[0].column));
+            requests.paste(&cells(sheet), &cells(id), Paste::Everything);
+        }
+    }
+    Some(id)
+}
+
+/// Copies the stage over our columns of the plan's rows.
+pub fn copy_into_place(requests: &mut Requests, stage: i32, plan: &Plan, snapshot: &Snapshot) {
+    let sheet = plan.state.sheet;
+    let columns: Vec<_> = plan.our_columns(snapshot).into_iter().collect();
+    // A paste is cut off at the end of a grid that has just lost a blank row. A write there is refused instead.
+    if let (Some(&last_row), Some(&(_, column))) = (plan.placed.last(), columns.first()) {
+        requests.values(sheet, last_row, column, [[&Value::Blank]]);
+    }
+    let mut top = Row::FIRST;
+    for rows in runs(plan.placed.iter().copied()) {
+        // The stage has our columns in the order of their ordinals.
+        for run in columns.chunk_by(|left, right| left.0 + 1 == right.0 && left.1 + 1 == right.1) {
+            let (ordinal, left) = run[0];
+            let width = run.len() as u32;
+            let source = ranges::block(
+                stage,
+                Span::with_len(top, rows.len()),
+                Span::with_len(Column::FIRST + ordinal as u32, width),
+            );
+            let destination = ranges::block(sheet, rows, Span::with_len(left, width));
+            // A paste would skip the rows that a brand-new filter hides. Copying from them is refused instead.
+            let first_column = ranges::block(sheet, rows, Span::one(left));
+            requests.paste(&first_column, &first_column, Paste::Formats);
+            requests.paste(&source, &destination, Paste::Values);
+        }
+        top = top + rows.len();
+    }
 }

@@ -8,12 +8,12 @@ use super::extras::Extra;
 use super::notes::Renewal;
 use super::notices::Harm;
 use super::precondition::Precondition;
+use crate::google::state::SpreadsheetState;
 use crate::model::grid::{Row, Span};
 use crate::model::stream::Stream;
 use crate::plan::{Plan, Tab};
-use crate::sheets::spreadsheet::SpreadsheetState;
+use crate::removed::format::Removed;
 use crate::tab::metadata::{CommitStamp, SelfTestResult, Stage};
-use crate::tab::removed::Removed;
 use crate::tab::selection::Reviewed;
 
 /// What the Overview should say of the tab of this name: how many rows it has, if that is known, or why it failed.

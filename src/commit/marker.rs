@@ -3,9 +3,9 @@
 
 use jiff::Timestamp;
 
-use crate::sheets::ranges;
-use crate::sheets::requests::{Place, Requests};
-use crate::sheets::spreadsheet::SpreadsheetState;
+use crate::google::ranges;
+use crate::google::requests::{Place, Requests};
+use crate::google::state::SpreadsheetState;
 use crate::tab::metadata::{self, CommitStamp, Marker};
 
 /// Longer than a request can be stalled, so that none can land under an id that was freed.

@@ -4,13 +4,13 @@ use google_sheets4::api::AppendDimensionRequest;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::google::ranges::{self, Dimension};
+use crate::google::requests::{NewSheet, Requests, cell_data};
+use crate::google::state::{Sheet, SpreadsheetState, new_sheet_id};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::grid::{Column, Row};
 use crate::plan::ArchivedCell;
-use crate::sheets::ranges::{self, Dimension};
-use crate::sheets::requests::{NewSheet, Requests, cell_data};
-use crate::sheets::spreadsheet::{Sheet, SpreadsheetState, new_sheet_id};
 
 const REMOVED_HEADER: [&str; ArchivedCell::COLUMNS] = ["Removed at (UTC)", "Tab", "Key", "Column", "Value", "Note"];
 

@@ -1,9 +1,9 @@
 //! Gives a tab another key. No cell is touched: the columns are renumbered, since a tab's state lists its key first.
 
+use crate::google::ranges;
+use crate::google::requests::{Place, Requests};
+use crate::google::state::SpreadsheetState;
 use crate::model::grid::{Column, Span};
-use crate::sheets::ranges;
-use crate::sheets::requests::{Place, Requests};
-use crate::sheets::spreadsheet::SpreadsheetState;
 use crate::tab::metadata::{self, ColumnState, CommitStamp, Deletes};
 
 /// A key field that has no column gets one at the grid's edge, which the next flush labels.

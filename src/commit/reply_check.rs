@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::notices::Harm;
+use crate::google::ranges;
 use crate::model::cell::{EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, row_ranges, runs};
 use crate::model::key::Key;
 use crate::plan::{Plan, Tab};
-use crate::sheets::ranges;
 use crate::tab::rowmap::RowMap;
 use crate::tab::snapshot::{Snapshot, key_of};
 use crate::text::list_truncated;

@@ -2,9 +2,9 @@
 
 use super::inputs::{Context, Origin, Stop, TabCommit};
 use super::notices;
-use crate::sheets::ranges;
-use crate::sheets::requests::{Place, Requests};
-use crate::sheets::spreadsheet::{Sheet, SpreadsheetState};
+use crate::google::ranges;
+use crate::google::requests::{Place, Requests};
+use crate::google::state::{Sheet, SpreadsheetState};
 use crate::tab::metadata::{self, Damage, TabState};
 use crate::tab::rowmap::Header;
 

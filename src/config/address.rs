@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use hyper::Uri;
 
-use super::invalid;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 
 /// Reduces an id or a pasted URL to the id.
 pub fn spreadsheet_id(text: &str) -> Result<String> {

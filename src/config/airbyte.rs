@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
+use super::Config;
 use super::document::Document;
-use super::{Config, invalid};
-use crate::error::Result;
-use crate::input::protocol::airbyte::catalog::ConfiguredCatalog;
+use crate::error::{Result, invalid};
+use crate::sources::protocol::airbyte::catalog::ConfiguredCatalog;
 
 /// One form of `credentials`.
 struct SignIn {

@@ -6,12 +6,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::document::{read_text, shown_path};
-use super::{Config, Env, address, invalid, process_env};
-use crate::error::{Error, Kind, Result};
+use super::{Config, Env, address, process_env};
+use crate::error::{Error, Kind, Result, invalid};
+use crate::google::login::{self, OauthClient};
+use crate::google::{Connection, Credentials, CredentialsFile, GOOGLE_TOKEN_URL};
 use crate::net::http;
 use crate::net::secret::Secret;
-use crate::sheets::login::{self, OauthClient};
-use crate::sheets::{Connection, Credentials, CredentialsFile, GOOGLE_TOKEN_URL};
+use crate::status::alerts::Alerts;
 
 const KEY_FILE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 /// Whole addresses, since other paths and hosts of Google's serve its customers' code and storage.
@@ -183,4 +184,16 @@ fn none_found() -> Error {
          Where keys are forbidden, name a credentials file from gcloud there, or set `metadata_url` on Google Cloud.\n\
          To act as yourself instead, run `sheetsync login`, or set `client_id`, `client_secret` and `refresh_token`."
     ))
+}
+
+impl Config {
+    pub fn alerts(&self) -> Result<Alerts> {
+        Ok(Alerts::new(checked("notify_url", &self.notify_url)?, checked("heartbeat_url", &self.heartbeat_url)?))
+    }
+}
+
+/// A variable that is empty turns the alert off.
+fn checked(key: &str, url: &Option<Secret>) -> Result<Option<Secret>> {
+    let url = url.as_ref().map(|url| url.expose().trim()).filter(|url| !url.is_empty());
+    url.map(|url| address::endpoint(key, url).map(|_| Secret::new(url))).transpose()
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{Env, child_path, invalid};
-use crate::error::{Error, Kind, Result};
+use super::{Env, child_path};
+use crate::error::{Error, Kind, Result, invalid};
 
 /// The text behind a flag that takes inline JSON or a path.
 pub struct Document {

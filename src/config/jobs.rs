@@ -7,12 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cadence::{Cadence, Length};
-use super::{Choices, Config, invalid};
-use crate::error::{Error, Kind, Result};
-use crate::input::csv;
-use crate::input::format::Format;
+use super::{Choices, Config};
+use crate::error::{Error, Kind, Result, invalid};
 use crate::model::stream::{Mode, Stream, distinct_tabs};
-use crate::stripe::Resource;
+use crate::sources::csv;
+use crate::sources::format::Format;
+use crate::sources::stripe::Resource;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 

@@ -6,9 +6,7 @@
 
 mod address;
 mod airbyte;
-mod alerts;
 pub mod cadence;
-mod catalog;
 mod check;
 mod connection;
 mod document;
@@ -16,7 +14,6 @@ mod jobs;
 mod preset;
 #[cfg(test)]
 mod reference;
-mod selection;
 mod singer;
 mod streams;
 mod stripe;
@@ -39,7 +36,7 @@ use self::document::Document;
 pub use self::jobs::{Entry, Fetch, Job, Jobs, Source, StripeSource};
 pub use self::preset::Preset;
 pub use self::streams::{Choices, StreamConfig, zone};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Result, invalid};
 use crate::model::stream::{Absent, Compaction, Money, OnBadRecord, Oversize, Style};
 use crate::net::secret::Secret;
 use crate::pipeline::FlushPolicy;
@@ -180,7 +177,7 @@ impl Default for Config {
             api_url: "https://sheets.googleapis.com".into(),
             token_url: None,
             stripe_api_key: None,
-            stripe_url: crate::stripe::API_URL.into(),
+            stripe_url: crate::sources::stripe::API_URL.into(),
             stripe_account: None,
             stripe_version: None,
             stripe_resync: "7 days".into(),
@@ -314,10 +311,6 @@ impl Config {
 
 fn process_env(name: &str) -> Option<String> {
     std::env::var(name).ok()
-}
-
-fn invalid(path: &str, problem: impl fmt::Display) -> Error {
-    Error::new(Kind::Config, format!("config: `{path}` {problem}"))
 }
 
 fn child_path(parent: &str, key: &str) -> String {

@@ -4,18 +4,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Choices, Config, invalid, selection};
-use crate::error::Result;
+use super::{Choices, Config};
+use crate::error::{Result, invalid};
 use crate::finance::names::NAMED;
 use crate::finance::reports::Output;
-use crate::finance::tabs;
-use crate::input::format::Format;
+use crate::finance::{Finance, tabs};
 use crate::model::look::{CurrencyIn, Look};
 use crate::model::stream::{FieldType, Mode, Money, Stream, distinct_tabs};
-use crate::pipeline::finance::Finance;
-use crate::pipeline::stripe::StripeStream;
-use crate::stripe::Resource;
-use crate::stripe::derived::FinanceDialect;
+use crate::selection::options;
+use crate::sources::format::Format;
+use crate::sources::stripe::Resource;
+use crate::sources::stripe::derived::FinanceDialect;
+use crate::sources::stripe::pull::StripeStream;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -51,7 +51,7 @@ impl Config {
         }
         stream.dialect = Some(&FinanceDialect);
         stream.look = Look { currency: Some(CurrencyIn::Row(&["currency"])), ..Look::default() };
-        selection::keep_needed_fields(&mut stream)?;
+        options::keep_needed_fields(&mut stream)?;
         check_names(&mut stream)?;
         Ok(stream)
     }

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Config, invalid};
-use crate::error::Result;
-use crate::input::protocol::singer::SingerOptions;
+use super::Config;
+use crate::error::{Result, invalid};
+use crate::sources::protocol::singer::SingerOptions;
 
 /// A setting that sheetsync has no switch for.
 struct Fixed {

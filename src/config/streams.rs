@@ -8,15 +8,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Config;
+use super::document::Document;
 use super::jobs::SourceConfig;
-use super::{Config, selection};
-use crate::error::{Error, Kind, Result};
-use crate::input::format::Format;
-use crate::input::protocol::StreamSettings;
-use crate::model::filter::Filter;
+use crate::error::{Error, Kind, Result, invalid};
 use crate::model::paths::Exclusions;
 use crate::model::stream::{Absent, Compaction, FieldType, Mode, Money, OnBadRecord, Oversize, Stream, Style};
-use crate::stripe::{StripeDialect, objects};
+use crate::selection::filter::Filter;
+use crate::selection::options;
+use crate::sources::format::Format;
+use crate::sources::protocol::StreamSettings;
+use crate::sources::protocol::catalog::{Catalog, CatalogStream};
+use crate::sources::stripe::{StripeDialect, objects};
 
 const MAX_TAB_TITLE_LEN: usize = 100;
 
@@ -79,8 +82,8 @@ pub struct StreamConfig {
 impl StreamConfig {
     pub(super) fn selection(&self, name: &str) -> Result<(Filter, Exclusions)> {
         Ok((
-            selection::read_filter(name, self.filter.as_ref())?,
-            selection::read_exclusions(name, self.exclude.as_deref())?,
+            options::read_filter(name, self.filter.as_ref())?,
+            options::read_exclusions(name, self.exclude.as_deref())?,
         ))
     }
 }
@@ -218,8 +221,8 @@ impl Config {
             dialect: Some(&StripeDialect),
             ..settled
         };
-        stream.named_paths = selection::named_paths(&stream);
-        selection::keep_needed_fields(&mut stream)?;
+        stream.named_paths = options::named_paths(&stream);
+        options::keep_needed_fields(&mut stream)?;
         check_mode(&stream)?;
         check_key(&stream)?;
         check_tab(&stream)?;
@@ -232,7 +235,7 @@ pub fn zone(name: &str) -> Result<TimeZone> {
         return Ok(TimeZone::UTC);
     }
     TimeZone::get(name).map_err(|_| {
-        super::invalid("timezone", format!("names {name:?}, which is no time zone"))
+        invalid("timezone", format!("names {name:?}, which is no time zone"))
             .advise("Use an IANA name, such as `Europe/Berlin`.")
     })
 }
@@ -240,7 +243,7 @@ pub fn zone(name: &str) -> Result<TimeZone> {
 /// Takes a list of `path`, `{path: header}` or `{field: path, label: header}`, or one map of paths to headers.
 fn read_columns(stream: &str, columns: Value) -> Result<IndexMap<String, Option<String>>> {
     let wrong = |why: &str| {
-        super::invalid(&format!("streams.{stream}.columns"), why)
+        invalid(&format!("streams.{stream}.columns"), why)
             .advise("Write, for instance, `[name, {address.country: Country}]`.")
     };
     let mut read = IndexMap::new();
@@ -308,4 +311,77 @@ fn check_tab(stream: &Stream) -> Result<()> {
 
 fn refusal(stream: &str, problem: impl Into<String>) -> Error {
     Error::new(Kind::Config, problem).at(format_args!("stream {stream:?}"))
+}
+
+impl Config {
+    /// Loads a catalog from inline JSON or a file, and returns its streams with this config applied.
+    pub fn catalog(&self, argument: &str) -> Result<Vec<CatalogStream>> {
+        let object = Document::read("--catalog", argument)?.object()?;
+        Catalog::from_json(Value::Object(object))?.streams(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pretty_assertions::assert_eq;
+    use serde_json::json;
+
+    use super::*;
+    use crate::error::Kind;
+    use crate::model::stream::{FieldType, Mode, Stream};
+    use crate::sources::stripe::StripeDialect;
+
+    fn stream(name: &str, mode: Mode, key: Vec<String>) -> Stream {
+        Stream { dialect: Some(&StripeDialect), ..Stream::new(name, mode, key) }
+    }
+
+    fn streams(catalog: &Value, config: &Value) -> Result<Vec<CatalogStream>> {
+        Config::load(Some(&config.to_string()))?.catalog(&catalog.to_string())
+    }
+
+    #[test]
+    fn streams_join_the_catalog_and_the_config() {
+        let time = json!({"format": "unix-time"});
+        let catalog = json!({"future": 1, "streams": [
+            {"sync_mode": "incremental", "fields": ["created"], "stream": {
+                "name": "a", "primary_key": [["id"], ["owner", "id"]], "newer_than_field": "at",
+                "soft_delete_field": "gone",
+                "json_schema": {"properties": {"id": {}, "unselected": {}, "created": time, "at": time}}}},
+            {"stream": {"name": "b", "primary_key": [], "newer_than_field": "at", "json_schema": null}},
+        ]});
+        let a = Stream {
+            newer_than: Some("at".into()),
+            fields: vec!["id".into(), "created".into(), "at".into()],
+            types: [("created".into(), FieldType::Time), ("at".into(), FieldType::Number)].into(),
+            schema_typed: ["created".into()].into(),
+            named_paths: vec![("types", "at".into())],
+            ..stream("a", Mode::FullCdc, vec!["id".into(), "owner.id".into()])
+        };
+        assert_eq!(
+            streams(&catalog, &json!({"streams": {"a": {"types": {"at": "number"}}}})).unwrap(),
+            [
+                CatalogStream { stream: a, soft_delete_field: Some("gone".into()) },
+                CatalogStream { stream: stream("b", Mode::AppendOnly, vec![]), soft_delete_field: None },
+            ]
+        );
+    }
+
+    #[test]
+    fn a_wrong_catalog_says_where() {
+        for (catalog, expected) in [
+            (json!({}), "--catalog: missing field `streams`"),
+            (json!({"streams": [{"name": "a"}]}), "--catalog: streams[0]: missing field `stream`"),
+            (
+                json!({"streams": [{"stream": {"name": "a", "primary_key": ["id"]}}]}),
+                r#"--catalog: streams[0].stream.primary_key[0]: invalid type: string "id", expected a sequence"#,
+            ),
+            (
+                json!({"streams": [{"stream": {"name": "a"}}, {"stream": {"name": "A"}}]}),
+                r#"streams "a" and "A" both want the tab "A""#,
+            ),
+        ] {
+            let error = streams(&catalog, &json!({})).unwrap_err();
+            assert_eq!((error.kind, &*error.message), (Kind::Config, expected));
+        }
+    }
 }

@@ -1,12 +1,12 @@
 //! Chooses the Stripe streams, the key that reads them, and where that key may go.
 
 use super::cadence::Length;
-use super::{Choices, Config, Env, address, invalid, process_env, streams};
-use crate::error::{Error, Kind, Result};
-use crate::input::format::Format;
+use super::{Choices, Config, Env, address, process_env, streams};
+use crate::error::{Error, Kind, Result, invalid};
 use crate::model::stream::{Mode, Stream, distinct_tabs};
-use crate::pipeline::stripe::StripeStream;
-use crate::stripe::{API_URL, DEFAULT_STREAMS, Resource, Scope, Since, StripeCredentials, objects};
+use crate::sources::format::Format;
+use crate::sources::stripe::pull::StripeStream;
+use crate::sources::stripe::{API_URL, DEFAULT_STREAMS, Resource, Scope, Since, StripeCredentials, objects};
 
 /// A resync takes a request for every hundred records, so a shorter period is surely a mistake.
 const SHORTEST_RESYNC_PERIOD: i64 = 3600;

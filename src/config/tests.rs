@@ -2,10 +2,10 @@ use pretty_assertions::assert_eq;
 use serde_json::json;
 
 use super::*;
-use crate::model::stream::distinct_tabs;
-use crate::model::stream::{FieldType, Mode, Stream};
-use crate::sheets::Credentials;
-use crate::stripe::StripeDialect;
+use crate::error::{Error, Kind};
+use crate::google::Credentials;
+use crate::model::stream::{FieldType, Mode, Stream, distinct_tabs};
+use crate::sources::stripe::StripeDialect;
 
 fn env(name: &str) -> Option<String> {
     let known = [("TITLE", "a: ${b}"), ("GOOGLE_CLIENT_ID", "env-id"), ("GOOGLE_CLIENT_SECRET", "env-secret")];

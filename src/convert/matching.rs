@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::money::in_major_units;
+use super::rule::in_major_units;
 use super::{Fields, RecordConverter};
 use crate::error::Result;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::Op;
-use crate::model::filter::{Clock, Incomparable};
 use crate::model::paths;
 use crate::model::stream::Stream;
+use crate::selection::filter::{Clock, Incomparable};
 
 impl RecordConverter {
     /// Returns what becomes of a record that was sent as `op`.

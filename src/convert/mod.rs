@@ -1,17 +1,13 @@
 //! Turns a record's fields into a [`Change`], by its stream's options. Every adapter ends here.
 
+mod field_checks;
 mod fields;
-mod flatten;
-mod key;
 mod matching;
-mod money;
 mod rule;
-mod secrets;
+mod shaping;
 #[cfg(test)]
 mod tests;
 mod typing;
-mod unknown_paths;
-mod width;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,10 +15,9 @@ use std::sync::Arc;
 use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 
+use self::field_checks::{UnknownPaths, Width};
 pub use self::fields::{Fields, Input, compact};
 use self::rule::Rule;
-use self::unknown_paths::UnknownPaths;
-use self::width::Width;
 use crate::error::{Error, Kind, Result};
 use crate::model::cell::Value;
 use crate::model::change::{Change, Field, Op};
@@ -65,7 +60,7 @@ impl RecordConverter {
     pub fn change(&mut self, op: Op, fields: &Fields<'_>) -> Result<Change> {
         let mut change = Change { op, key: None, version: None, loses_ties: false, fields: Vec::new() };
         let known = self.rules.len();
-        let filled = secrets::without_secrets(&self.stream.clone(), fields, |fields| self.fill(&mut change, fields));
+        let filled = shaping::without_secrets(&self.stream.clone(), fields, |fields| self.fill(&mut change, fields));
         // A refused record's fields are forgotten, so that they count as new in the next.
         match filled.and_then(|()| self.check_width(&change, known)).inspect_err(|_| self.rules.truncate(known)) {
             Ok(()) => Ok(change),
@@ -130,7 +125,7 @@ impl RecordConverter {
                 Err(Error::new(Kind::Record, problem).advise("Point `newer_than` at a number, a time or a text."))
             }
             None if op != Op::Delete && !stream.allows_blank_version => {
-                Err(key::missing("version", path, "newer_than", fields))
+                Err(rule::missing("version", path, "newer_than", fields))
             }
             version => Ok(version),
         }
@@ -151,7 +146,7 @@ impl RecordConverter {
             change.fields.extend(replaced.map(|(name, _)| Field::clearing(name)));
         }
         let selected = self.selected(fields);
-        width::check_count(selected.0.len())?;
+        field_checks::check_count(selected.0.len())?;
         for (name, input) in &selected.0 {
             let rule = self.rule(name)?;
             if rule.is_version && version.is_some() {
@@ -160,7 +155,7 @@ impl RecordConverter {
                 continue;
             } else if rule.is_amount && (in_dialect || fields.get("currency").is_some()) {
                 let amount = rule.field(stream, input, in_dialect)?;
-                change.fields.push(money::in_major_units(stream, amount, fields, change.op)?);
+                change.fields.push(rule::in_major_units(stream, amount, fields, change.op)?);
             } else {
                 rule.push(stream, input, in_dialect, &mut change.fields)?;
             }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::typing::{self, MAX_UNITS, Typing};
-use super::{Fields, Input};
+use super::{Fields, Input, RecordConverter};
 use crate::error::{Error, Kind, Result};
 use crate::model::cell::{CellKind, Value};
-use crate::model::change::Field;
+use crate::model::change::{Field, Op};
+use crate::model::decimal::number_cell;
+use crate::model::key::Key;
 use crate::model::stream::{FieldType, Money, Oversize, POSITION_FIELDS, Stream};
-use crate::text::grouped;
+use crate::text::{grouped, list_truncated};
 
 const MAX_NAME_LEN: usize = 1000;
 
@@ -128,4 +130,75 @@ impl Rule {
         }
         Ok(Field { name: self.name.clone(), kind, value })
     }
+}
+
+impl RecordConverter {
+    pub fn key(&mut self, fields: &Fields<'_>) -> Option<Key> {
+        let (stream, mut parts) = (self.stream.clone(), Vec::new());
+        self.push_key(&stream, fields, is_in_dialect(&stream, fields), &mut parts).ok()?
+    }
+
+    /// Puts the key's cells in `parts`, which starts empty. Returns `None` if the stream has no key.
+    pub(super) fn push_key(
+        &mut self,
+        stream: &Stream,
+        fields: &Fields<'_>,
+        in_dialect: bool,
+        parts: &mut Vec<Field>,
+    ) -> Result<Option<Key>> {
+        for path in &stream.key {
+            let input = fields.at_path(path).ok_or_else(|| missing("key", path, "key", fields))?;
+            parts.push(self.rule(path)?.field(stream, &input, in_dialect)?);
+        }
+        match (Key::from_parts(parts.iter().map(|part| &part.value)), stream.key.first()) {
+            (None, Some(path)) => Err(missing("key", path, "key", fields)),
+            (key, _) => Ok(key),
+        }
+    }
+}
+
+/// Says that a record has no value at `path`, which the stream's `option` names.
+pub fn missing(role: &str, path: &str, option: &str, fields: &Fields<'_>) -> Error {
+    let names = fields.0.iter().map(|(name, _)| format!("{:?}", &name[..name.floor_char_boundary(60)]));
+    let found = match fields.at_path(path) {
+        Some(_) => String::new(),
+        None if fields.0.is_empty() => "The record has no fields. ".into(),
+        None => format!("The record has the fields {}. ", list_truncated(names)),
+    };
+    Error::new(Kind::Record, format!("the {role} field {path:?} is missing, null or empty"))
+        .advise(format!("{found}Mend the record at its source, or check the stream's `{option}`."))
+}
+
+/// Converts an amount by the currency that the stream's dialect finds for it in the record.
+pub fn in_major_units(stream: &Stream, field: Field, record: &Fields<'_>, op: Op) -> Result<Field> {
+    let Some(dialect) = stream.dialect else { return Ok(field) };
+    let text_at = |path: &str| match record.at_path(path)? {
+        Input::Cell(value) => Some(value.canonical_text().to_string()).filter(|text| !text.is_empty()),
+        other => other.as_str().map(Into::into),
+    };
+    let currency = dialect.currency(&field.name, &text_at);
+    if op != Op::Put && currency.is_none() && record.get("currency").is_none() && !field.value.is_blank() {
+        return Err(Error::new(
+            Kind::Record,
+            format!("a partial update has the amount {:?} but no `currency`", field.name),
+        )
+        .advise("`money: major` needs the currency in every record that has an amount."));
+    }
+    let literal = move_point(&field.value.canonical_text(), dialect.decimals(&currency.unwrap_or_default()));
+    Ok(match literal.and_then(|literal| number_cell(&literal)) {
+        Some(value) => Field { kind: CellKind::Money, value, ..field },
+        None => field,
+    })
+}
+
+/// Returns the literal with its point moved left by `decimals` places, or `None` if it is not a plain number.
+fn move_point(literal: &str, decimals: usize) -> Option<String> {
+    let (sign, unsigned) = literal.strip_prefix('-').map_or(("", literal), |rest| ("-", rest));
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    if whole.is_empty() || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let padded = format!("{whole:0>width$}", width = decimals + 1);
+    let (units, cents) = padded.split_at(padded.len() - decimals);
+    Some(format!("{sign}{units}.{cents}{fraction}").trim_end_matches('.').into())
 }

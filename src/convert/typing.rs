@@ -1,17 +1,16 @@
 //! Turns one field's value into a cell. A value that a typed cell would not give back becomes text, unless the user's
 //! `types` asks for a number.
 
-mod declared;
-
 use std::sync::Once;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::fields::{self, Input};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::{self, Moment};
 use crate::model::decimal::number_cell;
-use crate::model::notation::is_placeholder;
+use crate::model::notation::{DateOrder, Figure, is_placeholder};
 use crate::model::stream::FieldType;
 
 /// A cell holds at most this many UTF-16 units.
@@ -70,9 +69,9 @@ impl Typing<'_> {
                 None => return Ok((CellKind::Time, value)),
             },
             (Some(FieldType::Text), Value::Number(_) | Value::Bool(_)) => Value::text(value.canonical_text()),
-            (Some(FieldType::Number), Value::Text(text)) => match declared::number(text.trim()) {
+            (Some(FieldType::Number), Value::Text(text)) => match number(text.trim()) {
                 Some(Value::Text(literal)) if self.is_binding && !self.exact => {
-                    declared::rounded(&literal).ok_or_else(|| unlike("a number"))?
+                    rounded(&literal).ok_or_else(|| unlike("a number"))?
                 }
                 number => number.ok_or_else(|| unlike("a number"))?,
             },
@@ -95,7 +94,7 @@ impl Typing<'_> {
         let is_no_date = trimmed.is_empty() || trimmed == "0" || is_placeholder(trimmed);
         // A `time` field may hold text that no date cell can, such as a time of day.
         let stays_text = || kind == CellKind::Time && number_cell(trimmed).is_none();
-        if declared::spells_an_hour(trimmed) {
+        if spells_an_hour(trimmed) {
             // Real Unix times look like this too, so it is no error.
             static WARNING: Once = Once::new();
             WARNING.call_once(|| {
@@ -105,7 +104,7 @@ impl Typing<'_> {
                 );
             });
         }
-        match declared::moment(trimmed) {
+        match moment(trimmed) {
             Ok(moment) => Ok(self.time(moment)),
             Err(_) if !self.is_binding || is_no_date || stays_text() => Ok((kind, Value::text(text))),
             Err(problem) => Err(format!("{text:?} {problem}")),
@@ -147,4 +146,52 @@ pub fn cut(text: &str) -> Option<String> {
         units <= MAX_UNITS
     };
     Some(text.chars().take_while(fits).chain(CUT_MARK.chars()).collect())
+}
+
+/// Unix seconds reached this in March 1973. A smaller number is far likelier to count days, from an unknown start.
+const FIRST_UNIX_TIME: f64 = 1e8;
+
+/// Returns the cell for a number as a program or a person writes it. It is text if a double would not give it back.
+pub fn number(text: &str) -> Option<Value> {
+    number_cell(text).or_else(|| number_cell(&Figure::split(text)?.sure_literal()?))
+}
+
+/// Returns the nearest double to a number that is too long for one.
+pub fn rounded(literal: &str) -> Option<Value> {
+    literal.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::Number)
+}
+
+/// Reads a date or a time. An error says what is wrong with it.
+pub fn moment(text: &str) -> Result<Moment, &'static str> {
+    if let Some(moment) = Moment::parse(text) {
+        return Ok(moment);
+    }
+    let orders = DateOrder::ALL.into_iter().filter(|order| order.is_usual_for(text));
+    let readings: Vec<_> = orders.filter_map(|order| order.read_known(text)).collect();
+    match (&readings[..], number_cell(text)) {
+        ([first, others @ ..], _) if others.iter().all(|other| other == first) => Ok(*first),
+        ([_, ..], _) => Err("can be read as more than one date; write it as 2026-03-14"),
+        ([], Some(_)) => {
+            unix_time(text).map(Moment::Instant).ok_or("is neither a day such as 20260314 nor a Unix time")
+        }
+        ([], None) => Err("is not a date, as `types` says it is"),
+    }
+}
+
+/// Whether a Unix time from 2030 to 2036 also spells a day and an hour, as `2026031409` does.
+pub fn spells_an_hour(text: &str) -> bool {
+    text.len() == 10
+        && text.bytes().all(|byte| byte.is_ascii_digit())
+        && DateOrder::Ymd.read_known(&format!("{text}00")).is_some()
+}
+
+/// Seconds, milliseconds, microseconds and nanoseconds do not overlap between 1973 and the year 5138.
+fn unix_time(literal: &str) -> Option<Timestamp> {
+    let count = literal.parse::<f64>().ok().filter(|count| count.abs() >= FIRST_UNIX_TIME)?;
+    let per_second =
+        [1, 1_000, 1_000_000, 1_000_000_000].into_iter().find(|&unit| count.abs() < 1e11 * f64::from(unit))?;
+    match literal.parse::<i128>() {
+        Ok(whole) => Timestamp::from_nanosecond(whole * i128::from(1_000_000_000 / per_second)).ok(),
+        Err(_) => dates::from_unix(count / f64::from(per_second)),
+    }
 }

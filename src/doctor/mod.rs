@@ -1,19 +1,19 @@
 //! Tries a set-up, and each behaviour of the Sheets API that sheetsync relies on. It reads no cell but those of its own
 //! scratch tabs, so what it finds can go into a bug report.
 
-mod precondition;
 mod probes;
 mod scratch;
-mod stripe;
 
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 use self::probes::{Impact, PROBES, Probe};
 use self::scratch::{Api, Scratch, Trouble};
 use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::google::Client;
 use crate::net::{connect, http};
-use crate::sheets::Client;
+use crate::sources::stripe::Account;
 
 /// How often something is tried while Google leaves its outcome unknown.
 const TRIES: u32 = 3;
@@ -95,7 +95,7 @@ fn route(api_url: &str) -> Finding {
 /// Returns whether the spreadsheet can be edited, without which no behaviour can be tried.
 async fn access(config: &Config, api: &Api, found: &mut impl FnMut(Finding)) -> bool {
     if config.has_stripe_key() || config.reads_stripe() {
-        stripe::examine(config).await.into_iter().for_each(&mut *found);
+        examine_stripe(config).await.into_iter().for_each(&mut *found);
     }
     let mut passes = |check, outcome: Result<(), Trouble>| {
         let finding = Finding::required(check, outcome.map_err(Error::from));
@@ -110,7 +110,7 @@ async fn access(config: &Config, api: &Api, found: &mut impl FnMut(Finding)) -> 
 }
 
 async fn behaviours(api: &Api, found: &mut impl FnMut(Finding)) -> Result<()> {
-    persistently(async || precondition::both_ways(api).await).await?.into_iter().for_each(&mut *found);
+    persistently(async || probes::both_ways(api).await).await?.into_iter().for_each(&mut *found);
     let tabs = match persistently(async || api.add_scratch_tabs(PROBES.len()).await).await {
         Err(Trouble::Refused(error)) => {
             let error = error.advise("The other checks are left out. Try a blank spreadsheet.");
@@ -153,4 +153,38 @@ async fn persistently<T>(mut attempt: impl AsyncFnMut() -> Result<T, Trouble>) -
         }
     }
     attempt().await
+}
+
+const ACCEPTED: &str = "Stripe accepts the key";
+const PERMITTED: &str = "the Stripe key can read the streams";
+
+async fn examine_stripe(config: &Config) -> Vec<Finding> {
+    let (refusals, are_chosen) = match refusals(config).await {
+        Ok(found) => found,
+        Err(error) => return vec![Finding::new(ACCEPTED, State::Failed, error)],
+    };
+    // The usual streams stand in if the config names none, and the user may not want those.
+    let state = if are_chosen { State::Failed } else { State::Warning };
+    let permitted = refusals.is_empty().then(|| Finding::ok(PERMITTED));
+    let refused = refusals.into_iter().map(|error| Finding::new(PERMITTED, state, error));
+    [Finding::ok(ACCEPTED)].into_iter().chain(permitted).chain(refused).collect()
+}
+
+/// Returns an error for each list that cannot be read, and whether the config chose the streams.
+async fn refusals(config: &Config) -> Result<(Vec<Error>, bool)> {
+    let streams = config.stripe_streams(&[], false)?;
+    let mut accounts = IndexMap::new();
+    for it in &streams {
+        let (_, lists) = accounts.entry(&it.credentials.account).or_insert_with(|| (&it.credentials, IndexSet::new()));
+        lists.insert(it.resource.path);
+        lists.extend(it.resource.has_events.then_some("events"));
+    }
+    let mut refusals = Vec::new();
+    for (credentials, lists) in accounts.into_values() {
+        let mut account = Account::identify(credentials.clone()).await?;
+        for list in lists {
+            refusals.extend(account.check_access(list).await.err());
+        }
+    }
+    Ok((refusals, streams.iter().any(|it| config.streams.contains_key(&it.stream.name))))
 }

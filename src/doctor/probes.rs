@@ -4,7 +4,10 @@ use std::pin::Pin;
 
 use serde_json::{Value as Json, json};
 
-use super::scratch::{Reply, Scratch, Trouble, copy, has_tag, items, rows, tag, text, title};
+use super::scratch::{Api, Reply, Scratch, Trouble, copy, has_tag, items, rows, tag, text, title};
+use super::{Finding, State};
+use crate::commit::precondition::SelfTest;
+use crate::google::refused_request;
 
 pub struct Probe {
     pub name: &'static str,
@@ -260,4 +263,26 @@ async fn open_ended_name(tab: &Scratch<'_>) -> Reply {
     let name = format!("{}_id", title(tab.id));
     tab.api.batch(json!([name_column(tab, &name), tab.add_last_row(), tab.put(4, &[text("d")])])).await?;
     Ok(tab.matched(json!({"a1Range": name})).await?["valueRange"]["values"].clone())
+}
+
+const TRUE: &str = "a true precondition lets its batch through";
+const FALSE: &str = "a false precondition fails its batch";
+const EFFECT: &str = "Each write is checked afterwards instead, and an edit that races one stops the stream.";
+
+pub async fn both_ways(api: &Api) -> Result<[Finding; 2], Trouble> {
+    let test = SelfTest::new();
+    let warning = |check, what: &str| Finding::new(check, State::Warning, format!("{what}\n  {EFFECT}"));
+    let refusal = match api.send(test.body).await {
+        Ok(_) => return Ok([Finding::ok(TRUE), warning(FALSE, "the batch was applied")]),
+        Err(Trouble::Refused(error)) => error,
+        Err(trouble) => return Err(trouble),
+    };
+    let refused = format!("refused: {}", refusal.message);
+    // The false half starts by adding the last of the tabs.
+    let false_half = test.allocations.last().copied();
+    Ok(match refused_request(&refusal) {
+        Some(index) if index == test.deciding_request => [Finding::ok(TRUE), Finding::ok(FALSE)],
+        index if index >= false_half => [Finding::ok(TRUE), warning(FALSE, &refused)],
+        _ => [warning(TRUE, &refused), warning(FALSE, "it was not reached")],
+    })
 }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use tokio::time::Instant;
 
 use crate::error::{Error, Kind};
-use crate::sheets::{Call, Client, Written, reply};
+use crate::google::{Call, Client, Written, reply};
 
 const PREFIX: &str = "sheetsync_doctor_";
 /// How long a write may wait for the budget.

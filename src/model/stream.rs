@@ -8,12 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::dialect::Dialect;
-use super::filter::Filter;
-use super::generation::Generation;
 use super::look::Look;
 use super::notation::Notations;
 use super::paths::Exclusions;
 use crate::error::{Error, Kind, Result};
+use crate::load::generation::Generation;
+use crate::selection::filter::Filter;
 
 /// Row positions that the sync engine remembers for the TypeScript connector. They are never trusted or stored.
 pub const POSITION_FIELDS: [&str; 2] = ["_row_key", "_row_number"];

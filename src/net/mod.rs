@@ -1,6 +1,5 @@
 //! What every service's client needs: HTTP, waiting between tries, and secrets. Alerts go out from here too.
 
-pub mod alerts;
 pub mod connect;
 pub mod http;
 pub mod retry;

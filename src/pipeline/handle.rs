@@ -7,17 +7,17 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::buffer::{Buffer, FlushPolicy};
-use super::generations::{Retirement, Stamper, refuse_reserved_field, warn_of_unnumbered_rows};
-use super::mirror::MirrorState;
 use super::rejects::{Reject, Rejects};
 use crate::error::{Error, Kind, Result};
+use crate::google::state::SpreadsheetState;
+use crate::load::retire::{Retirement, Stamper, refuse_reserved_field, warn_of_unnumbered_rows};
+use crate::load::seen::MirrorState;
 use crate::model::cell::CellKind;
 use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
 use crate::model::stream::{Mode, Stream};
-use crate::sheets::spreadsheet::SpreadsheetState;
 
 /// Why no more input comes.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub enum End {
     Failed(Error),
 }
 
-pub(super) struct Shared {
+pub struct Shared {
     pub buffer: Buffer,
     pub mirror: MirrorState,
     stamper: Stamper,
@@ -66,9 +66,9 @@ pub struct BufferHandle {
     state: Mutex<Shared>,
     rejects: Mutex<Rejects>,
     /// This is set once the spreadsheet has been read.
-    pub(super) tabs: OnceLock<SpreadsheetState>,
+    pub tabs: OnceLock<SpreadsheetState>,
     room: Condvar,
-    pub(super) wake_flusher: Notify,
+    pub wake_flusher: Notify,
 }
 
 impl Sink for BufferHandle {
@@ -205,15 +205,15 @@ impl BufferHandle {
         self.wake_flusher.notify_one();
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, Shared> {
+    pub fn state(&self) -> MutexGuard<'_, Shared> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn rejects(&self) -> MutexGuard<'_, Rejects> {
+    pub fn rejects(&self) -> MutexGuard<'_, Rejects> {
         self.rejects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn made_room(&self) {
+    pub fn made_room(&self) {
         self.room.notify_all();
     }
 }

@@ -2,19 +2,11 @@
 
 pub mod buffer;
 
-mod ending;
-pub mod finance;
-mod generations;
-mod handle;
-mod hooks;
-mod mass_delete;
-mod mirror;
-mod preview;
-mod read;
+pub mod handle;
+pub mod hooks;
+pub mod preview;
 pub mod rejects;
-mod review;
-pub mod stripe;
-mod watch;
+pub mod watch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -28,13 +20,15 @@ use self::buffer::Pending;
 pub use self::handle::{BufferHandle, End};
 pub use self::hooks::Hooks;
 use self::preview::Preview;
-pub use self::read::read;
 use self::rejects::Rejects;
 use self::watch::Watch;
 use crate::error::{Error, Kind, Result};
+use crate::load::{ending, retire};
 use crate::model::event::Sink;
 use crate::model::stream::Stream;
 use crate::plan::Tally;
+use crate::selection::review;
+pub use crate::sources::format::read;
 use crate::store::{Report, Store};
 
 /// How long the input must be quiet, past its flush interval, before the row maps are saved.
@@ -154,7 +148,7 @@ pub async fn drain(
             report.iter().for_each(|it| *tallies.entry(it.stream.clone()).or_default() += it.tally);
             for retirement in retirements {
                 let tally = tallies.entry(retirement.stream.name.clone()).or_default();
-                let swept = generations::retire(store, &retirement, *tally).await?;
+                let swept = retire::retire(store, &retirement, *tally).await?;
                 swept.iter().for_each(|it| *tally += it.tally);
                 report.extend(swept);
             }

@@ -66,10 +66,10 @@ mod tests {
     use pretty_assertions::assert_eq;
 
     use super::*;
-    use crate::net::alerts::Alerts;
+    use crate::google::{Client, Connection, Credentials};
     use crate::net::http::{self, MockTransport};
     use crate::net::secret::Secret;
-    use crate::sheets::{Client, Connection, Credentials};
+    use crate::status::alerts::Alerts;
     use crate::store::Settings;
 
     #[tokio::test]

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
 
-use super::column_defaults::ColumnDefaults;
 use super::columns::Columns;
-use super::view::Tab;
+use super::edits::Tab;
+use super::people::defaults::ColumnDefaults;
 use crate::model::cell::{Cell, EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Row, Span, onward};
 use crate::model::stream::Stream;

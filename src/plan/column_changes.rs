@@ -3,17 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::Columns;
-use super::edits::{Edit, FormatRange, Plan};
-use super::fields::{sent_fields, wanted_fields};
-use super::view::Tab;
-use super::{adoption, notations};
+use super::columns::{Columns, sent_fields, wanted_fields};
+use super::edits::{Edit, FormatRange, Plan, Tab};
+use super::header;
 use crate::error::{Error, Kind, Result};
 use crate::model::batch::Chain;
 use crate::model::cell::{Cell, CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Row, Span};
+use crate::model::notation::{Notation, Unit};
 use crate::model::stream::{Mode, Stream};
-use crate::tab::metadata::{self, ColumnState, TabState};
+use crate::tab::metadata::{self, ColumnState, TAB_CHARACTERS, TabState};
 use crate::tab::snapshot::Snapshot;
 
 /// Adds to `plan` the columns, header cells and number formats that the batch needs.
@@ -43,7 +42,7 @@ pub fn plan_columns(stream: &Stream, tab: Tab<'_>, chains: &[Chain], header: Row
     }
     planner.insert_added();
     planner.label_blank_headers();
-    notations::remember(stream, &planner.positions, header, planner.plan);
+    remember(stream, &planner.positions, header, planner.plan);
     check_room(&planner.plan.state)?;
     Ok(Columns::new(&planner.plan.state, &planner.positions))
 }
@@ -80,11 +79,10 @@ impl ColumnPlanner<'_> {
     fn adopt_unmatched_headers<'f>(&mut self, fields: impl Iterator<Item = &'f str>) {
         let old = self.tab.state;
         let may_match = |field: &&str| {
-            old.ordinal(field).is_none()
-                && old.unmatched.contains(&adoption::normalize_header(self.stream.label(field)))
+            old.ordinal(field).is_none() && old.unmatched.contains(&header::normalize_header(self.stream.label(field)))
         };
         let fields: Vec<_> = fields.filter(may_match).collect();
-        let matches = adoption::match_headers(self.stream, &fields, self.tab.snapshot, self.header);
+        let matches = header::match_headers(self.stream, &fields, self.tab.snapshot, self.header);
         for (state, position) in matches.into_iter().flatten() {
             self.tag(self.plan.state.columns.len(), position);
             self.plan.state.columns.push(state);
@@ -247,4 +245,26 @@ fn key_changes_type(field: &str, held: CellKind) -> Error {
     };
     Error::new(Kind::Sheet, format!("the key column {field:?} holds {holds}, which the input's keys would not match"))
         .advise(format!("Set `types: {{{field}: {wanted}}}` for the stream, or point `tab` at a new tab."))
+}
+
+/// A format is set only when the unit changes, so a person's later choice stands.
+pub fn remember(stream: &Stream, positions: &BTreeMap<usize, Column>, header: Row, plan: &mut Plan) {
+    for (field, notation) in &stream.notations {
+        let Some(ordinal) = plan.state.ordinal(field) else { continue };
+        let Some(&column) = positions.get(&ordinal) else { continue };
+        let old = plan.state.notations.remove(field).unwrap_or_default();
+        if *notation != Notation::default() {
+            plan.state.notations.insert(field.clone(), notation.clone());
+        }
+        let old_unit = old.unit.filter(|_| !plan.tags.iter().any(|(tagged, _)| *tagged == ordinal));
+        let has_own_format = plan.state.columns[ordinal].1.and_then(CellKind::format).is_some();
+        if notation.unit != old_unit && !has_own_format {
+            let top = plan.as_planned(header) + 1;
+            plan.formats.push(FormatRange { column, top, end: None, format: notation.unit.as_ref().map(Unit::format) });
+        }
+    }
+    if !plan.state.notations.is_empty() && plan.state.characters() > TAB_CHARACTERS {
+        plan.state.notations.clear();
+        plan.warnings.push("the tab has too many columns to remember their decimal marks and date orders".into());
+    }
 }

@@ -4,8 +4,8 @@
 //! tab: that is a *tail swap*. With `compaction: shift` the holes are removed instead, which keeps the records' order.
 
 use super::classify::{RowClassifier, Unread};
-use super::copies::{self, Means};
 use super::layout::{Layout, Occupant};
+use super::people::copies::{self, Means};
 use super::resolve::RowChanges;
 use super::window::MAX_GAPS;
 use crate::model::grid::Row;

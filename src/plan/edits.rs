@@ -1,21 +1,22 @@
 //! What the planner returns: the edits that one commit makes to one tab.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+
+use serde::Serialize;
 
 use super::describe::Difference;
-use super::tally::Tally;
-use super::view::Tab;
 use crate::model::cell::{CellStyle, Value};
 use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
+use crate::removed::format::Fate;
 use crate::tab::metadata::{Deletes, TabState};
-use crate::tab::removed::Fate;
-use crate::tab::rowmap::Header;
+use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::{Area, Snapshot};
 
 /// The fewest bytes that a value takes in a request.
-pub(super) const MIN_CELL_BYTES: usize = 37;
+pub const MIN_CELL_BYTES: usize = 37;
 
 /// One tab's part of a commit. The fields from `new_columns` to `removed` are applied in their order.
 #[derive(Clone, Debug)]
@@ -151,7 +152,7 @@ impl ArchivedCell {
 
 impl Plan {
     /// Starts a plan that changes no cell.
-    pub(super) fn new(stream: &Stream, tab: Tab<'_>) -> Self {
+    pub fn new(stream: &Stream, tab: Tab<'_>) -> Self {
         Self {
             purpose: Purpose::StoreChanges,
             new_columns: Span::default(),
@@ -279,4 +280,56 @@ impl Plan {
     pub fn as_committed(&self, row: PlannedRow) -> Row {
         row.after_removing(&self.removed)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Tally {
+    pub added: u64,
+    pub updated: u64,
+    pub deleted: u64,
+    pub unchanged: u64,
+    pub stale: u64,
+    /// Records that do not match `where`. One that had a row counts as deleted too.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub left_out: u64,
+    /// People's cells that came back from the `Removed` tab.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub restored: u64,
+    /// New records that took a deleted one's row.
+    pub donated: u64,
+    /// Records that moved up from the bottom.
+    pub swapped: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Tally {
+    pub fn records(self) -> u64 {
+        self.added + self.updated + self.deleted + self.unchanged + self.stale
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.added += other.added;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+        self.stale += other.stale;
+        self.left_out += other.left_out;
+        self.restored += other.restored;
+        self.donated += other.donated;
+        self.swapped += other.swapped;
+    }
+}
+
+/// A tab whose row map agrees with a fresh read.
+#[derive(Clone, Copy)]
+pub struct Tab<'a> {
+    pub state: &'a TabState,
+    pub deletes: &'a Deletes,
+    pub map: &'a RowMap,
+    pub snapshot: &'a Snapshot,
 }

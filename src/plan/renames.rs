@@ -1,10 +1,9 @@
 //! Notices a field that was renamed at the source. Its old column is emptied, and formulas go on reading that one.
 
-use super::adoption::normalize_header;
 use super::classify::RowClassifier;
-use super::fields::sent_fields;
-use super::resolve::RowChanges;
-use super::write::Write;
+use super::columns::sent_fields;
+use super::header::normalize_header;
+use super::resolve::{RowChanges, Write};
 use crate::model::batch::Chain;
 use crate::model::grid::{Column, Row, Span};
 use crate::model::stream::Stream;

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::classify::RowClassifier;
-use super::edits::{CellCopy, Edit, FormatRange, Plan};
+use super::edits::{CellCopy, Edit, FormatRange, Plan, Tally};
 use super::layout::{Layout, Occupant};
-use super::resolve::RowChanges;
+use super::people::{protected, row_settings, tables};
+use super::resolve::{RowChanges, Write};
 use super::row_edits::{Cells, RowEditor, Target};
-use super::tally::Tally;
-use super::write::Write;
-use super::{protected, row_settings, tables};
 use crate::model::cell::Value;
 use crate::model::grid::{Row, Span, onward};
 use crate::model::key::Key;

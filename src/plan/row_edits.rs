@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::classify::RowClassifier;
 use super::edits::Edit;
-use super::write::Write;
+use super::resolve::Write;
 use crate::model::cell::{Cell, CellStyle, EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Insertion, PlannedRow, Position, Row, Span};
 use crate::model::stream::Stream;

@@ -12,6 +12,7 @@ use super::BOOK;
 use super::script::SourceChange;
 use crate::convert::{Fields, RecordConverter};
 use crate::error::Result;
+use crate::google::{Client, Connection, Credentials};
 use crate::model::change::Op;
 use crate::model::event::{Event, Sink};
 use crate::model::stream::{OnBadRecord, Stream};
@@ -19,7 +20,6 @@ use crate::net::http::Transport;
 use crate::net::secret::Secret;
 use crate::pipeline::rejects::Rejects;
 use crate::pipeline::{self, BufferHandle, End, FlushPolicy};
-use crate::sheets::{Client, Connection, Credentials};
 use crate::store::{Settings, Store};
 
 /// The Unix time at which every simulation starts.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use crate::model::filter::{Condition, Filter, Literal, Test};
 use crate::model::stream::{Compaction, Mode, Stream, Style};
+use crate::selection::filter::{Condition, Filter, Literal, Test};
 
 /// The fields that a record can have.
 pub const FIELDS: [&str; 5] = ["id", "name", "version", "group", "late"];

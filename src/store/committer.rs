@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::commit_size::CommitSize;
-use super::heavy_paste::PasteFailures;
-use super::omissions::Omissions;
-use super::protection::Protection;
+use super::guard::Protection;
+use super::limits::{CommitSize, Omissions, PasteFailures};
 use super::retry::{Interrupt, Reason, Recovery, Retry, StepResult};
 use super::session::Session;
 use super::settings::Safeguard;
@@ -16,12 +14,11 @@ use super::turns::Turns;
 use crate::commit::precondition::SelfTest;
 use crate::commit::{Commit, Context};
 use crate::error::{Error, Result};
-use crate::sheets::obstacles::Reach;
-use crate::sheets::ranges;
-use crate::sheets::reply::{self, Committed, SheetReply};
-use crate::sheets::requests::{Place, Requests};
-use crate::sheets::spreadsheet::{SpreadsheetState, same_title};
-use crate::sheets::{Written, refused_request};
+use crate::google::obstacles::Reach;
+use crate::google::reply::{self, Committed, SheetReply};
+use crate::google::requests::{Place, Requests};
+use crate::google::state::{SpreadsheetState, same_title};
+use crate::google::{Written, ranges, refused_request};
 use crate::tab::metadata::{self, CommitStamp, SelfTestResult};
 use crate::text::list_truncated;
 

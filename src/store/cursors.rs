@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::error::{Error, Kind, Result};
+use crate::google::state::SpreadsheetState;
 use crate::model::stream::Stream;
-use crate::sheets::spreadsheet::SpreadsheetState;
 
 #[derive(Default)]
 pub struct Cursors {

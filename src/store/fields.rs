@@ -8,12 +8,12 @@ use hashbrown::HashSet;
 
 use super::retry::StepResult;
 use super::workbook::Workbook;
+use crate::google::ranges::{self, Dimension};
+use crate::google::reply::{Matched, Plain};
 use crate::model::cell::Value;
 use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::model::table::Table;
-use crate::sheets::ranges::{self, Dimension};
-use crate::sheets::reply::{Matched, Plain};
 use crate::tab::metadata::{self, TabState};
 
 pub async fn read(workbook: &mut Workbook, stream: &Stream, fields: &[&str]) -> StepResult<Table> {

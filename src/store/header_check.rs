@@ -4,10 +4,10 @@
 use super::retry::StepResult;
 use super::scan;
 use super::session::Session;
+use crate::google::ranges::{self, Dimension};
+use crate::google::reply::Plain;
 use crate::model::grid::{Row, Span};
 use crate::plan::normalize_header;
-use crate::sheets::ranges::{self, Dimension};
-use crate::sheets::reply::Plain;
 use crate::tab::metadata::TabState;
 
 /// Reads the row that has the key's labels, and the tagged row if there still is one.

@@ -1,8 +1,8 @@
 //! Answers from the cached row maps, for a source that must know what a tab holds before it can say what to delete.
 
-use super::bind;
 use super::retry::StepResult;
 use super::workbook::Workbook;
+use crate::flush::bind;
 use crate::model::key::Key;
 use crate::model::stream::Stream;
 

@@ -3,47 +3,27 @@
 //! Start at [`flush`], which reads from top to bottom. The decisions that it acts on are made in [`crate::plan`] and
 //! [`crate::commit`]; this layer makes the calls, and keeps what they have shown.
 
-mod bind;
-mod cache;
-mod commit_size;
-mod committer;
-mod cursors;
-pub mod export;
-mod fallback;
-mod fields;
-pub mod flush;
-mod flushing;
-mod generations;
-mod gid;
-mod header_check;
-mod health;
-mod heavy_paste;
-mod journal;
-mod keys;
-mod monitor;
-mod omissions;
-mod outcome;
-mod pages;
-mod prefilter;
-mod prepare;
-mod protection;
-mod retry;
-mod returns;
-mod review;
-mod row_count;
+pub mod cache;
+pub mod committer;
+pub mod cursors;
+pub mod fields;
+pub mod guard;
+pub mod header_check;
+pub mod keys;
+pub mod limits;
+pub mod pages;
+pub mod retry;
+pub mod row_count;
 pub mod row_maps;
-mod scan;
-mod secrets;
-mod session;
-mod settings;
-mod stage;
-mod teardown;
+pub mod scan;
+pub mod session;
+pub mod settings;
+pub mod teardown;
 #[cfg(test)]
-mod tests;
-mod turns;
-mod verify;
-mod warnings;
-mod workbook;
+pub mod tests;
+pub mod turns;
+pub mod warnings;
+pub mod workbook;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -53,34 +33,37 @@ use serde_json::Value as Json;
 use tokio::time::Instant;
 
 use self::cursors::Cursors;
-use self::flush::Flush;
-use self::flushing::FlushingBatch;
-pub use self::flushing::Report;
-pub use self::generations::Census;
-use self::health::Health;
-pub use self::health::TabHealth;
-use self::monitor::Monitor;
-pub use self::prefilter::Likeness;
-use self::prefilter::Prefilters;
 use self::retry::Retry;
-use self::returns::Returns;
-use self::review::Reviews;
 #[cfg(test)]
 pub use self::settings::Safeguard;
 pub use self::settings::{Access, Settings};
-use self::verify::Verifier;
 use self::workbook::Workbook;
 use crate::commit::extras::Extra;
 use crate::commit::{Bookkeeping, Renewal};
 use crate::error::{Error, Result};
+use crate::export;
+use crate::flush::capacity::{self, Monitor};
+pub use crate::flush::prefilter::Likeness;
+use crate::flush::prefilter::Prefilters;
+use crate::flush::progress::FlushingBatch;
+pub use crate::flush::progress::Report;
+use crate::flush::verify::Verifier;
+use crate::flush::{Flush, bind};
+use crate::google::Client;
+use crate::google::state::SpreadsheetState;
+use crate::load::generation::Generation;
+use crate::load::retire;
+pub use crate::load::retire::Census;
 use crate::model::batch::Batch;
-use crate::model::generation::Generation;
 use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::model::table::Table;
-use crate::net::alerts::Alerts;
-use crate::sheets::Client;
-use crate::sheets::spreadsheet::SpreadsheetState;
+use crate::removed::index::Returns;
+use crate::selection::review::Reviews;
+use crate::selection::secrets;
+use crate::status::alerts::Alerts;
+pub use crate::status::health::TabHealth;
+use crate::status::health::{self, Health};
 use crate::tab::metadata::{Damage, TabState};
 
 /// How often work that only people see, or that the next run can do, is tried.
@@ -139,10 +122,10 @@ impl Store {
         let Workbook { session, committer, warnings, .. } = &mut self.workbook;
         self.old_damage = session.spreadsheet.tabs().filter_map(|state| state.damage.clone()).collect();
         committer.discard_expired_stages(session);
-        gid::warn_if_unused(session, streams.iter().map(Arc::as_ref).collect()).await;
+        bind::warn_if_unused(session, streams.iter().map(Arc::as_ref).collect()).await;
         for stream in streams {
             self.cursors.remember(&session.spreadsheet, stream);
-            monitor::dropped_columns(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
+            capacity::dropped_columns(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
             secrets::keyless_warning(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
         }
         streams.iter().try_for_each(|stream| bind::check_tab(&session.spreadsheet, stream, &self.old_damage))
@@ -160,7 +143,7 @@ impl Store {
     }
 
     async fn flush_as_given(&mut self, batches: Vec<Batch>) -> Result<Report> {
-        gid::warn_if_unused(&mut self.workbook.session, batches.iter().map(|batch| &*batch.stream).collect()).await;
+        bind::warn_if_unused(&mut self.workbook.session, batches.iter().map(|batch| &*batch.stream).collect()).await;
         let mut batches: Vec<_> = batches.into_iter().map(FlushingBatch::new).collect();
         let Self { workbook, verifier, prefilters, cursors, returns, old_damage, .. } = self;
         let flush = Flush {
@@ -242,7 +225,7 @@ impl Store {
 
     /// The rows of a stream's tab that are old for `load`, read afresh, unless it cannot have any.
     pub async fn census(&mut self, stream: &Stream, load: Generation) -> Result<Option<Census>> {
-        let count = async |workbook: &mut Workbook| generations::census(workbook, stream, load).await;
+        let count = async |workbook: &mut Workbook| retire::census(workbook, stream, load).await;
         self.workbook.retrying(Retry::until_timeout(), count).await
     }
 
@@ -292,9 +275,9 @@ impl Store {
         if self.workbook.committer.omissions.extras.contains(&Extra::overview()) {
             return;
         }
-        let news = monitor::overview_news(&self.workbook, streams, error);
+        let news = capacity::overview_news(&self.workbook, streams, error);
         let update = async |workbook: &mut Workbook| {
-            if !monitor::is_worth_a_write(&workbook.session, &news) {
+            if !capacity::is_worth_a_write(&workbook.session, &news) {
                 return Ok(());
             }
             workbook.catch_up_with_tab_list().await?;

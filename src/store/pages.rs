@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::retry::{Interrupt, Reason, StepResult};
 use super::session::{ReadRequest, Session};
+use crate::google::ranges::{self, Dimension};
+use crate::google::reply::Matched;
 use crate::model::batch::Chain;
 use crate::model::cell::{Cell, RowCells, Value};
 use crate::model::change::{BLANK_CELL_BYTES, Op};
 use crate::model::grid::{Column, Position, Row, Span, runs};
-use crate::sheets::ranges::{self, Dimension};
-use crate::sheets::reply::Matched;
 use crate::tab::metadata::TabState;
 use crate::tab::snapshot::{Filter, Snapshot};
 
@@ -228,7 +228,7 @@ fn is_same(cell: &Cell, plain: &Value) -> bool {
 
 impl Matched {
     /// The first row of the range that it answers. An echo leaves zeros out.
-    pub(super) fn top(&self) -> Row {
+    pub fn top(&self) -> Row {
         let range = self.data_filters.first().and_then(|filter| filter.grid_range.as_ref());
         Row::from_index(range.and_then(|range| range.start_row_index).unwrap_or(0).unsigned_abs())
     }

@@ -2,13 +2,13 @@
 
 use hashbrown::HashSet;
 
-use super::bind;
 use super::fields::column_filter;
 use super::retry::StepResult;
 use super::workbook::Workbook;
+use crate::flush::bind;
+use crate::google::ranges::{self, Dimension};
 use crate::model::grid::{Position, Row, Span};
 use crate::model::stream::Stream;
-use crate::sheets::ranges::{self, Dimension};
 
 pub async fn read(workbook: &mut Workbook, stream: &Stream) -> StepResult<u64> {
     let sheet = workbook.rescan(stream).await?;

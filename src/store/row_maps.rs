@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::bind::Binding;
 use super::cache::Cache;
 use super::header_check;
 use super::retry::{Interrupt, Reason, StepResult};
@@ -12,11 +11,12 @@ use super::scan::{self, RESYNC_ADVICE};
 use super::session::Session;
 use crate::commit::Origin;
 use crate::error::{Error, Kind};
+use crate::flush::bind::Binding;
+use crate::google::ranges::Dimension;
+use crate::google::state::SpreadsheetState;
 use crate::model::grid::{Insertion, PlannedRow, Row};
 use crate::model::key::Key;
 use crate::plan;
-use crate::sheets::ranges::Dimension;
-use crate::sheets::spreadsheet::SpreadsheetState;
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::Snapshot;
@@ -26,7 +26,7 @@ use crate::text::list_truncated;
 const MAP_TTL_SECONDS: i64 = 3600;
 
 /// Tabs are named by sheet id.
-pub(super) struct RowMaps {
+pub struct RowMaps {
     cache: Cache,
     maps: BTreeMap<i32, RowMap>,
     /// The maps that differ from the cache.
@@ -36,7 +36,7 @@ pub(super) struct RowMaps {
 }
 
 /// What a commit does to a tab's rows.
-pub(super) struct RowUpdate {
+pub struct RowUpdate {
     pub inserted: Insertion,
     pub keys: Vec<(PlannedRow, Option<Key>)>,
     pub removed: Vec<PlannedRow>,

@@ -2,14 +2,14 @@
 
 use google_sheets4::api::{DataFilter, DeveloperMetadataLookup};
 
-use super::bind::Binding;
 use super::session::Session;
+use crate::flush::bind::Binding;
+use crate::google::ranges;
+use crate::google::reply::{Matched, Plain};
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::key::Key;
 use crate::plan::normalize_header;
-use crate::sheets::ranges;
-use crate::sheets::reply::{Matched, Plain};
 use crate::tab::metadata::{self, TabState};
 use crate::tab::rowmap::{Header, Keys, Outline, RowMap};
 use crate::tab::snapshot::Snapshot;

@@ -12,12 +12,11 @@ use tokio::time::Instant;
 use super::retry::{Interrupt, Reason, StepResult};
 use super::settings::Settings;
 use crate::error::{Kind, Result};
+use crate::google::ranges::{self, Dimension};
+use crate::google::reply::{self, Spreadsheet, Values};
+use crate::google::state::SpreadsheetState;
+use crate::google::{Call, Client, Written, requests};
 use crate::model::grid::{Row, Span};
-use crate::sheets::ranges::{self, Dimension};
-use crate::sheets::reply::{self, Spreadsheet, Values};
-use crate::sheets::requests;
-use crate::sheets::spreadsheet::SpreadsheetState;
-use crate::sheets::{Call, Client, Written};
 use crate::tab::snapshot::{Filter, Snapshot};
 
 /// How old the list of tabs may be when a tab is made or adopted.

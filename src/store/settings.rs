@@ -70,12 +70,12 @@ impl Settings {
     }
 
     #[cfg(test)]
-    pub(super) fn uses(&self, safeguard: Safeguard) -> bool {
+    pub fn uses(&self, safeguard: Safeguard) -> bool {
         self.without != Some(safeguard)
     }
 
     #[cfg(not(test))]
-    pub(super) fn uses(&self, _: Safeguard) -> bool {
+    pub fn uses(&self, _: Safeguard) -> bool {
         true
     }
 }

@@ -8,12 +8,11 @@ use super::retry::{Interrupt, Retry, StepResult};
 use super::workbook::Workbook;
 use crate::commit::style;
 use crate::error::{Kind, Result};
+use crate::google::reply::{self, Spreadsheet};
+use crate::google::requests::Requests;
+use crate::google::{Written, ranges};
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Row};
-use crate::sheets::Written;
-use crate::sheets::ranges;
-use crate::sheets::reply::{self, Spreadsheet};
-use crate::sheets::requests::Requests;
 use crate::tab::metadata;
 
 const WRITE_TRIES: u32 = 6;

@@ -12,11 +12,11 @@ use serde_json::{Value as Json, json};
 use super::{Settings, Store};
 use crate::convert::{Fields, RecordConverter};
 use crate::emulator::{Emulator, Options};
+use crate::google::{Client, Connection, Credentials};
 use crate::model::batch::Batch;
 use crate::model::stream::{Mode, Stream, Style};
 use crate::net::http::{Sending, Transport};
 use crate::net::secret::Secret;
-use crate::sheets::{Client, Connection, Credentials};
 
 const BOOK: &str = "book";
 const ROWS: u32 = 30;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::sheets::spreadsheet::SpreadsheetState;
+use crate::google::state::SpreadsheetState;
 use crate::tab::metadata::{self, CommitId, CommitStamp, TurnRequest};
 
 /// A flush id starts with this many characters that name its writer.

@@ -3,20 +3,21 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::bind::{self, Binding};
 use super::committer::Committer;
+use super::guard;
 use super::retry::{Reason, Retry, StepResult};
 use super::row_maps::RowMaps;
 use super::session::Session;
 use super::settings::Settings;
 use super::warnings::RecentWarnings;
-use super::{fallback, journal};
 use crate::commit::{self, Bookkeeping};
 use crate::error::Result;
+use crate::flush::bind::{self, Binding};
+use crate::google::Client;
+use crate::migrate::journals;
 use crate::model::grid::Span;
 use crate::model::stream::Stream;
 use crate::plan::Tab;
-use crate::sheets::Client;
 use crate::tab::metadata::Deletes;
 use crate::tab::snapshot::Snapshot;
 
@@ -62,10 +63,10 @@ impl Workbook {
         }
         self.committer.turns.note_first_read(&self.session.spreadsheet);
         if !self.session.settings.is_dry_run() {
-            if let Some(bookkeeping) = journal::verdicts(&mut self.session, &mut self.maps).await? {
+            if let Some(bookkeeping) = journals::verdicts(&mut self.session, &mut self.maps).await? {
                 self.commit(&bookkeeping).await?;
             }
-            if let Some(bookkeeping) = fallback::verdicts(&mut self.session, &self.committer.protection).await? {
+            if let Some(bookkeeping) = guard::verdicts(&mut self.session, &self.committer.protection).await? {
                 self.commit(&bookkeeping).await?;
             }
             self.committer.protection.drop_checks_up_to(self.session.spreadsheet.metadata.sequence);

@@ -7,14 +7,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-pub use super::departures::Deletes;
 use super::selection::{Archived, Reviewed};
 use crate::error::{Error, Kind, Result};
+use crate::load::generation::TabGenerations;
 use crate::model::cell::CellKind;
-use crate::model::generation::TabGenerations;
+use crate::model::dialect::is_secret_field;
 use crate::model::notation::Notations;
-use crate::model::secrets::is_secret_field;
 use crate::model::stream::Stream;
+pub use crate::tab::tombstones::Deletes;
 
 pub const FORMAT: u32 = 1;
 /// The metadata that the API allows a tab, keys included.

@@ -1,9 +1,8 @@
 //! What a tab holds: its cells as read, its row map, and our bookkeeping. Nothing here does I/O.
 
-pub mod departures;
 pub mod formula;
 pub mod metadata;
-pub mod removed;
 pub mod rowmap;
 pub mod selection;
 pub mod snapshot;
+pub mod tombstones;

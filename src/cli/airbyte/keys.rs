@@ -1,7 +1,7 @@
 //! A connection's sync mode or primary key may be changed, but a tab's rows mean what they did under the old key.
 
 use crate::error::{Error, Kind, Result};
-use crate::input::protocol::airbyte::catalog::ResolvedStream;
+use crate::sources::protocol::airbyte::catalog::ResolvedStream;
 use crate::store::Store;
 
 /// Makes a stream and its tab agree on the key. An empty tab takes the stream's, so clearing a stream allows any change.

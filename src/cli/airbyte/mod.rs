@@ -1,22 +1,25 @@
 //! The verbs of an Airbyte destination. Stdout carries Airbyte's messages and nothing else.
 
 mod keys;
-mod log;
 
 use std::sync::mpsc;
 
 use serde_json::{Value as Json, json};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
 
-pub use self::log::log_as_messages;
 use super::{connect, connector, stdio};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
-use crate::input::protocol::airbyte::Airbyte;
-use crate::input::protocol::airbyte::catalog::ConfiguredCatalog;
 use crate::model::event::Sink;
 use crate::pipeline::{self, End, Run};
+use crate::sources::protocol::airbyte::Airbyte;
+use crate::sources::protocol::airbyte::catalog::ConfiguredCatalog;
 use crate::store::Store;
-use crate::text::list_truncated;
+use crate::text::{list_truncated, printable};
 
 /// An Airbyte destination: stores a source's messages in a Google spreadsheet, one tab for each stream.
 #[derive(clap::Parser)]
@@ -136,4 +139,26 @@ fn error_trace(error: &Error) -> Json {
     let now = jiff::Timestamp::now().as_millisecond() as f64;
     let error = json!({"message": error.to_string(), "internal_message": error.message, "failure_type": failure_type});
     json!({"type": "TRACE", "trace": {"type": "ERROR", "emitted_at": now, "error": error}})
+}
+
+struct LogMessages;
+
+impl<S: Subscriber> Layer<S> for LogMessages {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut message = String::new();
+        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| message += &format!("{value:?}"));
+        match *event.metadata().level() {
+            Level::ERROR => eprintln!("error: {}", printable(&message)),
+            level => {
+                let log = json!({"type": "LOG", "log": {"level": level.as_str(), "message": message}});
+                stdio::print([log.to_string()]).ok();
+            }
+        }
+    }
+}
+
+/// Only this crate logs: yup-oauth2 would print tokens.
+pub fn log_as_messages() {
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
+    tracing_subscriber::registry().with(LogMessages).with(ours).try_init().ok();
 }

@@ -1,18 +1,22 @@
 //! `sheetsync demo`: the main job with no account, over HTTP through the real clients into the emulator.
 
-mod finance;
-mod messages;
+use std::io::Cursor;
+use std::path::{Path, PathBuf};
 
-use std::path::PathBuf;
+use serde_json::{Value as Json, json};
 
-use serde_json::json;
-
-use super::{emulator, stdio, table};
+use super::{connect, connector, emulator, report, stdio};
 use crate::config::Config;
+use crate::demo::StripeApi;
 use crate::emulator::{Emulator, Options};
-use crate::error::Result;
+use crate::error::{Error, Kind, Result};
 use crate::finance::reports::REPORTS;
+use crate::model::event::Sink;
 use crate::model::look::NOTE;
+use crate::pipeline::{self, FlushPolicy, Run};
+use crate::sources::protocol::engine::Engine;
+use crate::sources::stripe::pull::{Pull, pull};
+use crate::store::Report;
 use crate::text::count;
 
 const SPREADSHEET: &str = "demo";
@@ -46,9 +50,9 @@ pub async fn run(args: Args) -> Result<()> {
     let titles = match &args.file {
         Some(path) => {
             let config = Config::load(Some(&config.to_string()))?;
-            messages::sync(&sheets, &config, path, args.catalog.as_deref()).await?
+            sync_messages(&sheets, &config, path, args.catalog.as_deref()).await?
         }
-        None => finance::sync(&sheets, config).await?,
+        None => sync_finance(&sheets, config).await?,
     };
     print_tabs(&sheets, &titles)?;
     if args.serve {
@@ -75,9 +79,77 @@ fn print_tabs(sheets: &Emulator, titles: &[String]) -> Result<()> {
         let notes: Vec<_> = rows.extract_if(1.., |row| is_report && matches!(row[..], [NOTE, _])).collect();
         let more = rows.len().checked_sub(MAX_ROWS_SHOWN + 1).filter(|&more| more > 0);
         stdio::print([format!("\nTab {:?}, {}", tab.title, count(rows.len() - 1, "row"))])?;
-        stdio::print(table::table(&rows[..rows.len().min(MAX_ROWS_SHOWN + 1)]))?;
+        stdio::print(report::table(&rows[..rows.len().min(MAX_ROWS_SHOWN + 1)]))?;
         stdio::print(more.map(|more| format!("  (and {more} more)")))?;
         stdio::print(notes.iter().map(|note| format!("  {}", note[1].replace(char::is_control, " "))))?;
     }
     Ok(())
+}
+
+/// `config` names the emulator's spreadsheet. This returns the titles of the reports.
+async fn sync_finance(sheets: &Emulator, mut config: Json) -> Result<Vec<String>> {
+    let stripe = StripeApi::start().await;
+    let stripe = stripe.map_err(|cause| Error::new(Kind::Io, format!("cannot listen on 127.0.0.1: {cause}")))?;
+    (config["stripe_url"], config["stripe_api_key"]) = (json!(stripe.url), json!("rk_test_demo"));
+    config["preset"] = json!("finance");
+    let config = Config::load(Some(&config.to_string()))?;
+
+    catch_up(sheets, &config, "`sheetsync stripe --preset finance` reads a made-up account.").await?;
+    // The blank tab that every new spreadsheet has would only be in the way.
+    sheets.edit(SPREADSHEET, json!([{"deleteSheet": {"sheetId": 0}}])).map_err(|why| Error::new(Kind::Sheet, why))?;
+    catch_up(sheets, &config, &format!("{} The command runs again.", stripe.carry_on())).await?;
+    Ok(REPORTS.iter().map(|report| report.name.into()).collect())
+}
+
+async fn catch_up(sheets: &Emulator, config: &Config, heading: &str) -> Result<()> {
+    stdio::print([format!("\n{heading}")])?;
+    let streams = config.stripe_streams(&[], false)?;
+    let mut finance = config.finance(&streams)?;
+    let scope = config.stripe_scope()?;
+    let request = Pull { streams, scope, follow: None, policy: config.flush_policy(), rejects: config.rejects() };
+    let mut store = connect::existing(config)?;
+    let summary = pull(&mut store, request, std::future::pending(), |_| Ok(()), &mut finance).await?;
+    let changed = summary.tallies.iter().filter(|(_, it)| it.added + it.updated + it.deleted > 0);
+    stdio::print(changed.map(|(stream, tally)| format!("  {stream:<21} {}", report::describe(*tally))))?;
+    stdio::print([format!("  Google Sheets calls: {}", crate::cli::demo::take_calls(sheets))])
+}
+
+/// Returns the titles of the tabs that it has filled.
+async fn sync_messages(sheets: &Emulator, config: &Config, path: &Path, catalog: Option<&str>) -> Result<Vec<String>> {
+    let unreadable = |cause| Error::new(Kind::Config, format!("cannot read {}: {cause}", path.display()));
+    let messages = std::fs::read(path).map_err(unreadable)?;
+    let catalog = config.catalog(&catalog.map_or_else(|| guess_catalog(&messages), Into::into))?;
+    let streams = connector::streams(&catalog);
+    let policy = FlushPolicy { at_checkpoints: true, ..config.flush_policy() };
+    let catalog_tabs: Vec<_> = streams.iter().map(|stream| stream.tab.clone()).collect();
+    let source = Box::new(|sink: &dyn Sink| Engine::new(catalog).read(Cursor::new(messages), sink, |_| Ok(())));
+    let mut flushes = 0;
+    let narrate = |report: &Report, checkpoints: &[String]| {
+        if report.is_empty() {
+            return Ok(());
+        }
+        flushes += 1;
+        let (calls, released) = (take_calls(sheets), count(checkpoints.len(), "checkpoint"));
+        let lines = report.iter().map(|it| format!("  {:<15} {}", it.stream, report::describe(it.tally)));
+        stdio::print([format!("\nFlush {flushes}: {calls}, {released} released")].into_iter().chain(lines))
+    };
+    let run = Run { streams, source, policy, rejects: config.rejects() };
+    pipeline::run(&mut connect::existing(config)?, run, std::future::pending(), narrate).await?;
+
+    Ok(catalog_tabs)
+}
+
+fn guess_catalog(messages: &[u8]) -> String {
+    let mut streams = indexmap::IndexMap::new();
+    let text = String::from_utf8_lossy(messages);
+    for message in
+        text.trim_start_matches('\u{feff}').lines().filter_map(|line| serde_json::from_str::<Json>(line).ok())
+    {
+        let Some(name) = message["record"]["stream"].as_str() else { continue };
+        let has = |field: &&str| !message["record"]["data"][field].is_null();
+        let key: Vec<_> = ["id", "_account_id"].into_iter().take_while(has).map(|field| [field]).collect();
+        let stream = json!({"name": name, "primary_key": key, "newer_than_field": Some("_updated_at").filter(has)});
+        streams.entry(name.to_owned()).or_insert(json!({"stream": stream}));
+    }
+    json!({"streams": streams.into_values().collect::<Vec<_>>()}).to_string()
 }

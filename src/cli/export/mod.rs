@@ -1,22 +1,19 @@
 //! `sheetsync export`: a tab's records, with people's cells, on stdout.
 
-mod changes;
-mod values;
-
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 
-use self::changes::Changes;
 use super::{connect, stdio};
 use crate::config::{self, Config};
 use crate::error::{Error, Kind, Result};
+use crate::export::changes::Changes;
+use crate::export::{Field, Receiver, Record, values};
+use crate::load::generation;
 use crate::model::cell::Value;
-use crate::model::generation;
 use crate::model::paths::Exclusions;
-use crate::store::export::{Field, Receiver, Record};
 use crate::tab::metadata::TabState;
 
 /// People's cells are under this name.

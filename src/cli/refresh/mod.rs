@@ -1,18 +1,16 @@
 //! Refreshed tabs: `run`, `refresh` and `status`. These are the only commands that ever start a source.
 
-mod status;
-
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
 
-use super::{connect, report, stdio};
+use super::{connect, report, status, stdio};
 use crate::config::{Config, Jobs};
 use crate::error::{Error, Kind, Result};
-use crate::refresh::lease::Leases;
-use crate::refresh::run_loop;
-use crate::refresh::runner::{Outcome, Runner};
+use crate::schedule::lease::Leases;
+use crate::schedule::run_loop;
+use crate::schedule::runner::{Outcome, Runner};
 use crate::store::Access;
 
 #[derive(clap::Args)]

@@ -17,11 +17,11 @@ use google_sheets4::api::{DeleteDuplicatesRequest, FindReplaceRequest, GridRange
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::expectation::{Block, Shape};
+use crate::google::ranges;
+use crate::google::requests::{self, NewSheet, Paste, Requests};
+use crate::google::state::new_sheet_id;
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Row, Span};
-use crate::sheets::ranges;
-use crate::sheets::requests::{self, NewSheet, Paste, Requests};
-use crate::sheets::spreadsheet::new_sheet_id;
 use crate::tab::metadata;
 
 /// The columns before the compared cells: one for the sentinel, and one for the ordinal that pairs two rows.

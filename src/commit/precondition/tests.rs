@@ -2,9 +2,9 @@ use pretty_assertions::assert_eq;
 
 use super::expectation::{Block, Shape};
 use super::*;
+use crate::flush::planner::tests::{Fixture, Setup};
 use crate::model::cell::Value;
 use crate::model::grid::{Row, Span};
-use crate::plan::tests::{Fixture, Setup};
 use crate::tab::snapshot::Filter;
 
 /// Plans `input` for a tab written as in the planner's tests, and lists what the commit expects of it.

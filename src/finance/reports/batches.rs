@@ -14,7 +14,7 @@ use crate::model::dates::Moment;
 use crate::model::key::Key;
 use crate::model::look::{Chart, CurrencyIn, Look, NOTE, PARTIAL};
 use crate::model::stream::{Mode, Stream};
-use crate::stripe::StripeDialect;
+use crate::sources::stripe::StripeDialect;
 
 /// A monthly share of a price need not end. Sums of them are cut here, far below any currency's smallest coin.
 const MAX_DECIMALS: u32 = 5;

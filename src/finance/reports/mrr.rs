@@ -10,7 +10,7 @@ use super::statement::{Entry, Series, Statement, by_frequency, line};
 use super::{Charts, Need, Report, Scope};
 use crate::model::cell::CellKind::{Money, Number, Text};
 use crate::model::look::{Shape, TOTAL};
-use crate::stripe::derived::{UNDISCOUNTED, UNPRICED};
+use crate::sources::stripe::derived::{UNDISCOUNTED, UNPRICED};
 use crate::text::count;
 
 pub const REPORT: Report = Report {

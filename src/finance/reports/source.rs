@@ -8,7 +8,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::dates::{self, Moment};
 use crate::model::dialect::Dialect;
 use crate::model::table::Table;
-use crate::stripe::StripeDialect;
+use crate::sources::stripe::StripeDialect;
 
 /// No amount is near this, and sums of smaller ones cannot overflow.
 const MAX_AMOUNT: f64 = 1e18;

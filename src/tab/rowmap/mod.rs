@@ -1,6 +1,5 @@
 //! Which key each row of a tab held when we last looked. It is a hint: every row is read again before it is written.
 
-mod index;
 mod keys;
 #[cfg(test)]
 mod tests;
@@ -9,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use self::index::Index;
+use self::keys::Index;
 pub use self::keys::Keys;
 use super::metadata::CommitStamp;
 use crate::model::grid::{Insertion, PlannedRow, Row, Span};

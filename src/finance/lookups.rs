@@ -1,0 +1,92 @@
+//! Puts names beside ids before each flush, and follows a rename into the rows that are stored already.
+
+use std::sync::Arc;
+
+use super::Tabs;
+use super::names::{Directory, NAMED, Named};
+use crate::error::Result;
+use crate::model::batch::Batch;
+use crate::model::stream::Stream;
+use crate::store::{Report, Store};
+
+/// Each kind of name that some tab shows.
+pub struct Names(Vec<Link>);
+
+struct Link {
+    named: &'static Named,
+    source: Arc<Stream>,
+    shown_in: Vec<Arc<Stream>>,
+    /// It is read from the source's tab when a flush first needs it, so that a quiet run reads nothing.
+    directory: Option<Directory>,
+}
+
+impl Names {
+    pub fn new(tabs: &Tabs) -> Self {
+        let link = |named: &'static Named| {
+            let shown_in: Vec<_> =
+                tabs.0.iter().map(|(_, it)| it).filter(|it| named.is_shown_in(it)).cloned().collect();
+            let first = shown_in.first()?;
+            let has_names = |it: &&Arc<Stream>| {
+                it.columns.as_ref().is_none_or(|it| named.fields.iter().any(|name| it.contains_key(*name)))
+            };
+            let Some(source) = tabs.of(named.stream).filter(|source| has_names(source)).cloned() else {
+                let Named { stream, name_field, .. } = named;
+                tracing::warn!(
+                    "stream {:?}: `{name_field}` is not looked up, since no `name` of {stream} is synced",
+                    first.name
+                );
+                return None;
+            };
+            Some(Link { named, source, shown_in, directory: None })
+        };
+        Self(NAMED.iter().filter_map(link).collect())
+    }
+
+    /// The patches of a rename are stored before the rename itself. A run that is killed between the two then finds
+    /// the old name in its own tab, and patches again.
+    pub async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Report> {
+        let mut report = Report::new();
+        for link in &mut self.0 {
+            // After a failure the directory may know of a rename that was never patched, so it is read again.
+            report.extend(link.apply(store, batches).await.inspect_err(|_| link.directory = None)?);
+        }
+        Ok(report)
+    }
+}
+
+impl Link {
+    async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Report> {
+        let Self { named, source, shown_in, directory } = self;
+        let is_source = |batch: &Batch| batch.stream.name == source.name;
+        let shows_names = |batch: &Batch| shown_in.iter().any(|stream| stream.name == batch.stream.name);
+        if !batches.iter().any(|batch| !batch.chains().is_empty() && (is_source(batch) || shows_names(batch))) {
+            return Ok(Report::new());
+        }
+        let directory = match directory {
+            Some(directory) => directory,
+            None => {
+                let fields: Vec<_> = ["id"].iter().chain(named.fields).copied().chain(source.version_field()).collect();
+                let table = store.read_fields(source, &fields).await?;
+                let is_behind = !store.progress(source).is_some_and(crate::sources::stripe::is_whole);
+                let is_late = is_behind && shown_in.iter().any(|stream| store.tab_state(stream).is_some());
+                directory.insert(Directory::new(named, source, table, is_late))
+            }
+        };
+
+        let renamed =
+            batches.iter().find(|batch| is_source(batch)).map(|batch| directory.learn(batch)).unwrap_or_default();
+        batches.iter_mut().filter(|batch| shows_names(batch)).for_each(|batch| directory.fill(batch));
+        let mut patches = Vec::new();
+        for stream in shown_in.iter().filter(|_| !renamed.is_empty()) {
+            let fields: Vec<_> =
+                stream.key.iter().map(String::as_str).chain([named.id_field, named.name_field]).collect();
+            let table = store.read_fields(stream, &fields).await?;
+            // A tab that lacks one of the columns gets it, with its names, when it is next listed.
+            if table.fields.len() == fields.len() {
+                patches.push(directory.patches(stream, &table, &renamed));
+            }
+        }
+        patches.retain(|batch| !batch.chains().is_empty());
+        if patches.is_empty() { Ok(Report::new()) } else { store.flush(patches).await }
+    }
+}

@@ -1,0 +1,61 @@
+//! When reports are computed, on clocks that the test moves.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::Request;
+use jiff::Timestamp;
+
+use super::{MIN_PAUSE, Reports};
+use crate::emulator::{Emulator, Options};
+use crate::finance::Tabs;
+use crate::finance::reports::Output;
+use crate::google::{Client, Connection, Credentials};
+use crate::model::stream::{Mode, Stream};
+use crate::net::http::{Sending, Transport};
+use crate::net::secret::Secret;
+use crate::store::{Settings, Store};
+
+struct Wire(Emulator);
+
+impl Transport for Wire {
+    fn send(&self, request: Request<Bytes>, _: Duration) -> Sending {
+        Box::pin(std::future::ready(Ok(self.0.handle(request))))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
+    let sheets = Emulator::new(Options::unmetered());
+    sheets.add_spreadsheet("book");
+    let connection = Connection {
+        api_url: "http://127.0.0.1".into(),
+        token_url: None,
+        quota_project: None,
+        credentials: Credentials::AccessToken(Secret::new("emulator")),
+        reads_per_minute: 100_000,
+        writes_per_minute: 100_000,
+    };
+    let now = Arc::new(Mutex::new(Timestamp::UNIX_EPOCH));
+    let shown = now.clone();
+    let clock = Arc::new(move || *shown.lock().unwrap());
+    let settings = Settings { clock, ..Settings::new(4_000_000, 1_000_000, None) };
+    let mut store = Store::new(Client::new(connection, Arc::new(Wire(sheets))), "book".into(), settings);
+    store.refresh().await.unwrap();
+    let stream = |name: &str| Stream::new(name, Mode::FullCdc, vec!["id".into()]);
+    let outputs = Output::all(|name| Ok(stream(name)), &[]).unwrap();
+    let mut reports = Reports::new(outputs, Tabs(vec![("invoices", Arc::new(stream("invoices")))]), Vec::new(), None);
+
+    for (time, pause, is_computed) in [
+        ("2026-06-29T12:00:00Z", Duration::ZERO, true),
+        ("2026-06-29T23:59:00Z", MIN_PAUSE, false),
+        ("2026-06-30T00:00:00Z", Duration::ZERO, true),
+        ("2026-07-01T00:00:00Z", MIN_PAUSE / 2, false),
+        ("2026-07-01T00:03:00Z", MIN_PAUSE / 2, true),
+    ] {
+        *now.lock().unwrap() = time.parse().unwrap();
+        tokio::time::advance(pause).await;
+        assert_eq!(!reports.refresh(&mut store).await.unwrap().is_empty(), is_computed, "{time}");
+    }
+}

@@ -1,0 +1,330 @@
+//! The verify read: fetches the rows that a round will touch, and checks the cached row maps against them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::bind::{self, Binding};
+use super::progress::{Attempt, FlushingBatch};
+use crate::commit::Origin;
+use crate::model::batch::Chain;
+use crate::model::cell::RowCells;
+use crate::model::change::{BLANK_CELL_BYTES, Op};
+use crate::model::grid::{Row, Span};
+use crate::plan::{self, Plan};
+use crate::removed::format::Removed;
+use crate::removed::restore::Returning;
+use crate::store::committer::ShownTabs;
+use crate::store::retry::{Reason, StepResult};
+use crate::store::session::ReadRequest;
+use crate::store::settings::Safeguard;
+use crate::store::workbook::Workbook;
+use crate::store::{pages, scan};
+use crate::tab::metadata::TabState;
+use crate::tab::rowmap::RowMap;
+use crate::tab::snapshot::Snapshot;
+
+/// How long a commit's reply can stand in for a read.
+const TAIL_TTL: Duration = Duration::from_secs(30);
+/// Up to this many rows, the key columns come with a read that is likely to find moved rows, which saves a call or two.
+const MAX_ROWS_READ_WITH_KEYS: u32 = 20_000;
+
+/// A batch's tab as it was just read, with as many of the batch's chains as this round takes.
+pub struct VerifiedTab {
+    /// The batch's index in the flush.
+    pub batch: usize,
+    pub chains: usize,
+    pub binding: Binding,
+    pub snapshot: Snapshot,
+    /// The snapshot came with the reply to our last commit.
+    pub is_from_reply: bool,
+    /// Its commit cannot be split or staged, and has too many requests unless it writes unchanged records too.
+    pub rewrites_unchanged: bool,
+    /// The entries of records that return in this round, and the rows of the `Removed` tab that they were read from.
+    pub returning: Returning,
+    pub removed: Option<Arc<Removed>>,
+}
+
+/// For each tab to which a commit only appends, the rows that its reply will show.
+pub type TailRows = BTreeMap<i32, Vec<Span<Row>>>;
+
+/// What earlier rounds have shown about how best to read each tab. Tabs are named by sheet id.
+#[derive(Default)]
+pub struct Verifier {
+    /// The tabs that another writer has committed to since we started.
+    shared: BTreeSet<i32>,
+    /// The tabs of a commit whose precondition was just refused.
+    raced: BTreeSet<i32>,
+    /// The tabs to which the last commit only appended.
+    appending: BTreeSet<i32>,
+    /// Their header and last rows as that commit's reply showed them, and when. A run of appends needs no other read,
+    /// since the precondition and the marker catch whatever has happened since.
+    tails: BTreeMap<i32, (Snapshot, Instant)>,
+}
+
+impl Verifier {
+    /// Takes about one request's worth of chains, and reads the rows that they touch in one call.
+    pub async fn verify(
+        &mut self,
+        workbook: &mut Workbook,
+        batches: &[FlushingBatch],
+        attempts: &mut Vec<Attempt>,
+    ) -> StepResult<Vec<VerifiedTab>> {
+        let sequence = workbook.session.spreadsheet.metadata.sequence;
+        let mut tabs = choose_chains(workbook, batches).await?;
+        self.map_tabs(workbook, &tabs).await?;
+        let is_divisible =
+            |flushing: &FlushingBatch| !flushing.stream().is_atomic() && !workbook.session.settings.is_dry_run();
+        for tab in tabs.iter_mut().filter(|tab| is_divisible(&batches[tab.batch])) {
+            let chains = &batches[tab.batch].remaining()[..tab.chains];
+            tab.chains =
+                plan::chains_that_fit(workbook.maps.get(tab.binding.state.sheet), chains, workbook.max_bytes());
+        }
+        let existing = tabs.iter().filter(|tab| tab.binding.origin != Origin::New);
+        let requests: BTreeMap<_, _> =
+            existing.map(|tab| (tab.binding.state.sheet, self.request(workbook, &batches[tab.batch], tab))).collect();
+        self.raced.clear();
+        self.read(workbook, batches, &mut tabs, &requests).await?;
+
+        let mut moved = None;
+        for tab in &mut tabs {
+            let has_keys = requests.get(&tab.binding.state.sheet).is_some_and(ReadRequest::has_key_columns);
+            if !self.check_map(workbook, &batches[tab.batch], tab, has_keys)
+                && workbook.session.settings.uses(Safeguard::Verify)
+            {
+                moved = Some(Reason::RowsMoved(tab.snapshot.title.clone()));
+            }
+        }
+        if let Some(reason) = moved {
+            return Err(reason.into());
+        }
+        let spreadsheet = &workbook.session.spreadsheet;
+        if is_overtaken(workbook, &tabs, sequence)
+            || attempts.iter().any(|attempt| spreadsheet.has_landed(&attempt.stamp))
+        {
+            return Err(Reason::RivalCommitted.into());
+        }
+        attempts.retain(|attempt| attempt.stamp.sequence > spreadsheet.metadata.sequence);
+        // A round is a read and a write. Its length is estimated now, since a commit that loses to a rival is not timed.
+        workbook.committer.turns.note_round(workbook.session.client.last_call_time() * 2);
+        Ok(tabs)
+    }
+
+    pub fn note_race(&mut self, sheets: Vec<i32>) {
+        self.raced.extend(sheets);
+    }
+
+    /// Gives each tab a row map. A tab that a rival also writes may keep an old map, since the verify read then fetches
+    /// its keys again.
+    async fn map_tabs(&mut self, workbook: &mut Workbook, tabs: &[VerifiedTab]) -> StepResult<()> {
+        let states = tabs.iter().map(|tab| &tab.binding.state);
+        self.shared
+            .extend(states.filter(|state| workbook.committer.turns.is_rivals(&state.stamp)).map(|state| state.sheet));
+        let is_renewed_by_read = |binding: &Binding| {
+            let height = workbook.session.spreadsheet.sheet(binding.state.sheet).map_or(0, |sheet| sheet.height);
+            let map = workbook.maps.trusted(binding.state.sheet).filter(|_| binding.origin == Origin::Ours);
+            map.is_some_and(|map| self.is_shared(workbook, map) && height >= map.outline.height)
+        };
+        let to_map: Vec<_> =
+            tabs.iter().map(|tab| &tab.binding).filter(|binding| !is_renewed_by_read(binding)).collect();
+        workbook.maps.ensure(&mut workbook.session, &to_map).await
+    }
+
+    /// Whether a rival is writing to the tab, and it is small enough that each read brings its key columns.
+    fn is_shared(&self, workbook: &Workbook, map: &RowMap) -> bool {
+        self.shared.contains(&map.outline.sheet)
+            && map.outline.height <= MAX_ROWS_READ_WITH_KEYS
+            && workbook.committer.has_rivals(&workbook.session)
+    }
+
+    fn request(&self, workbook: &Workbook, flushing: &FlushingBatch, tab: &VerifiedTab) -> ReadRequest {
+        let map = workbook.maps.get(tab.binding.state.sheet);
+        let rows = rows_to_read(map, flushing, tab, flushing.window);
+        let row_bytes = pages::row_bytes(&flushing.remaining()[..tab.chains], &tab.binding.state);
+        let is_raced = self.raced.contains(&map.outline.sheet) && map.outline.height <= MAX_ROWS_READ_WITH_KEYS;
+        // The fallback judges a commit by the whole key column, so it must know that column beforehand.
+        if !self.is_shared(workbook, map) && !is_raced && !workbook.is_falling_back() {
+            return ReadRequest { row_bytes, ..ReadRequest::for_rows(rows) };
+        }
+        let to_last_row = rows.last().is_some_and(|last| last.end >= Row::FIRST + map.outline.height);
+        ReadRequest { rows, to_last_row, key_columns: scan::key_filters(&tab.binding), row_bytes }
+    }
+
+    /// Gives each tab its snapshot, from the last commit's reply if that can stand in for the whole read.
+    async fn read(
+        &mut self,
+        workbook: &mut Workbook,
+        batches: &[FlushingBatch],
+        tabs: &mut [VerifiedTab],
+        requests: &BTreeMap<i32, ReadRequest>,
+    ) -> StepResult<()> {
+        let tails = std::mem::take(&mut self.tails);
+        let is_served = |tab: &VerifiedTab| {
+            let sheet = tab.binding.state.sheet;
+            tails.get(&sheet).zip(requests.get(&sheet)).is_some_and(|((snapshot, time), request)| {
+                time.elapsed() < TAIL_TTL
+                    && !request.has_key_columns()
+                    && covers(snapshot, &request.rows)
+                    && only_appends(workbook, &batches[tab.batch], tab)
+            })
+        };
+        let is_from_reply = tabs.iter().all(is_served);
+        let mut snapshots = if is_from_reply {
+            tails.into_iter().map(|(sheet, (snapshot, _))| (sheet, snapshot)).collect()
+        } else {
+            workbook.session.read_tabs(requests).await?
+        };
+        for tab in tabs {
+            tab.snapshot =
+                snapshots.remove(&tab.binding.state.sheet).unwrap_or_else(|| new_tab(&tab.binding.state.name));
+            tab.is_from_reply = is_from_reply;
+        }
+        Ok(())
+    }
+
+    /// Whether a plan can be made from the tab's snapshot. If not, its map is mended or marked as outdated.
+    fn check_map(
+        &mut self,
+        workbook: &mut Workbook,
+        flushing: &FlushingBatch,
+        tab: &mut VerifiedTab,
+        has_keys: bool,
+    ) -> bool {
+        let sheet = tab.binding.state.sheet;
+        let stored = workbook.session.spreadsheet.sheet(sheet).and_then(|sheet| sheet.state.clone());
+        if let Some(stored) = stored.as_ref().filter(|stored| stored.stamp != tab.binding.state.stamp) {
+            self.shared.extend((!workbook.committer.turns.is_ours(&stored.stamp.commit_id)).then_some(sheet));
+            let only_rows_changed = TabState { stamp: stored.stamp.clone(), ..tab.binding.state.clone() } == *stored;
+            if !has_keys || !only_rows_changed {
+                // The stamp alone shows the next round that the map is old, and how best to renew it.
+                return false;
+            }
+            tab.binding.state = stored.clone();
+        }
+        let is_bound = is_still_bound(tab, stored.as_ref());
+        if is_bound && has_keys {
+            workbook.maps.renew(&workbook.session, &tab.binding, &tab.snapshot);
+        }
+        let map = workbook.maps.get(sheet);
+        if !is_bound
+            || (has_keys && workbook.maps.trusted(sheet).is_none())
+            || !plan::is_current(map, &tab.binding.state, &tab.snapshot)
+        {
+            workbook.maps.mark_outdated(sheet);
+            return false;
+        }
+        // The new map may name rows that were not read.
+        let needed = || rows_to_read(map, flushing, tab, flushing.window.narrowest());
+        !has_keys || covers(&tab.snapshot, &needed())
+    }
+
+    /// Returns the rows that the reply to a commit of appends should include, so that the next append needs no read.
+    /// They are asked for only from the second such commit in a row, since a single append is rarely followed by more.
+    pub fn tail_rows(
+        &self,
+        workbook: &Workbook,
+        flushing: &FlushingBatch,
+        tab: &VerifiedTab,
+        plan: &Plan,
+    ) -> Option<Vec<Span<Row>>> {
+        if !only_appends(workbook, flushing, tab) {
+            return None;
+        }
+        let is_wanted = self.appending.contains(&plan.state.sheet)
+            && plan.stores_changes()
+            && !workbook.is_falling_back()
+            && !workbook.committer.has_rivals(&workbook.session);
+        let rows =
+            |header| plan::rows_for_appends(header, plan.end, plan.size(&tab.snapshot).0, tab.chains, flushing.window);
+        Some(plan.header.row().filter(|_| is_wanted).map(rows).unwrap_or_default())
+    }
+
+    pub fn keep_tails(&mut self, mut shown: ShownTabs, tails: TailRows) {
+        self.appending = tails.keys().copied().collect();
+        for (sheet, rows) in tails.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+            self.tails.extend(shown.remove(&sheet).map(|reply| (sheet, (reply.into_snapshot(&rows), Instant::now()))));
+        }
+    }
+}
+
+/// Finds each batch's tab, and takes chains until they would fill one request.
+async fn choose_chains(workbook: &mut Workbook, batches: &[FlushingBatch]) -> StepResult<Vec<VerifiedTab>> {
+    let mut tabs = Vec::new();
+    let mut bytes = 0;
+    // A dry run sends nothing, so it plans everything at once.
+    let limit = Some(workbook.max_bytes()).filter(|_| !workbook.session.settings.is_dry_run());
+    let has_room = |bytes: usize| limit.is_none_or(|limit| bytes < limit);
+    for (index, flushing) in batches.iter().enumerate().filter(|(_, flushing)| !flushing.is_done()) {
+        if !has_room(bytes) {
+            break;
+        }
+        let binding = bind::bind(&mut workbook.session, flushing.stream(), flushing.remaining()).await?;
+        let fields = flushing.remaining().iter().map(|chain| chain.last().fields.len());
+        // A record takes a whole row, however few fields it has.
+        let blank_row = BLANK_CELL_BYTES * fields.fold(binding.state.columns.len(), usize::max);
+        let fits = |chain: &&Chain| {
+            let had_room = has_room(bytes);
+            bytes += chain.weight().max(blank_row);
+            had_room || flushing.stream().is_atomic()
+        };
+        let chains = flushing.remaining().iter().take_while(fits).count();
+        let snapshot = Snapshot::default();
+        tabs.push(VerifiedTab {
+            batch: index,
+            chains,
+            binding,
+            snapshot,
+            is_from_reply: false,
+            rewrites_unchanged: false,
+            returning: Returning::new(),
+            removed: None,
+        });
+    }
+    Ok(tabs)
+}
+
+/// A rival's commit to other tabs leaves a read good, unless it may have made a tab that we would make. A journal of
+/// release 0.1.0 must be settled before its tab is written.
+fn is_overtaken(workbook: &Workbook, tabs: &[VerifiedTab], sequence_before: u64) -> bool {
+    let metadata = &workbook.session.spreadsheet.metadata;
+    let makes_tab = tabs.iter().any(|tab| tab.binding.origin != Origin::Ours);
+    let has_journal =
+        |tab: &VerifiedTab| metadata.journals.iter().any(|journal| journal.tabs.contains(&tab.binding.state.sheet));
+    (makes_tab && metadata.sequence != sequence_before)
+        || (!workbook.session.settings.is_dry_run() && tabs.iter().any(has_journal))
+}
+
+fn rows_to_read(map: &RowMap, flushing: &FlushingBatch, tab: &VerifiedTab, window: plan::Window) -> Vec<Span<Row>> {
+    let chains = &flushing.remaining()[..tab.chains];
+    let rows = plan::rows_to_read(map, chains, window);
+    crate::load::old_rows::with_old_rows(rows, flushing.stream(), &tab.binding.state, map, chains)
+}
+
+fn only_appends(workbook: &Workbook, flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
+    let map = workbook.maps.get(tab.binding.state.sheet);
+    let is_append = |chain: &Chain| chain.last().op == Op::Put && chain.key().is_none_or(|key| !map.contains(key));
+    tab.chains > 0 && !flushing.stream().is_atomic() && flushing.remaining()[..tab.chains].iter().all(is_append)
+}
+
+/// What a tab that does not exist yet would look like.
+fn new_tab(title: &str) -> Snapshot {
+    let rows = [(Row::FIRST, RowCells::default())].into();
+    Snapshot { title: title.into(), height: 1, width: 1, frozen_rows: 1, rows, ..Snapshot::default() }
+}
+
+fn covers(snapshot: &Snapshot, rows: &[Span<Row>]) -> bool {
+    rows.iter().copied().flatten().all(|row| !snapshot.all_rows().contains(row) || snapshot.rows.contains_key(&row))
+}
+
+/// Whether the tab is still ours as it was bound or, if we are adopting it, still has the header that we found.
+fn is_still_bound(tab: &mut VerifiedTab, stored: Option<&TabState>) -> bool {
+    let Some(found) = &tab.binding.found else { return stored == Some(&tab.binding.state) };
+    tab.snapshot.positions.clone_from(&found.positions);
+    let entered = |row: &RowCells| {
+        let cells = row.cells().filter(|(_, cell)| !cell.value.is_blank());
+        cells.map(|(column, cell)| (column, cell.value.clone())).collect::<Vec<_>>()
+    };
+    stored.is_none() && tab.snapshot.rows.get(&found.header).map(entered) == Some(entered(&found.labels))
+}

@@ -1,0 +1,79 @@
+//! Generations tell the rows of a table's latest full load from those of earlier ones. They are Airbyte's generation
+//! ids and Singer's table versions.
+//!
+//! Each row keeps its generation in a cell, so a load can be resumed by another process. A blank cell stands for the
+//! tab's base generation, so a tab that only ever sees one generation needs no such column.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::cell::{CellKind, Value};
+use crate::model::change::Field;
+
+pub const COLUMN: &str = "_sync_generation";
+
+/// What a source says of a stream's generations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Generation {
+    /// The records that it is sending belong to this one.
+    pub current: i64,
+    /// Rows of lower generations are *old*: they go once the load is complete, unless their record comes again.
+    pub minimum: i64,
+    /// The first that it named in this run, which becomes the base of a tab that has none.
+    pub first: i64,
+}
+
+/// What a tab remembers of its generations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TabGenerations {
+    /// A row with a blank cell counts as this one. It is the first that the tab saw, or the last completed minimum.
+    pub base: i64,
+    /// The highest that any record has had.
+    pub latest: i64,
+}
+
+impl Generation {
+    /// The field that marks a record as current.
+    pub fn field(self) -> Field {
+        // A cell shows at most 15 digits of a number.
+        let value = if self.current.unsigned_abs() < 10_u64.pow(15) {
+            Value::Number(self.current as f64)
+        } else {
+            Value::text(self.current.to_string())
+        };
+        Field { name: COLUMN.into(), kind: CellKind::Number, value }
+    }
+
+    /// Whether a row with this cell is old. A cell that someone has overtyped with text proves nothing, so its row stays.
+    pub fn is_old(self, cell: &Value, tab: TabGenerations) -> bool {
+        let generation = if cell.is_blank() { Some(tab.base) } else { cell.canonical_text().parse().ok() };
+        generation.is_some_and(|generation| generation < self.minimum)
+    }
+}
+
+impl TabGenerations {
+    pub fn only(generation: i64) -> Self {
+        Self { base: generation, latest: generation }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generation_reads_back_to_the_last_digit() {
+        for current in [0, 7, 1_767_225_600_123, 1_767_225_600_123_456_789] {
+            let load = |minimum| Generation { current, minimum, first: 0 };
+            let (cell, tab) = (load(0).field().value, TabGenerations::only(-1));
+            assert!(!load(current).is_old(&cell, tab) && load(current + 1).is_old(&cell, tab), "{current}");
+        }
+    }
+
+    #[test]
+    fn a_blank_cell_is_the_base_and_text_is_never_old() {
+        let load = Generation { current: 3, minimum: 3, first: 3 };
+        assert!(load.is_old(&Value::Blank, TabGenerations::only(2)));
+        assert!(!load.is_old(&Value::Blank, TabGenerations::only(3)));
+        assert!(!load.is_old(&Value::text("keep"), TabGenerations::only(2)));
+    }
+}

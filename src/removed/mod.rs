@@ -1,0 +1,4 @@
+pub mod archive;
+pub mod format;
+pub mod index;
+pub mod restore;

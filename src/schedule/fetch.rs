@@ -1,0 +1,81 @@
+//! Gets a job's data. A command's output is kept in a file until it has exited 0, so a failure touches no tab.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::config::Fetch;
+use crate::error::{Error, Kind, Result};
+
+const STDERR_BYTES_SHOWN: u64 = 4000;
+
+pub async fn fetch(source: &Fetch) -> Result<File> {
+    match source {
+        Fetch::File(path) => {
+            File::open(path).map_err(|cause| Error::new(Kind::Io, format!("cannot read {}: {cause}", path.display())))
+        }
+        // The arguments may hold secrets, so only the program is ever named.
+        Fetch::Command { words, folder, timeout } => run(words, folder, *timeout).await.map_err(|cause| {
+            Error::new(Kind::Io, format!("cannot run {:?}: {cause}", words[0]))
+                .advise("It runs without a shell, so give it as a list of words.")
+        })?,
+    }
+}
+
+/// Kills a command and all that it started, however the wait for it ends.
+struct Group(Option<u32>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        if let Some(leader) = self.0.and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
+            rustix::process::kill_process_group(leader, rustix::process::Signal::KILL).ok();
+        }
+    }
+}
+
+async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<Result<File>> {
+    let mut stdout = tempfile::tempfile()?;
+    let mut stderr = tempfile::tempfile()?;
+    // Absolute, since the program is looked for only after the change of folder.
+    let program = Path::new(&words[0]);
+    let folder = std::path::absolute(Path::new(".").join(folder))?;
+    let program = if program.components().count() > 1 { folder.join(program) } else { program.into() };
+    let mut command = tokio::process::Command::from(command(program));
+    command.args(&words[1..]).current_dir(folder).kill_on_drop(true);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    #[cfg(unix)]
+    command.process_group(0);
+    let mut child = command.spawn()?;
+    let mut group = Group(child.id());
+    let ending = match tokio::time::timeout(timeout, child.wait()).await {
+        Ok(status) => {
+            group.0 = None;
+            let status = status?;
+            if status.success() {
+                stdout.rewind()?;
+                return Ok(Ok(stdout));
+            }
+            status.code().map_or_else(|| format!("was killed ({status})"), |code| format!("exited with code {code}"))
+        }
+        Err(_) => format!("timed out after {timeout:?}"),
+    };
+    drop(group);
+
+    let mut tail = Vec::new();
+    stderr.seek(SeekFrom::Start(stderr.metadata()?.len().saturating_sub(STDERR_BYTES_SHOWN)))?;
+    stderr.read_to_end(&mut tail)?;
+    let said = String::from_utf8_lossy(&tail).trim().replace('\n', "\n  ");
+    let message = format!("its source {:?} {ending}{}{said}", words[0], if said.is_empty() { "" } else { ": " });
+    Ok(Err(Error::new(Kind::Io, message).advise("The tab is as it was.")))
+}
+
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    // The allocator turns huge pages off for this process, and a child would inherit that.
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(false).ok();
+    Command::new(program)
+}

@@ -1,0 +1,5 @@
+pub mod filter;
+pub mod options;
+pub mod review;
+pub mod rows;
+pub mod secrets;

@@ -1,0 +1,88 @@
+//! The formats that `sync` reads.
+
+use std::io::{self, BufRead, Read};
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::records::RecordSink;
+use super::{csv, debezium, ducklake, gzip, plain, stripe, xlsx};
+use crate::error::{Error, Kind, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Jsonl,
+    Csv,
+    Xlsx,
+    Debezium,
+    Ducklake,
+    Stripe,
+}
+
+/// Returns the name that a file has once it is unpacked, which is its own unless it ends in `.gz`.
+pub fn unpacked_name(path: &Path) -> &Path {
+    let is_packed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+    path.file_stem().filter(|_| is_packed).map_or(path, Path::new)
+}
+
+impl Format {
+    pub fn of_file(path: &Path) -> Result<Self> {
+        match unpacked_name(path).extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+            Some("jsonl" | "ndjson" | "json") => Ok(Self::Jsonl),
+            Some("csv" | "tsv" | "tab") => Ok(Self::Csv),
+            Some("xlsx" | "xlsm") => Ok(Self::Xlsx),
+            _ => Err(Error::new(Kind::Config, format!("the name of {} does not tell its format", path.display()))
+                .advise(
+                    "Name it with `--format`: jsonl, csv, xlsx, debezium, ducklake or stripe. Save another kind of workbook as .xlsx first.",
+                )),
+        }
+    }
+
+    /// Whether the input names its own streams.
+    pub fn routes(self) -> bool {
+        matches!(self, Self::Stripe | Self::Debezium)
+    }
+}
+
+/// Sends all of the input's records. The caller then completes their streams, with [`RecordSink::complete`].
+pub fn read(format: Format, input: impl BufRead, csv: &csv::Options, records: &mut RecordSink<'_>) -> Result<()> {
+    let mut watched = Watched { input: gzip::unpack(input)?, has_content: false };
+    match format {
+        Format::Jsonl => plain::read(&mut watched, records),
+        Format::Csv => csv::read(&mut watched, csv, records),
+        Format::Xlsx => xlsx::read(&mut watched, csv, records),
+        Format::Debezium => debezium::read(&mut watched, records),
+        Format::Ducklake => ducklake::read(&mut watched, records),
+        Format::Stripe => stripe::objects::read(&mut watched, records),
+    }?;
+    if watched.has_content { Ok(()) } else { records.refuse_empty_replace() }
+}
+
+/// Notes whether the input has anything but white space and byte-order marks.
+struct Watched<R> {
+    input: R,
+    has_content: bool,
+}
+
+impl<R: BufRead> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+impl<R: BufRead> BufRead for Watched<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let bytes = self.input.fill_buf()?;
+        self.has_content =
+            self.has_content || bytes.iter().any(|byte| !b" \t\r\n\0\xef\xbb\xbf\xfe\xff".contains(byte));
+        Ok(bytes)
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.input.consume(count);
+    }
+}

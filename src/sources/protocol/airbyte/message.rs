@@ -1,0 +1,145 @@
+//! One line of Airbyte's protocol, parsed as far as its type needs. Unknown fields are ignored, and any optional one may
+//! be null.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::convert::Fields;
+use crate::error::{Error, Kind, Result};
+use crate::sources::protocol::in_line;
+
+pub enum Message<'a> {
+    Record(Record<'a>),
+    State(State<'a>),
+    Status(StreamStatus<'a>),
+    /// The source reports an error.
+    Failure,
+    Other,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object with a `type`")]
+struct Envelope<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Cow<'a, str>,
+    #[serde(borrow)]
+    record: Option<Record<'a>>,
+    state: Option<State<'a>>,
+    trace: Option<Trace<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a record with `stream` and `data`")]
+pub struct Record<'a> {
+    #[serde(borrow)]
+    stream: Cow<'a, str>,
+    namespace: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    pub data: Fields<'a>,
+}
+
+/// A stream is known by its namespace and its name.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Descriptor<'a> {
+    pub name: Cow<'a, str>,
+    pub namespace: Option<Cow<'a, str>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a state, which is an object")]
+pub struct State<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    stream: Option<StreamState<'a>>,
+    global: Option<GlobalState<'a>>,
+    /// PyAirbyte's spelling of `global`.
+    global_: Option<GlobalState<'a>>,
+}
+
+#[derive(Deserialize)]
+struct StreamState<'a> {
+    stream_descriptor: Descriptor<'a>,
+}
+
+#[derive(Deserialize)]
+struct GlobalState<'a> {
+    stream_states: Option<Vec<StreamState<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Trace<'a> {
+    error: Option<IgnoredAny>,
+    stream_status: Option<StreamStatus<'a>>,
+}
+
+#[derive(Deserialize)]
+pub struct StreamStatus<'a> {
+    pub stream_descriptor: Descriptor<'a>,
+    pub status: String,
+}
+
+impl Record<'_> {
+    pub fn descriptor(&self) -> Descriptor<'_> {
+        Descriptor { name: Cow::Borrowed(&self.stream), namespace: self.namespace.as_deref().map(Cow::Borrowed) }
+    }
+}
+
+impl Descriptor<'_> {
+    /// An empty namespace is none.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+}
+
+impl fmt::Display for Descriptor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.namespace().iter().try_for_each(|namespace| write!(f, "{namespace}."))?;
+        f.write_str(&self.name)
+    }
+}
+
+impl<'a> State<'a> {
+    /// The one stream that the state covers. A global or a legacy state covers them all.
+    pub fn only_stream(&self) -> Option<&Descriptor<'a>> {
+        self.stream.as_ref().filter(|_| self.kind.as_deref() == Some("STREAM")).map(|state| &state.stream_descriptor)
+    }
+
+    /// The streams that it names.
+    pub fn streams(&self) -> impl Iterator<Item = &Descriptor<'a>> {
+        let global = self.global.iter().chain(&self.global_).flat_map(|global| global.stream_states.iter().flatten());
+        self.only_stream().into_iter().chain(global.map(|state| &state.stream_descriptor))
+    }
+}
+
+pub fn parse(line: &str) -> Result<Message<'_>> {
+    let Envelope { kind, record, state, trace } = serde_json::from_str(line).map_err(|cause| malformed(&cause))?;
+    let lacks = |part: &str| {
+        Error::new(Kind::Input, format!("a {kind} message needs `{part}`")).advise("Mend the source that sent it.")
+    };
+    match &*kind {
+        "RECORD" => record.map(Message::Record).ok_or_else(|| lacks("record")),
+        "STATE" => match state {
+            Some(State { kind: Some(kind), stream: None, .. }) if kind == "STREAM" => Err(lacks("state.stream")),
+            state => state.map(Message::State).ok_or_else(|| lacks("state")),
+        },
+        "TRACE" => Ok(match trace {
+            Some(Trace { stream_status: Some(status), .. }) => Message::Status(status),
+            Some(Trace { error: Some(_), .. }) => Message::Failure,
+            _ => Message::Other,
+        }),
+        // If it were ignored, the next state would pass over its data.
+        _ if record.is_some() || state.is_some() => {
+            Err(Error::new(Kind::Input, format!("a message of the unknown type {kind:?} carries a record or a state"))
+                .advise("Airbyte's types are in upper case, such as RECORD and STATE."))
+        }
+        _ => Ok(Message::Other),
+    }
+}
+
+fn malformed(cause: &serde_json::Error) -> Error {
+    Error::new(Kind::Input, format!("not an Airbyte message: {}", in_line(cause)))
+        .advise(r#"Each line must be one JSON object, such as {"type":"RECORD","record":{"stream":…,"data":{…}}}."#)
+}

@@ -1,0 +1,214 @@
+//! Airbyte's destination protocol. Records become changes, states become checkpoints, and stream statuses decide which
+//! overwrites and refreshes take effect at the end of the input.
+
+pub mod catalog;
+mod message;
+mod receipt;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::fmt::Display;
+use std::io::BufRead;
+use std::sync::Arc;
+
+use self::catalog::ResolvedStream;
+use self::message::{Descriptor, Message, Record, State};
+use self::receipt::RecordCount;
+use super::numerals::Numerals;
+use crate::convert::{Fields, Input, RecordConverter};
+use crate::error::{Error, Kind, Result};
+use crate::model::change::{Change, Op};
+use crate::model::event::{BadRecord, Event, Identity, Sink};
+use crate::model::paths;
+use crate::model::stream::{Mode, Stream};
+use crate::sources::lines::{Line, Lines};
+use crate::sources::salvage;
+use crate::text::list_truncated;
+
+const DELETED_AT: &str = "_ab_cdc_deleted_at";
+
+pub struct Airbyte {
+    streams: Vec<Incoming>,
+    /// The source sends stream statuses, or has reported an error. Otherwise a failure looks like the end of its data.
+    reports_outcomes: bool,
+}
+
+/// One stream of the catalog, and what the input has shown of it.
+struct Incoming {
+    descriptor: Descriptor<'static>,
+    converter: RecordConverter,
+    numerals: Numerals,
+    count: RecordCount,
+    /// Some message has named the stream.
+    has_begun: bool,
+    /// Its last status is `COMPLETE`.
+    is_complete: bool,
+}
+
+/// The line that is being read.
+struct Origin<'a> {
+    place: &'a dyn Display,
+    raw: &'a str,
+    sink: &'a dyn Sink,
+}
+
+impl Origin<'_> {
+    fn reject(&self, stream: Option<&Arc<Stream>>, error: Error, identity: Identity) -> Result<()> {
+        self.sink.send(Event::Reject(BadRecord { stream, place: self.place, raw: self.raw, error, identity }))
+    }
+}
+
+impl Airbyte {
+    pub fn new(catalog: Vec<ResolvedStream>) -> Self {
+        let incoming = |ResolvedStream { descriptor, stream, numerals, .. }| Incoming {
+            descriptor,
+            converter: RecordConverter::new(Arc::new(stream)),
+            numerals,
+            count: RecordCount::default(),
+            has_begun: false,
+            is_complete: false,
+        };
+        Self { streams: catalog.into_iter().map(incoming).collect(), reports_outcomes: false }
+    }
+
+    pub fn streams(&self) -> Vec<Arc<Stream>> {
+        self.streams.iter().map(|incoming| incoming.converter.stream().clone()).collect()
+    }
+
+    /// Returns the names of the streams that were to be overwritten, and that the source began and did not complete.
+    pub fn read(mut self, input: impl BufRead, sink: &dyn Sink) -> Result<Vec<String>> {
+        let mut lines = Lines::new(input);
+        while let Some(Line { number, text, fault }) = lines.next_line()? {
+            let origin = Origin { place: &format_args!("line {number}"), raw: &text, sink };
+            match fault.map_or_else(|| message::parse(&text), Err) {
+                Ok(Message::Record(record)) => self.record(record, &origin)?,
+                Ok(Message::State(state)) => self.state(&state, &origin)?,
+                Ok(Message::Status(status)) => {
+                    self.reports_outcomes = true;
+                    if let Some(incoming) = self.begin(&status.stream_descriptor, sink)? {
+                        incoming.is_complete = status.status == "COMPLETE";
+                    }
+                }
+                Ok(Message::Failure) => self.reports_outcomes = true,
+                Ok(Message::Other) => {}
+                Err(error) => {
+                    let named = salvage::stream(&text).map(|name| Descriptor { name: name.into(), namespace: None });
+                    let stream =
+                        named.and_then(|named| self.find(&named)).map(|at| self.streams[at].converter.stream());
+                    origin.reject(stream, error, Identity::Unknown)?;
+                }
+            }
+        }
+        self.finish(sink)
+    }
+
+    /// Some sources leave the namespace out of their messages, which is no matter while the name is unique.
+    fn find(&self, wanted: &Descriptor<'_>) -> Option<usize> {
+        let namesakes = || (0..self.streams.len()).filter(|&at| self.streams[at].descriptor.name == wanted.name);
+        let exact = namesakes().find(|&at| self.streams[at].descriptor.namespace() == wanted.namespace());
+        exact.or_else(|| namesakes().next().filter(|_| wanted.namespace().is_none() && namesakes().count() == 1))
+    }
+
+    /// Finds a stream that a message names. From then on, an overwrite holds back the states that depend on it.
+    fn begin(&mut self, descriptor: &Descriptor<'_>, sink: &dyn Sink) -> Result<Option<&mut Incoming>> {
+        let Some(at) = self.find(descriptor) else { return Ok(None) };
+        let incoming = &mut self.streams[at];
+        let stream = incoming.converter.stream();
+        if !std::mem::replace(&mut incoming.has_begun, true) && stream.is_atomic() {
+            sink.send(Event::Begin { stream })?;
+        }
+        Ok(Some(incoming))
+    }
+
+    fn record(&mut self, record: Record<'_>, origin: &Origin<'_>) -> Result<()> {
+        let Some(incoming) = self.begin(&record.descriptor(), origin.sink)? else {
+            let known = list_truncated(self.streams.iter().map(|incoming| &incoming.descriptor));
+            let problem = format!("stream {:?} is not in the catalog", record.descriptor().to_string());
+            let error = Error::new(Kind::Record, problem).advise(format!("Add it to the catalog, which has: {known}."));
+            return origin.reject(None, error, Identity::NoKey);
+        };
+        let mut fields = record.data;
+        match incoming.change(&mut fields) {
+            Ok(change) => {
+                incoming.count.stored += 1;
+                origin.sink.send(Event::Change { stream: incoming.converter.stream(), change })
+            }
+            Err(error) => {
+                incoming.count.rejected += 1;
+                let identity = incoming.converter.key(&fields).map_or(Identity::NoKey, Identity::Key);
+                origin.reject(Some(incoming.converter.stream()), error, identity)
+            }
+        }
+    }
+
+    fn state(&mut self, state: &State<'_>, origin: &Origin<'_>) -> Result<()> {
+        state.streams().try_for_each(|descriptor| self.begin(descriptor, origin.sink).map(drop))?;
+        let only = state.only_stream().map(|descriptor| self.find(descriptor));
+        let covered = match only {
+            None => &mut self.streams[..],
+            Some(Some(at)) => &mut self.streams[at..=at],
+            Some(None) => &mut [],
+        };
+        let mut count = RecordCount::default();
+        for RecordCount { stored, rejected } in covered.iter_mut().map(|incoming| std::mem::take(&mut incoming.count)) {
+            count.stored += stored;
+            count.rejected += rejected;
+        }
+        let line = receipt::with_count(origin.raw, count).map_err(|cause| {
+            Error::new(Kind::Input, format!("the state is not a JSON object: {cause}")).at(origin.place)
+        })?;
+        origin.sink.send(match only.flatten() {
+            Some(at) => Event::StreamCheckpoint { stream: self.streams[at].converter.stream(), line },
+            None => Event::Checkpoint(line),
+        })
+    }
+
+    fn finish(self, sink: &dyn Sink) -> Result<Vec<String>> {
+        let mut incomplete = Vec::new();
+        for Incoming { converter, has_begun, is_complete, .. } in &self.streams {
+            let stream = converter.stream();
+            match stream.mode {
+                Mode::Replace if *is_complete => sink.send(Event::Complete { stream, may_be_empty: true })?,
+                Mode::Replace if !has_begun => {
+                    tracing::warn!("stream {:?} is not overwritten, since the source sent nothing of it", stream.name);
+                }
+                Mode::Replace if self.reports_outcomes => incomplete.push(stream.name.clone()),
+                Mode::Replace => sink.send(Event::PresumedComplete { stream })?,
+                _ => finish_generation(stream, *is_complete, sink)?,
+            }
+        }
+        Ok(incomplete)
+    }
+}
+
+fn finish_generation(stream: &Arc<Stream>, is_complete: bool, sink: &dyn Sink) -> Result<()> {
+    // The tab learns its first generation even if no record came.
+    sink.send(Event::Begin { stream })?;
+    match stream.generation {
+        Some(load) if load.minimum > 0 && is_complete => sink.send(Event::Retire { stream, is_confirmed: true })?,
+        Some(load) if load.minimum > 0 => {
+            tracing::warn!("stream {:?} did not complete, so any rows of earlier generations stay", stream.name);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+impl Incoming {
+    fn change(&mut self, fields: &mut Fields<'_>) -> Result<Change> {
+        self.numerals.unquote(fields);
+        let stream = self.converter.stream();
+        // Sources leave out a null, even in the key. A name that the schema lacks is more likely a mistake.
+        let is_declared = |path: &&String| stream.fields.iter().any(|field| paths::under(path, field).is_some());
+        for path in stream.key.iter().filter(is_declared) {
+            if fields.at_path(path).is_none() {
+                fields.0.push((path.clone().into(), Input::Json("null")));
+            }
+        }
+        if stream.mode == Mode::FullCdc && fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null")) {
+            return self.converter.change(Op::Delete, fields);
+        }
+        self.converter.upsert(fields)
+    }
+}

@@ -1,0 +1,109 @@
+//! A stream as its latest SCHEMA describes it. Its key never changes, and its fields only grow.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use crate::convert::{Fields, Input, RecordConverter};
+use crate::error::{Error, Kind, Result};
+use crate::load::generation::Generation;
+use crate::model::change::{Change, Op};
+use crate::model::event::Identity;
+use crate::model::stream::Stream;
+use crate::sources::protocol::StreamSettings;
+use crate::sources::protocol::numerals::Numerals;
+use crate::sources::records::refuse_change_type;
+use crate::sources::schema;
+
+/// Null in every record that has a row, so it gets no column.
+const DELETED_AT: &str = "_sdc_deleted_at";
+
+pub struct Described {
+    converter: RecordConverter,
+    required: Vec<String>,
+    decimals: Numerals,
+}
+
+impl Described {
+    pub fn new(settings: &dyn StreamSettings, name: &str, message: &Fields<'_>, validates: bool) -> Result<Self> {
+        let invalid = |problem: &str| {
+            Error::new(Kind::Input, format!("stream {name:?}: the SCHEMA is invalid: {problem}"))
+                .advise("Mend the tap that sent it, or its catalog.")
+        };
+        let schema: Json = part(message, "schema").ok_or_else(|| invalid("`schema` cannot be read"))?;
+        schema["properties"].as_object().ok_or_else(|| invalid("`schema` needs `properties`, an object"))?;
+        let key: Option<Vec<String>> =
+            part(message, "key_properties").ok_or_else(|| invalid("`key_properties` must be a list of field names"))?;
+        let required: Option<Vec<String>> = serde_json::from_value(schema["required"].clone())
+            .map_err(|_| invalid("`required` must be a list of field names"))?;
+
+        let mut stream = settings.resolve(name, key.unwrap_or_default(), None)?;
+        schema::apply(&mut stream, &schema);
+        stream.fields.retain(|field| field != DELETED_AT);
+        // Release 0.1.0 stored `x-singer.decimal` as text, and the key "1.50" would not find its row as a number.
+        let decimals = Numerals::new(&schema, |field, branch| match branch["format"].as_str() {
+            Some("x-singer.decimal") => !stream.key.iter().any(|part| part == field),
+            format => format == Some("singer.decimal"),
+        });
+        Ok(Self {
+            converter: RecordConverter::new(Arc::new(stream)),
+            required: required.filter(|_| validates).unwrap_or_default(),
+            decimals,
+        })
+    }
+
+    pub fn stream(&self) -> &Arc<Stream> {
+        self.converter.stream()
+    }
+
+    pub fn revise(&mut self, next: Self) -> Result<()> {
+        let old = self.stream();
+        let new = next.stream();
+        if old.key != new.key {
+            let name = &old.name;
+            let problem = format!("stream {name:?}: a SCHEMA changes the key from {:?} to {:?}", old.key, new.key);
+            return Err(Error::new(Kind::Input, problem)
+                .advise(format!("A tab has one key. Set `streams.{name}.key` to the one that identifies a record.")));
+        }
+        let fields: IndexSet<_> = old.fields.iter().chain(&new.fields).cloned().collect();
+        let stream = Stream { fields: fields.into_iter().collect(), generation: old.generation, ..Stream::clone(new) };
+        // Some taps repeat the SCHEMA before every record, and a new converter would repeat its warnings.
+        if stream != **old {
+            self.converter = RecordConverter::new(Arc::new(stream));
+        }
+        (self.required, self.decimals) = (next.required, next.decimals);
+        Ok(())
+    }
+
+    pub fn set_generation(&mut self, generation: Option<Generation>) {
+        if self.stream().generation != generation {
+            self.converter = RecordConverter::new(Arc::new(Stream { generation, ..Stream::clone(self.stream()) }));
+        }
+    }
+
+    pub fn identity(&mut self, fields: &Fields<'_>) -> Identity {
+        self.converter.key(fields).map_or(Identity::NoKey, Identity::Key)
+    }
+
+    pub fn change(&mut self, fields: &mut Fields<'_>) -> Result<Change> {
+        self.decimals.unquote(fields);
+        refuse_change_type(self.stream(), fields)?;
+        if fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null")) {
+            return self.converter.change(Op::Delete, fields);
+        }
+        if let Some(field) = self.required.iter().find(|field| fields.get(field).is_none()) {
+            let key = self.converter.key(fields).map(|key| format!(", key {key}")).unwrap_or_default();
+            let problem = format!("stream {:?}{key}: the required property {field:?} is missing", self.stream().name);
+            return Err(Error::new(Kind::Record, problem).advise("Mend the record at its source, or the tap's schema."));
+        }
+        fields.0.retain(|(name, _)| name != DELETED_AT);
+        self.converter.upsert(fields)
+    }
+}
+
+/// `None` if the part is not a `T`. An absent part is read as null.
+fn part<T: DeserializeOwned>(message: &Fields<'_>, name: &str) -> Option<T> {
+    serde_json::from_str(message.get(name).and_then(Input::json).unwrap_or("null")).ok()
+}

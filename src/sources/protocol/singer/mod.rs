@@ -1,0 +1,258 @@
+//! Singer messages. Only a record or an unreadable line can be skipped; a refused SCHEMA or BATCH ends the run.
+
+mod batch;
+mod described;
+#[cfg(test)]
+mod tests;
+mod versions;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::BufRead;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use self::described::Described;
+use self::versions::{Activation, Versions};
+use super::{StreamSettings, in_line};
+use crate::convert::{Fields, Input};
+use crate::error::{Error, Kind, Result};
+use crate::model::change::Change;
+use crate::model::event::{BadRecord, Event, Identity, Sink};
+use crate::model::stream::{Stream, distinct_tabs};
+use crate::sources::lines::{Line, Lines};
+use crate::sources::salvage;
+
+enum Step {
+    Change(Arc<Stream>, Change),
+    State(String),
+    /// The stream's load is whole, so the rows of its lower versions go.
+    Activate(Arc<Stream>),
+    /// These files hold records of the stream with this name.
+    Batch(String, Vec<PathBuf>),
+    /// The line is skipped or ends the run, as `on_bad_record` says.
+    Bad(Option<Arc<Stream>>, Error, Identity),
+    Nothing,
+}
+
+/// The settings that change how messages are read.
+#[derive(Clone, Copy)]
+pub struct SingerOptions {
+    pub activates_versions: bool,
+    /// An input that ends in a record is taken for that of a tap that failed.
+    pub requires_final_state: bool,
+    /// A record must have its schema's `required` properties.
+    pub validates_records: bool,
+}
+
+pub struct Singer<'a> {
+    settings: &'a dyn StreamSettings,
+    options: SingerOptions,
+    /// This is called for each stream at its first SCHEMA.
+    started: fn(&[Arc<Stream>]),
+    streams: HashMap<String, Described>,
+    /// They are apart from the streams, since a version may be activated before its SCHEMA.
+    versions: IndexMap<String, Versions>,
+    /// A STATE has come, and no record since. That is all that tells a tap that finished from one that failed.
+    is_at_state: bool,
+    warnings: HashSet<String>,
+}
+
+impl<'a> Singer<'a> {
+    pub fn new(settings: &'a dyn StreamSettings, options: SingerOptions, started: fn(&[Arc<Stream>])) -> Self {
+        Self {
+            settings,
+            options,
+            started,
+            streams: HashMap::new(),
+            versions: IndexMap::new(),
+            is_at_state: false,
+            warnings: HashSet::new(),
+        }
+    }
+
+    pub fn read(mut self, input: impl BufRead, sink: &dyn Sink) -> Result<()> {
+        let mut lines = Lines::new(input);
+        while let Some(Line { number, text, fault }) = lines.next_line()? {
+            let place = format_args!("line {number}");
+            let step = self.interpret(&text, fault).map_err(|error| error.at(place))?;
+            self.send(step, &place, &text, sink)?;
+        }
+        for name in self.settings.configured().into_iter().filter(|name| !self.streams.contains_key(*name)) {
+            tracing::warn!("the config has settings for the stream {name:?}, which the tap did not send");
+        }
+        self.activate_at_the_end(sink)
+    }
+
+    fn send(&mut self, step: Step, place: &dyn Display, raw: &str, sink: &dyn Sink) -> Result<()> {
+        match step {
+            Step::Change(stream, change) => sink.send(Event::Change { stream: &stream, change }),
+            Step::State(value) => sink.send(Event::Checkpoint(value)),
+            Step::Activate(stream) => sink.send(Event::Retire { stream: &stream, is_confirmed: false }),
+            Step::Batch(name, files) => files.iter().try_for_each(|path| self.read_file(&name, path, place, sink)),
+            Step::Bad(stream, error, identity) => {
+                sink.send(Event::Reject(BadRecord { stream: stream.as_ref(), place, raw, error, identity }))
+            }
+            Step::Nothing => Ok(()),
+        }
+    }
+
+    /// An error ends the run, whatever `on_bad_record` says.
+    fn interpret(&mut self, line: &str, fault: Option<Error>) -> Result<Step> {
+        let (kind, message) = match fault.map_or_else(|| parse(line), Err) {
+            Ok(parsed) => parsed,
+            Err(error) => return Ok(self.bad(salvage::stream(line), error)),
+        };
+        let name = message.get("stream").and_then(Input::as_str);
+        let name = name.as_deref();
+        let step = match kind.to_ascii_uppercase().as_str() {
+            "RECORD" => self.record_message(name, &message),
+            "STATE" => state(&message).inspect(|_| self.is_at_state = true).map(Step::State),
+            "SCHEMA" => return self.describe(name, &message).map(|()| Step::Nothing),
+            "BATCH" => return self.batch(name, line),
+            "ACTIVATE_VERSION" if self.options.activates_versions => self.activate(name, &message),
+            "ACTIVATE_VERSION" => Ok(Step::Nothing),
+            _ => self.unknown(&kind, &message),
+        };
+        Ok(step.unwrap_or_else(|error| self.bad(name, error)))
+    }
+
+    fn bad(&self, stream: Option<&str>, error: Error) -> Step {
+        let stream = stream.and_then(|name| self.streams.get(name)).map(|described| described.stream().clone());
+        Step::Bad(stream, error, Identity::Unknown)
+    }
+
+    fn describe(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<()> {
+        let name = name.ok_or_else(|| lacks("SCHEMA", "`stream`, a string"))?;
+        let described = Described::new(self.settings, name, message, self.options.validates_records)?;
+        if let Some(earlier) = self.streams.get_mut(name) {
+            return earlier.revise(described);
+        }
+        let all = self.streams.values().chain([&described]).map(|described| Stream {
+            tab: described.stream().tab.clone(),
+            ..Stream::new(&described.stream().name, described.stream().mode, Vec::new())
+        });
+        distinct_tabs(&all.collect::<Vec<_>>())?;
+        (self.started)(std::slice::from_ref(described.stream()));
+        self.streams.insert(name.to_owned(), described);
+        Ok(())
+    }
+
+    fn record_message(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Step> {
+        let name = name.ok_or_else(|| lacks("RECORD", "`stream`, a string"))?;
+        let fields = message.get("record").and_then(Input::json).and_then(Fields::parse);
+        self.record(name, version(message), fields.ok_or_else(|| lacks("RECORD", "`record`, an object"))?)
+    }
+
+    fn record(&mut self, name: &str, version: Option<i64>, mut fields: Fields<'_>) -> Result<Step> {
+        self.is_at_state = false;
+        let described = self.streams.get_mut(name).ok_or_else(|| before_schema("RECORD", name))?;
+        if self.options.activates_versions {
+            let versions = versions_of(&mut self.versions, name);
+            versions.record(version);
+            described.set_generation(versions.generation());
+        }
+        Ok(match described.change(&mut fields) {
+            Ok(change) => Step::Change(described.stream().clone(), change),
+            Err(error) => Step::Bad(Some(described.stream().clone()), error, described.identity(&fields)),
+        })
+    }
+
+    fn batch(&self, name: Option<&str>, line: &str) -> Result<Step> {
+        let name = name.ok_or_else(|| lacks("BATCH", "`stream`, a string"))?;
+        let files = batch::files(line).map_err(|error| error.at(format_args!("stream {name:?}")))?;
+        self.streams.get(name).ok_or_else(|| before_schema("BATCH", name))?;
+        Ok(Step::Batch(name.into(), files))
+    }
+
+    fn read_file(&mut self, name: &str, path: &Path, place: &dyn Display, sink: &dyn Sink) -> Result<()> {
+        let file = format!("{place}: the BATCH file {path:?}");
+        let mut lines = Lines::new(batch::open(path).map_err(|error| error.at(&file))?);
+        while let Some(Line { number, text, fault }) = lines.next_line().map_err(|error| error.at(&file))? {
+            let step = fault.map_or_else(|| self.record(name, None, batch::record(&text)?), Err);
+            let step = step.unwrap_or_else(|error| self.bad(Some(name), error));
+            self.send(step, &format_args!("{file}, line {number}"), &text, sink)?;
+        }
+        Ok(())
+    }
+
+    fn activate(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Step> {
+        let needed = || lacks("ACTIVATE_VERSION", "`stream`, a string, and `version`, a whole number");
+        let (name, version) = name.zip(version(message)).ok_or_else(needed)?;
+        Ok(match (versions_of(&mut self.versions, name).activate(version), self.streams.get(name)) {
+            (Activation::Now, Some(described)) => Step::Activate(described.stream().clone()),
+            _ => Step::Nothing,
+        })
+    }
+
+    /// Acts on the activations that came before their records.
+    fn activate_at_the_end(mut self, sink: &dyn Sink) -> Result<()> {
+        for (name, versions) in self.versions.iter().filter(|(_, versions)| versions.waits_for_the_end()) {
+            let doubt = match self.streams.get_mut(name) {
+                None => "the stream has had no SCHEMA",
+                Some(_) if versions.lacks_versions() => "the records before it have no `version`",
+                Some(_) if self.options.requires_final_state && !self.is_at_state => {
+                    "no STATE follows the last record, as when a tap fails. If this tap ends so even when it \
+                     succeeds, set `require_final_state: false`"
+                }
+                Some(described) => {
+                    described.set_generation(versions.generation());
+                    sink.send(Event::Retire { stream: described.stream(), is_confirmed: false })?;
+                    continue;
+                }
+            };
+            tracing::warn!("stream {name:?}: ACTIVATE_VERSION removes no rows, since {doubt}");
+        }
+        Ok(())
+    }
+
+    /// Singer allows any type. One that carries data is not ignored, or the next STATE would pass over it.
+    fn unknown(&mut self, kind: &str, message: &Fields<'_>) -> Result<Step> {
+        if let Some(part) = ["record", "records", "manifest"].iter().find(|part| message.get(part).is_some()) {
+            return Err(Error::new(Kind::Record, format!("a message of the unknown type {kind:?} carries `{part}`"))
+                .advise("Have the tap send its data as RECORD messages."));
+        }
+        if self.warnings.insert(kind.into()) {
+            tracing::warn!("messages of the unknown type {kind:?} are ignored");
+        }
+        Ok(Step::Nothing)
+    }
+}
+
+fn versions_of<'a>(all: &'a mut IndexMap<String, Versions>, name: &str) -> &'a mut Versions {
+    let index = all.get_index_of(name).unwrap_or_else(|| all.insert_full(name.into(), Versions::default()).0);
+    &mut all[index]
+}
+
+/// A message's type and its parts.
+fn parse(line: &str) -> Result<(Cow<'_, str>, Fields<'_>)> {
+    let unreadable = |problem: &str| {
+        Error::new(Kind::Input, format!("not a Singer message: {problem}"))
+            .advise("Each line must be one JSON object with a `type`. A tap's logs belong on stderr.")
+    };
+    let message = Fields::from_json(line).map_err(|cause| unreadable(&in_line(&cause)))?;
+    let kind = message.get("type").and_then(Input::as_str).ok_or_else(|| unreadable("it has no `type`"))?;
+    Ok((kind, message))
+}
+
+fn version(message: &Fields<'_>) -> Option<i64> {
+    message.get("version")?.json()?.parse().ok()
+}
+
+fn state(message: &Fields<'_>) -> Result<String> {
+    let value = message.get("value").and_then(Input::json).ok_or_else(|| lacks("STATE", "`value`"))?;
+    // JSON takes a carriage return for a space, but some readers end a line at it.
+    Ok(value.replace('\r', " "))
+}
+
+fn lacks(kind: &str, part: &str) -> Error {
+    Error::new(Kind::Input, format!("a {kind} message needs {part}")).advise("Mend the tap that sent it.")
+}
+
+fn before_schema(kind: &str, stream: &str) -> Error {
+    Error::new(Kind::Record, format!("stream {stream:?}: a {kind} came before its SCHEMA"))
+        .advise("The tap must send a stream's SCHEMA first, since it names the key.")
+}

@@ -1,0 +1,35 @@
+//! All that knows Stripe: its API, its objects and their conventions. A [`Reader`] lists each stream of one account, then
+//! follows its changes from a point before the listing began, and sends both to an [`Outbox`].
+//!
+//! All state is in the tabs' cursors, and every time in them is on Stripe's clock. To add a resource, add it to the table
+//! in `resources.rs`.
+
+mod children;
+mod client;
+mod credentials;
+mod cursor;
+pub mod derived;
+mod dialect;
+mod events;
+mod latest;
+pub mod objects;
+mod outbox;
+mod pace;
+pub mod pull;
+mod reader;
+mod reply;
+mod resources;
+mod since;
+mod state;
+mod units;
+
+pub use self::client::Account;
+pub use self::credentials::{API_URL, StripeCredentials};
+pub use self::cursor::is_whole;
+pub use self::dialect::StripeDialect;
+pub use self::outbox::Outbox;
+pub use self::pace::Pace;
+pub use self::reader::{HeldChildren, Reader};
+pub use self::resources::{DEFAULT_STREAMS, Resource};
+pub use self::since::Since;
+pub use self::state::Scope;

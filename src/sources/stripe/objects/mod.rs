@@ -1,0 +1,300 @@
+//! Stripe's events, lists and objects. Every change carries a version, so order and repeats do not matter.
+
+mod names;
+pub(super) mod ties;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::BufRead;
+
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+
+use self::ties::{Revision, Ties};
+use super::StripeDialect;
+use crate::convert::{Fields, Input};
+use crate::error::{Error, Kind, Result};
+use crate::model::dates::Moment;
+use crate::model::dialect;
+use crate::model::stream::Mode;
+use crate::sources::json::Documents;
+use crate::sources::lines::Line;
+use crate::sources::records::{Action, Item, RecordSink};
+
+/// Every Stripe object is identified by this field.
+pub const KEY: &str = "id";
+/// This field is added to every object, and holds the time at which it was in this state.
+pub const VERSION: &str = "_updated_at";
+const ACCOUNT: &str = "_account_id";
+/// The subscription has ended, but it still exists.
+pub(super) const CANCELLATION: &str = "customer.subscription.deleted";
+
+pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
+    let mut documents = Documents::new(input)?;
+    let mut reader = ObjectReader::default();
+    let mut is_empty = true;
+    while let Some(Line { number, text, fault }) = documents.next()? {
+        is_empty = false;
+        // The text of a record that is skipped goes to the rejects file.
+        let cleaned = dialect::remove_from(&StripeDialect, text.trim());
+        match fault {
+            Some(error) => records.reject(None, number, &text, error)?,
+            None => reader.document(records, number, cleaned.as_deref().unwrap_or(text.trim()))?,
+        }
+    }
+    if is_empty && records.chosen().is_some() {
+        records.declare(None, Vec::new())?;
+    }
+    reader.finish(records)
+}
+
+/// A list whose latest page said `has_more`.
+struct OpenList {
+    line: u64,
+    streams: BTreeSet<String>,
+}
+
+/// Turns the events and objects of one account into changes. `line` only says where an error is.
+#[derive(Default)]
+struct ObjectReader {
+    livemode: Option<bool>,
+    ties: Ties,
+    /// They are keyed by their `url`.
+    open_lists: BTreeMap<String, OpenList>,
+    /// Every stream that the input has, chosen or not.
+    streams: BTreeSet<String>,
+    warnings: BTreeSet<String>,
+}
+
+impl ObjectReader {
+    /// Sends the change that one event makes. Give a page's events oldest first.
+    fn event(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str) -> Result<()> {
+        self.ordered_event(records, line, json, false)
+    }
+
+    /// Sends one object as it was at `version`, in Unix seconds.
+    fn object(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str, version: i64) -> Result<()> {
+        let Some((mut fields, stream)) = Fields::parse(json).and_then(with_stream) else {
+            return records.reject(None, line, json, unlike("it has no `object` field that names its type"));
+        };
+        self.check_livemode(&fields, line)?;
+        if !self.wants(records, &stream) {
+            return Ok(());
+        }
+        let action = if is_true(&fields, "deleted") { Action::Delete } else { Action::Upsert };
+        let version = Timestamp::from_second(version).map_err(|_| unlike("its version is not a time"))?;
+        set(&mut fields, VERSION, Input::Time(Moment::Instant(version)));
+        records.send(Item { stream: Some(&stream), line, raw: json, action, fields: &fields, loses_ties: false })
+    }
+
+    fn document(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str) -> Result<()> {
+        let Some(fields) = Fields::parse(json) else {
+            return records.reject(None, line, json, unlike("it is not a whole JSON object"));
+        };
+        match (text(&fields, "object").as_deref(), fields.get("error")) {
+            (Some("list" | "search_result"), _) => self.page(records, line, json, &fields),
+            (None, Some(_)) => Err(api_error(&fields).at(format_args!("line {line}"))),
+            _ if is_event(&fields) => self.event(records, line, json),
+            _ => self.object(records, line, json, Timestamp::now().as_second()),
+        }
+    }
+
+    fn page(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str, page: &Fields<'_>) -> Result<()> {
+        let data = page.get("data").and_then(|data| serde_json::from_str::<Vec<&RawValue>>(data.json()?).ok());
+        let Some(data) = data else { return records.reject(None, line, json, unlike("the list has no `data` array")) };
+        let first = data.first().and_then(|first| Fields::parse(first.get())).unwrap_or_default();
+        let url = text(page, "url").or_else(|| text(&first, "object")).unwrap_or_default().into_owned();
+        let continued = self.open_lists.remove(&url);
+        let mut streams = BTreeSet::new();
+        if is_event(&first) {
+            // Events are listed newest first, so a later page is older than all that came before it.
+            match continued {
+                Some(_) => data.iter().try_for_each(|event| self.ordered_event(records, line, event.get(), true))?,
+                None => data.iter().rev().try_for_each(|event| self.event(records, line, event.get()))?,
+            }
+            streams.clone_from(&self.streams);
+        } else {
+            let now = Timestamp::now().as_second();
+            data.iter().try_for_each(|object| self.object(records, line, object.get(), now))?;
+            streams.extend(data.iter().filter_map(|object| Some(with_stream(Fields::parse(object.get())?)?.1)));
+        }
+        if data.is_empty()
+            && let Some(stream) = names::stream_for_url(&url)
+            && self.wants(records, &stream)
+        {
+            records.declare(Some(&stream), Vec::new())?;
+            streams.insert(stream);
+        }
+        if is_true(page, "has_more") {
+            streams.extend(continued.into_iter().flat_map(|list| list.streams));
+            self.open_lists.insert(url, OpenList { line, streams });
+        }
+        Ok(())
+    }
+
+    fn ordered_event(&mut self, records: &mut RecordSink<'_>, line: u64, raw: &str, is_older: bool) -> Result<()> {
+        let event = match ParsedEvent::parse(raw) {
+            Ok(event) => event,
+            Err(error) => return records.reject(None, line, raw, error),
+        };
+        self.check_livemode(&event.envelope, line)?;
+        let ParsedEvent { kind, created, stream, .. } = &event;
+        let Some(id) = text(&event.object, KEY).filter(|_| kind != "invoice.upcoming") else {
+            if is_chosen(records, stream) {
+                self.warn(format!("{kind:?} events are skipped, since their object has no lasting id"));
+            }
+            return Ok(());
+        };
+        if !self.wants(records, stream) {
+            return Ok(());
+        }
+        if needs_all_records(records, stream)? {
+            self.warn(format!("stream {stream:?} keeps only the records that these events name; full_cdc keeps all"));
+        }
+        let mut fields = event.object.clone();
+        let mut loses_ties = false;
+        let account = event.envelope.get("account").filter(|account| account.as_str().is_some());
+        let action = match (kind == CANCELLATION, is_true(&fields, "deleted")) {
+            (true, true) => {
+                fields.0.retain(|(name, _)| name != "deleted");
+                set(&mut fields, "status", Input::Json("\"canceled\""));
+                Action::Patch
+            }
+            (false, flagged) if flagged || kind.ends_with(".deleted") => Action::Delete,
+            _ => {
+                let owner = account.and_then(Input::as_str).map(Cow::into_owned);
+                let tie = (stream.clone(), owner, id.into_owned(), created.as_second());
+                let last = self.ties.settle(tie, event.revision.clone(), is_older);
+                (fields, loses_ties) = (Fields::parse(&last.object).unwrap_or(fields), last.is_creation);
+                Action::Upsert
+            }
+        };
+        account.into_iter().for_each(|account| set(&mut fields, ACCOUNT, account.clone()));
+        set(&mut fields, VERSION, Input::Time(Moment::Instant(*created)));
+        records.send(Item { stream: Some(stream), line, raw, action, fields: &fields, loses_ties })
+    }
+
+    fn finish(mut self, records: &mut RecordSink<'_>) -> Result<()> {
+        for OpenList { line, streams } in std::mem::take(&mut self.open_lists).into_values() {
+            for stream in streams {
+                if !is_chosen(records, &stream) {
+                    continue;
+                }
+                let problem = format!("line {line}: the last page of {stream:?} says `has_more`, so some are missing");
+                if needs_all_records(records, &stream)? {
+                    return Err(Error::new(Kind::Input, problem)
+                        .advise("No row was removed for being absent. Send every page, or use `--mode full_cdc`."));
+                }
+                self.warn(problem);
+            }
+        }
+        if let Some(chosen) = records.chosen().filter(|name| !self.streams.is_empty() && !self.streams.contains(*name))
+        {
+            tracing::warn!("the input has nothing for the stream {chosen:?}, only for {:?}", self.streams);
+        }
+        Ok(())
+    }
+
+    fn wants(&mut self, records: &RecordSink<'_>, stream: &str) -> bool {
+        if !self.streams.contains(stream) {
+            self.streams.insert(stream.into());
+        }
+        is_chosen(records, stream)
+    }
+
+    fn check_livemode(&mut self, fields: &Fields<'_>, line: u64) -> Result<()> {
+        let Some(is_live) = fields.get("livemode").and_then(|flag| flag.json()?.parse().ok()) else { return Ok(()) };
+        if *self.livemode.get_or_insert(is_live) == is_live {
+            return Ok(());
+        }
+        let problem = format!("line {line}: the input mixes live and test data (`livemode` turns {is_live} here)");
+        Err(Error::new(Kind::Input, problem).advise("Send live data and test data to different spreadsheets."))
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            tracing::warn!("{warning}");
+            self.warnings.insert(warning);
+        }
+    }
+}
+
+struct ParsedEvent<'a> {
+    envelope: Fields<'a>,
+    kind: Cow<'a, str>,
+    created: Timestamp,
+    stream: String,
+    object: Fields<'a>,
+    revision: Revision,
+}
+
+impl<'a> ParsedEvent<'a> {
+    fn parse(json: &'a str) -> Result<Self> {
+        let envelope = Fields::parse(json).ok_or_else(|| unlike("it is not a whole JSON object"))?;
+        if text(&envelope, "object").as_deref() == Some("v2.core.event") {
+            return Err(Error::new(Kind::Record, "a thin event names its object but does not hold it")
+                .advise("Give the event destination the snapshot payload style."));
+        }
+        let kind = text(&envelope, "type").ok_or_else(|| unlike("the event has no `type`"))?;
+        let created = envelope.get("created").and_then(|time| Timestamp::from_second(time.json()?.parse().ok()?).ok());
+        let created = created.ok_or_else(|| unlike("the event's `created` is not a time in Unix seconds"))?;
+        let data = envelope.get("data").and_then(|data| Fields::parse(data.json()?)).unwrap_or_default();
+        let member = |name| data.get(name).and_then(Input::json);
+        let json = member("object").unwrap_or_default();
+        let (object, stream) = Fields::parse(json)
+            .and_then(with_stream)
+            .ok_or_else(|| unlike("the event has no `data.object` that names its type"))?;
+        let revision = Revision {
+            object: json.into(),
+            previous_attributes: member("previous_attributes").map(Into::into),
+            is_creation: kind.ends_with(".created"),
+        };
+        Ok(Self { envelope, kind, created, stream, object, revision })
+    }
+}
+
+fn is_event(fields: &Fields<'_>) -> bool {
+    match text(fields, "object") {
+        Some(object) => matches!(&*object, "event" | "v2.core.event"),
+        None => fields.get("type").is_some() && fields.get("data").is_some(),
+    }
+}
+
+fn with_stream(object: Fields<'_>) -> Option<(Fields<'_>, String)> {
+    let stream = names::stream_for_object(&text(&object, "object").filter(|name| !name.is_empty())?);
+    Some((object, stream))
+}
+
+fn is_chosen(records: &RecordSink<'_>, stream: &str) -> bool {
+    records.chosen().is_none_or(|chosen| chosen == stream)
+}
+
+fn needs_all_records(records: &mut RecordSink<'_>, stream: &str) -> Result<bool> {
+    Ok(matches!(records.stream(Some(stream))?.mode, Mode::Mirror | Mode::Replace))
+}
+
+fn text<'a>(fields: &Fields<'a>, name: &str) -> Option<Cow<'a, str>> {
+    fields.get(name)?.as_str()
+}
+
+fn is_true(fields: &Fields<'_>, name: &str) -> bool {
+    fields.get(name).and_then(Input::json) == Some("true")
+}
+
+fn set<'a>(fields: &mut Fields<'a>, name: &'static str, value: Input<'a>) {
+    fields.0.retain(|(field, _)| field != name);
+    fields.0.push((name.into(), value));
+}
+
+fn unlike(why: &str) -> Error {
+    Error::new(Kind::Record, format!("not a Stripe event, list or object: {why}"))
+        .advise("Send the bodies as Stripe gave them, or name another `--format`.")
+}
+
+/// It leaves out the error's `message`, which can quote the API key.
+fn api_error(body: &Fields<'_>) -> Error {
+    let said = ["error.type", "error.code"].map(|path| body.at_path(path).and_then(|part| part.as_str()));
+    let said: Vec<_> = said.into_iter().flatten().collect();
+    Error::new(Kind::Input, format!("this is an error from Stripe's API, not data: {:?}", said.join(", ")))
+        .advise("Read its `message`, mend the request and fetch again.")
+}

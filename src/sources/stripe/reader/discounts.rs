@@ -1,0 +1,66 @@
+//! Follows discounts into MRR. One that begins or ends has an event of its own, and its subscriptions may have none.
+
+use indexmap::IndexMap;
+
+use super::Reader;
+use super::family::{HeldChildren, Update};
+use crate::error::Result;
+use crate::sources::stripe::client::List;
+use crate::sources::stripe::events::EventWindow;
+use crate::sources::stripe::outbox::{Action, Outbox};
+use crate::sources::stripe::{derived, reply};
+
+impl Reader {
+    /// Lists the subscriptions of each customer whose discounts changed, and returns the streams that were sent one.
+    pub(super) async fn apply_discounts(
+        &mut self,
+        family: &[usize],
+        window: &EventWindow,
+        outbox: &Outbox,
+    ) -> Result<Vec<usize>> {
+        if self.states[family[0]].resource.object != "subscription" || !self.derives(family) {
+            return Ok(Vec::new());
+        }
+        let mut customers = IndexMap::<String, i64>::new();
+        for tie in self.last_seconds(window, "discount").into_values() {
+            let event = reply::parse(tie[0].listed.json.get())?;
+            let Some(customer) = event["data"]["object"]["customer"].as_str() else { continue };
+            let second = customers.entry(customer.into()).or_default();
+            *second = tie[0].created.max(*second);
+        }
+        let mut changed = Vec::new();
+        for (customer, second) in customers {
+            self.deriver.customers.forget(&customer);
+            let members = self.behind(family, second);
+            if !members.is_empty() {
+                self.send_subscriptions(&members, &customer, second, outbox).await?;
+                changed.extend(members);
+            }
+        }
+        Ok(changed)
+    }
+
+    /// An item that has gone meanwhile is deleted by its subscription's own event.
+    async fn send_subscriptions(
+        &mut self,
+        members: &[usize],
+        customer: &str,
+        second: i64,
+        outbox: &Outbox,
+    ) -> Result<()> {
+        let list = derived::expanded(List::new("subscriptions").with("customer", customer));
+        let (mut after, mut restarts) = (None, 0);
+        while let Some(page) = self.page(&list, after, &mut restarts).await? {
+            for item in &page.items {
+                let object = reply::parse(item.json.get())?;
+                let update = Update { action: Action::Upsert, object, version: page.as_of.max(second) };
+                self.send(members, update, &HeldChildren::default(), outbox).await?;
+            }
+            after = page.next;
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

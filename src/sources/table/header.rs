@@ -1,0 +1,161 @@
+//! Finds the header among the first rows, below any titles. Where two rows fit, it asks.
+
+use super::column::is_typed;
+use super::row::{Row, RowSource};
+use super::{excerpt, refusal};
+use crate::error::{Error, Result};
+use crate::model::notation::is_placeholder;
+use crate::sources::lines::MAX_LINE_BYTES;
+
+const SAMPLE_ROWS: usize = 100;
+
+/// Returns the first rows, and the error that ended them early, if one did.
+pub fn sample(rows: impl Iterator<Item = Result<Row>>) -> (Vec<Row>, Option<Error>) {
+    let (mut sample, mut bytes) = (Vec::new(), 0);
+    for row in rows.take(SAMPLE_ROWS) {
+        let row = match row {
+            Ok(row) => row,
+            Err(fault) => return (sample, Some(fault)),
+        };
+        bytes += row.raw.len();
+        sample.push(row);
+        if bytes >= MAX_LINE_BYTES {
+            break;
+        }
+    }
+    (sample, None)
+}
+
+/// Returns `None` if the input has no row at all. `named` is the user's line, and `key` has names that the header must have.
+pub fn find(source: &mut impl RowSource, named: Option<u64>, key: &[String]) -> Result<Option<Row>> {
+    let (mut rows, fault) = sample(source.rows_from(named.unwrap_or(1))?);
+    fault.map_or(Ok(()), Err)?;
+    let index = match named {
+        Some(line) if rows.first().is_none_or(|row| row.line != line) => {
+            return Err(refusal(line, "there is no header here", "`--header-row` counts every line, from 1."));
+        }
+        Some(_) => 0,
+        None if rows.is_empty() => return Ok(None),
+        None => header_among(&rows, key)?,
+    };
+    Ok(Some(rows.swap_remove(index)))
+}
+
+/// Returns the rows below the header. It skips a line of dashes under the header, and its repeats in joined files.
+pub fn body(source: &mut impl RowSource, header: &Row) -> Result<impl Iterator<Item = Result<Row>>> {
+    let is_non_data_row = |row: &Row| {
+        (row.line == header.line + 1 && is_rule(row)) || (row.filled_width() > 1 && row.cells == header.cells)
+    };
+    Ok(source.rows_from(header.line)?.skip(1).filter(move |row| !row.as_ref().is_ok_and(is_non_data_row)))
+}
+
+fn is_rule(row: &Row) -> bool {
+    row.filled().all(|(_, cell)| cell.len() > 1 && cell.bytes().all(|byte| b"-+=".contains(&byte)))
+}
+
+/// Returns how often the most common value occurs, and that value. The larger value wins a tie.
+pub fn most_common(values: &[usize]) -> (usize, usize) {
+    values.iter().map(|value| (values.iter().filter(|other| *other == value).count(), *value)).max().unwrap_or_default()
+}
+
+fn has_only_names(row: &Row) -> bool {
+    !row.filled().any(|(_, cell)| is_typed(cell))
+}
+
+/// Returns the index of the header in `rows`, which must not be empty.
+fn header_among(rows: &[Row], key: &[String]) -> Result<usize> {
+    let has_key = |row: &Row| {
+        let has = |name: &String| row.filled().any(|(_, cell)| cell.trim().to_lowercase() == name.to_lowercase());
+        !key.is_empty() && key.iter().all(has) && has_only_names(row)
+    };
+    let index = after_titles(rows, has_key)?;
+    let (header, body) = (&rows[index], &rows[index + 1..]);
+    if let Some((_, value)) = header.filled().find(|(_, cell)| is_typed(cell)) {
+        let problem = format!("this should be the header, but {} looks like a value", excerpt(value));
+        let advice = format!(
+            "If it is the header, say so with `--header-row {}`. Otherwise name the right line, add a header, or check `--delimiter`.",
+            header.line
+        );
+        return Err(refusal(header.line, problem, advice));
+    }
+    // A list of names such as `Smith, John` may be one column whose values have commas.
+    let is_prose = |row: &Row| row.cells.len() == 1 || (row.cells.len() == 2 && row.raw.contains(", "));
+    if index == 1 && !header.after_gap && rows.iter().all(|row| is_prose(row) && has_only_names(row)) {
+        return Err(two_headers(&rows[0], header));
+    }
+    let rivals = body.iter().enumerate().take(5).filter(|(index, row)| *index == 0 || row.after_gap);
+    match rivals.into_iter().find(|(index, row)| looks_like_header(row, &body[index + 1..])) {
+        Some((_, rival)) if rival.cells != header.cells => Err(two_headers(header, rival)),
+        _ => {
+            // A header with few names looks just like a title, if the records have nothing but text.
+            let title = rows[..index].last().filter(|title| title.cells.len() > 1);
+            if let Some(title) = title.filter(|_| !has_key(header) && typed_columns(header, body) == 0) {
+                let (line, shown) = (title.line, excerpt(&title.raw));
+                tracing::warn!(
+                    "line {line}: {shown} is left out as a title; if it is the header, use `--header-row {line}`"
+                );
+            }
+            Ok(index)
+        }
+    }
+}
+
+/// Returns the index of the first row that is not a title, a comment or a line such as `Printed:,2024-01-02`.
+fn after_titles(rows: &[Row], has_key: impl Fn(&Row) -> bool) -> Result<usize> {
+    let wide: Vec<_> = rows.iter().filter(|row| row.filled().count() > 1).collect();
+    let filled_width = most_common(&wide.iter().map(|row| row.filled_width()).collect::<Vec<_>>()).1;
+    let left = wide.iter().map(|row| row.first().0).min().unwrap_or(0);
+    let is_comment = |row: &Row| row.raw.starts_with("# ") && row.cells[0].len() > 1;
+    let spans = |row: &Row| row.filled_width() >= filled_width && (row.filled().count() > 1 || row.first().0 > left);
+    let Some(first_full) = rows.iter().position(|row| spans(row) && !is_comment(row)) else { return Ok(0) };
+    if let Some(index) = rows[..=first_full].iter().rposition(|row| has_key(row) && !is_comment(row)) {
+        return Ok(index);
+    }
+    let full = &rows[first_full];
+    let heads_values = typed_columns(full, &rows[first_full + 1..]) > 0;
+    for (index, row) in rows[..first_full].iter().enumerate() {
+        let is_lone = row.filled().count() == 1;
+        let is_apart = rows[index + 1..=first_full].iter().any(|later| later.after_gap);
+        let is_label = row.first().1.contains(':') || !has_only_names(row);
+        if is_comment(row) || is_label || (is_lone && row.cells.len() == 1) {
+            continue;
+        }
+        if !has_only_names(full) {
+            // `full` is a record, so this is a header with its last names missing.
+            if is_lone && index + 1 < first_full {
+                continue;
+            }
+            return Ok(index);
+        }
+        // With a field for each column, this may be a header with an unnamed one, above a record of nothing but text.
+        if !is_lone && (!is_apart || (row.cells.len() >= filled_width && !heads_values)) {
+            return Err(two_headers(row, full));
+        }
+    }
+    Ok(first_full)
+}
+
+/// Counts the words of `row` that stand above a column of numbers or dates.
+fn typed_columns(row: &Row, below: &[Row]) -> usize {
+    let is_typed_below = |column| {
+        let values = below.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty() && !is_placeholder(cell));
+        values.clone().next().is_some() && values.clone().all(is_typed)
+    };
+    let is_word = |cell: &str| !is_placeholder(cell) && !cell.contains(|letter: char| letter.is_ascii_digit());
+    row.filled().filter(|(column, cell)| is_word(cell) && is_typed_below(*column)).count()
+}
+
+/// One word above numbers could just mark a missing value.
+fn looks_like_header(row: &Row, below: &[Row]) -> bool {
+    has_only_names(row) && !is_rule(row) && typed_columns(row, below) >= if row.after_gap { 1 } else { 2 }
+}
+
+fn two_headers(first: &Row, second: &Row) -> Error {
+    let problem =
+        format!("the header could be {}, or {} on line {}", excerpt(&first.raw), excerpt(&second.raw), second.line);
+    refusal(
+        first.line,
+        problem,
+        format!("Say which with `--header-row {}` or `--header-row {}`.", first.line, second.line),
+    )
+}

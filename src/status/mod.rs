@@ -1,0 +1,3 @@
+pub mod alerts;
+pub mod health;
+pub mod overview;
