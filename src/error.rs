@@ -6,7 +6,7 @@ use std::fmt;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ErrorKind {
     /// A wrong call or config.
     Config,
     /// Input that cannot be read any further.
@@ -29,13 +29,13 @@ pub enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Error {
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub message: String,
     pub advice: Option<String>,
 }
 
 impl Error {
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), advice: None }
     }
 
@@ -52,15 +52,15 @@ impl Error {
 
     pub fn exit_code(&self) -> u8 {
         match self.kind {
-            Kind::Config => 2,
-            Kind::Input
-            | Kind::Record
-            | Kind::Access
-            | Kind::Rejected
-            | Kind::Unavailable
-            | Kind::Sheet
-            | Kind::CursorLost
-            | Kind::Io => 1,
+            ErrorKind::Config => 2,
+            ErrorKind::Input
+            | ErrorKind::Record
+            | ErrorKind::Access
+            | ErrorKind::Rejected
+            | ErrorKind::Unavailable
+            | ErrorKind::Sheet
+            | ErrorKind::CursorLost
+            | ErrorKind::Io => 1,
         }
     }
 }
@@ -74,5 +74,5 @@ impl fmt::Display for Error {
 
 /// The error for a setting that cannot be used. `path` is its dotted key.
 pub fn invalid(path: &str, problem: impl fmt::Display) -> Error {
-    Error::new(Kind::Config, format!("config: `{path}` {problem}"))
+    Error::new(ErrorKind::Config, format!("config: `{path}` {problem}"))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::Config;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::Client;
 use crate::model::stream::Stream;
 use crate::net::http::Https;
@@ -62,9 +62,9 @@ fn store(config: &Config, client: Client, id: String) -> Result<Store> {
 fn unnamed(config: &Config) -> Error {
     let name_it = "Set `spreadsheet_id`, or pass `--spreadsheet` where the command has it, with its id or its URL.";
     match config.connection().ok().as_ref().and_then(|connection| connection.credentials.account()) {
-        None => Error::new(Kind::Config, "no spreadsheet is named").advise(name_it),
+        None => Error::new(ErrorKind::Config, "no spreadsheet is named").advise(name_it),
         Some(account) => {
-            Error::new(Kind::Config, "no spreadsheet is named, and a service account cannot create spreadsheets")
+            Error::new(ErrorKind::Config, "no spreadsheet is named, and a service account cannot create spreadsheets")
                 .advise(format!("Create one yourself, and share it with {account} as an Editor.\n{name_it}"))
         }
     }

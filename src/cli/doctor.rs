@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{connect, stdio};
 use crate::doctor::{self, Finding, State};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::text::count;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -41,7 +41,11 @@ pub async fn run(args: Args) -> Result<()> {
     let failures = findings.iter().filter(|finding| finding.state == State::Failed).count();
     let report = json!({"version": VERSION, "os": OS, "arch": ARCH, "ok": failures == 0, "checks": findings});
     stdio::print(args.json.then(|| report.to_string()))?;
-    if failures == 0 { Ok(()) } else { Err(Error::new(Kind::Access, format!("{} failed", count(failures, "check")))) }
+    if failures == 0 {
+        Ok(())
+    } else {
+        Err(Error::new(ErrorKind::Access, format!("{} failed", count(failures, "check"))))
+    }
 }
 
 fn line(Finding { check, state, detail }: &Finding) -> String {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::stdio;
 use crate::emulator::{Emulator, Fault, Options, Server};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,8 @@ pub struct Args {
 
 pub fn serve(emulator: &Emulator, port: u16) -> Result<Server> {
     emulator.serve(port).map_err(|cause| {
-        Error::new(Kind::Io, format!("cannot listen on 127.0.0.1:{port}: {cause}")).advise("Choose another `--port`.")
+        Error::new(ErrorKind::Io, format!("cannot listen on 127.0.0.1:{port}: {cause}"))
+            .advise("Choose another `--port`.")
     })
 }
 
@@ -55,8 +56,9 @@ pub async fn run(args: Args) -> Result<()> {
     });
     emulator.add_spreadsheet(&args.spreadsheet);
     if let Some(path) = &args.faults {
-        let unusable =
-            |cause: &dyn std::fmt::Display| Error::new(Kind::Config, format!("--faults {}: {cause}", path.display()));
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::new(ErrorKind::Config, format!("--faults {}: {cause}", path.display()))
+        };
         let file = std::fs::read(path).map_err(|cause| unusable(&cause))?;
         let faults: Vec<Fault> = serde_json::from_slice(&file).map_err(|cause| unusable(&cause))?;
         faults.into_iter().for_each(|fault| emulator.inject(fault));

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 
 use super::stdio;
 use crate::config::Config;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::login::{self, AGAIN, Attempt};
 use crate::net::http::{self, Https, Transport};
 use crate::net::secret::Secret;
@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<()> {
     let token_url = http::private_uri(token_url)?;
     let file = login::required_file()?;
 
-    let deaf = |cause| Error::new(Kind::Io, format!("cannot listen on 127.0.0.1: {cause}"));
+    let deaf = |cause| Error::new(ErrorKind::Io, format!("cannot listen on 127.0.0.1: {cause}"));
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(deaf)?;
     let attempt = Arc::new(Attempt::new(client, format!("http://{}", listener.local_addr().map_err(deaf)?))?);
     let url = attempt.consent_url(&args.consent_url);
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> Result<()> {
     if !args.no_browser {
         open_browser(&url);
     }
-    let late = |_| Error::new(Kind::Access, "no consent came within 10 minutes").advise(AGAIN);
+    let late = |_| Error::new(ErrorKind::Access, "no consent came within 10 minutes").advise(AGAIN);
     let code = tokio::time::timeout(PATIENCE, await_code(listener, &attempt)).await.map_err(late)??;
 
     let request = Request::post(token_url)
@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
         .body(attempt.trade(&code).into())
         .expect("the URL is already parsed");
     let reply = Https::new().send(request, TOKEN_DEADLINE).await.map_err(|cause| {
-        Error::new(Kind::Unavailable, format!("cannot reach the token endpoint: {cause}")).advise(AGAIN)
+        Error::new(ErrorKind::Unavailable, format!("cannot reach the token endpoint: {cause}")).advise(AGAIN)
     })?;
     attempt.granted(reply.status().as_u16(), reply.body())?.save(&file)?;
     tracing::info!("logged in; the login is saved in {}", file.display());

@@ -24,7 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(test)]
 pub use self::csv::CsvFlags;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:" $(, "\n  sheetsync ", $line)+) };
@@ -178,7 +178,7 @@ fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
             runtime.shutdown_background();
             outcome
         }
-        Err(cause) => Err(Error::new(Kind::Io, format!("cannot start: {cause}"))),
+        Err(cause) => Err(Error::new(ErrorKind::Io, format!("cannot start: {cause}"))),
     };
     outcome.map_or_else(
         |error| {

@@ -11,10 +11,10 @@ use serde_json::{Value as Json, json};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::stdio;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::Summary;
 use crate::plan::{Difference, Tally};
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 use crate::text::{count, in_seconds};
 
 /// It shows only on a terminal. With no `bytes` to read up to, it spins.
@@ -41,7 +41,7 @@ impl Changelog {
     pub fn open(path: &Path) -> Result<Self> {
         let file = OpenOptions::new().append(true).create(true).open(path);
         let file =
-            file.map_err(|cause| Error::new(Kind::Config, format!("--changelog {}: {cause}", path.display())))?;
+            file.map_err(|cause| Error::new(ErrorKind::Config, format!("--changelog {}: {cause}", path.display())))?;
         Ok(Self { path: path.into(), file })
     }
 
@@ -51,7 +51,10 @@ impl Changelog {
         let mut file = BufWriter::new(&self.file);
         let written = differences.iter().try_for_each(|it| writeln!(file, "{}", event(it))).and_then(|()| file.flush());
         written.map_err(|cause| {
-            Error::new(Kind::Io, format!("the changes are stored, but {} lacks them: {cause}", self.path.display()))
+            Error::new(
+                ErrorKind::Io,
+                format!("the changes are stored, but {} lacks them: {cause}", self.path.display()),
+            )
         })
     }
 }
@@ -75,7 +78,7 @@ fn line(stream: &str, difference: &Difference) -> String {
 }
 
 /// `planned` is what a dry run would have done.
-pub fn summarise(store: &Store, summary: &Summary, planned: Option<&Report>, as_json: bool) -> Result<()> {
+pub fn summarise(store: &Store, summary: &Summary, planned: Option<&Flushed>, as_json: bool) -> Result<()> {
     let differences = || {
         planned
             .into_iter()
@@ -98,7 +101,7 @@ pub fn summarise(store: &Store, summary: &Summary, planned: Option<&Report>, as_
 }
 
 /// Logs what a flush has stored, for a run that may go on for days.
-pub fn log_flush(report: &Report) {
+pub fn log_flush(report: &Flushed) {
     // A stream is in the report twice if its old rows were deleted after its records were stored.
     let mut tallies = IndexMap::<&str, Tally>::new();
     report.iter().for_each(|it| *tallies.entry(it.stream.as_str()).or_default() += it.tally);
@@ -109,7 +112,7 @@ pub fn log_flush(report: &Report) {
 }
 
 /// Passes on the checkpoints that a connector's flush has released.
-pub fn release(report: &Report, checkpoints: &[String]) -> Result<()> {
+pub fn release(report: &Flushed, checkpoints: &[String]) -> Result<()> {
     log_flush(report);
     stdio::print(checkpoints)
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{connect, connector, stdio};
 use crate::config::Config;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::Sink;
 use crate::pipeline::{self, End, Run};
 use crate::sources::protocol::singer::Singer;
@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> Result<()> {
     let run = Run { streams: Vec::new(), source, policy, rejects };
     match pipeline::run(&mut store, run, signal, super::report::release).await?.end {
         // An orchestrator takes exit 0 to mean that the tap's whole output was stored.
-        End::Interrupted => Err(Error::new(Kind::Io, "stopped by a signal before the end of the input")
+        End::Interrupted => Err(Error::new(ErrorKind::Io, "stopped by a signal before the end of the input")
             .advise("Run the tap again from the last state that was printed.")),
         _ => Ok(()),
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::{report, stdio};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::runner::Runner;
 use crate::schedule::scheduler::{Decision, Pass, Scheduler};
 use crate::store::TabHealth;
@@ -40,7 +40,7 @@ pub async fn run(runner: Runner, as_json: bool) -> Result<()> {
     let streams: Vec<_> = scheduled.chain(others.into_iter().map(describe_unscheduled)).collect();
     if streams.is_empty() {
         let problem = "the config has no stream with a `source`, and sheetsync fills no tab of the spreadsheet";
-        return Err(Error::new(Kind::Config, problem).advise("Add one under `streams`, or sync a tab first."));
+        return Err(Error::new(ErrorKind::Config, problem).advise("Add one under `streams`, or sync a tab first."));
     }
     if as_json {
         stdio::say([json!({"url": store.url(), "streams": streams}).to_string()])?;
@@ -50,7 +50,7 @@ pub async fn run(runner: Runner, as_json: bool) -> Result<()> {
     let unwell = streams.iter().filter(|stream| stream["state"] != "ok" && stream["state"] != "running");
     match list_truncated(unwell.map(|stream| format!("{} is {}", stream["stream"], text(&stream["state"])))) {
         names if names.is_empty() => Ok(()),
-        names => Err(Error::new(Kind::Sheet, names)),
+        names => Err(Error::new(ErrorKind::Sheet, names)),
     }
 }
 

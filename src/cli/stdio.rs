@@ -14,7 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::text::printable;
 
 const BUFFER: usize = 1 << 16;
@@ -28,7 +28,7 @@ fn out() -> MutexGuard<'static, BufWriter<Stdout>> {
 }
 
 fn unwritable(cause: io::Error) -> Error {
-    Error::new(Kind::Io, format!("cannot write to stdout: {cause}"))
+    Error::new(ErrorKind::Io, format!("cannot write to stdout: {cause}"))
 }
 
 /// Written by the next [`print`], or before the next wait for stdin.
@@ -77,7 +77,7 @@ pub fn discard_stdin(timeout: Duration) {
 /// Resolves at the first SIGTERM or Ctrl-C from now on. A second one ends the process at once. They are heard on a
 /// thread of their own, since a full stdout blocks the main one.
 pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
-    let unheard = |cause| Error::new(Kind::Io, format!("cannot listen for signals: {cause}"));
+    let unheard = |cause| Error::new(ErrorKind::Io, format!("cannot listen for signals: {cause}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(unheard)?;
     let signals = {
         let _inside = runtime.enter();

@@ -6,11 +6,11 @@ use clap::builder::PossibleValue;
 
 use super::{connect, report, stdio};
 use crate::config::Preset;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{End, FlushPolicy};
 use crate::sources::stripe::Scope;
 use crate::sources::stripe::pull::{Pull, pull};
-use crate::store::{Access, Report};
+use crate::store::{Access, Flushed};
 use crate::text::count;
 
 #[derive(clap::Args)]
@@ -78,10 +78,10 @@ pub async fn run(args: Args) -> Result<()> {
     let signal = stdio::stop_signal()?;
     let access = if args.dry_run { Access::DryRun } else { Access::Write };
     let mut store = args.target.store(&config).await?.with_access(access);
-    let mut planned = args.dry_run.then(Report::new);
+    let mut planned = args.dry_run.then(Flushed::new);
     let progress = if args.follow { indicatif::ProgressBar::hidden() } else { report::progress(None) };
     let mut records = 0;
-    let stored = |report: &Report| {
+    let stored = |report: &Flushed| {
         records += report.iter().map(|stored| stored.tally.records()).sum::<u64>();
         let latest = report.last().map(|stored| format!(", lately {}", stored.stream)).unwrap_or_default();
         progress.set_message(format!("{} stored{latest}", count(records, "record")));
@@ -99,7 +99,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     report::summarise(&store, &summary, planned.as_ref(), args.json)?;
     if summary.end == End::Interrupted && !args.follow {
-        return Err(Error::new(Kind::Io, "stopped by a signal before it had caught up")
+        return Err(Error::new(ErrorKind::Io, "stopped by a signal before it had caught up")
             .advise("What was read is stored. Run it again to carry on."));
     }
     Ok(())

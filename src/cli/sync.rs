@@ -8,13 +8,13 @@ use std::sync::Arc;
 use super::report::{self, Changelog};
 use super::{connect, stdio};
 use crate::config::{Choices, Config};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::Sink;
 use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{self, End, FlushPolicy, Run, Summary};
 use crate::sources::format::{Format, unpacked_name};
 use crate::sources::records::{RecordSink, StreamResolver};
-use crate::store::{Access, Report, Store};
+use crate::store::{Access, Flushed, Store};
 use crate::text::count;
 
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ pub struct Args {
 
 fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
     let Some(path) = path else { return Ok((Box::new(std::io::stdin()), None)) };
-    let unreadable = |cause| Error::new(Kind::Config, format!("cannot read {}: {cause}", path.display()));
+    let unreadable = |cause| Error::new(ErrorKind::Config, format!("cannot read {}: {cause}", path.display()));
     let file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
     Ok((Box::new(file), size))
@@ -141,7 +141,7 @@ pub async fn run(args: Args) -> Result<()> {
 fn check_comparable(mut modes: impl Iterator<Item = Mode>) -> Result<()> {
     if modes.any(|mode| mode == Mode::AppendOnly) {
         let problem = "`--check` compares rows by key or position, and append_only has neither";
-        return Err(Error::new(Kind::Config, problem).advise("Use `--dry-run`."));
+        return Err(Error::new(ErrorKind::Config, problem).advise("Use `--dry-run`."));
     }
     Ok(())
 }
@@ -165,7 +165,7 @@ struct Synced {
     store: Store,
     summary: Summary,
     /// A dry run would have made these changes. It is empty after a real run.
-    planned: Report,
+    planned: Flushed,
 }
 
 /// Runs the input through the pipeline, with a progress bar and the changelog.
@@ -203,9 +203,9 @@ async fn sync(
     let policy = FlushPolicy { at_end_only: args.is_dry(), ..config.flush_policy() };
     let run = Run { streams, source, policy, rejects: config.rejects() };
 
-    let mut planned = Report::new();
+    let mut planned = Flushed::new();
     let mut records = 0;
-    let stored = |report: &Report, _: &[String]| {
+    let stored = |report: &Flushed, _: &[String]| {
         records += report.iter().map(|stored| stored.tally.records()).sum::<u64>();
         progress.set_message(format!("{} stored", count(records, "record")));
         if args.is_dry() {
@@ -233,12 +233,13 @@ fn warn_of_stale(stale: u64) {
 /// Decides how the command exits. `differences` is given only under `--check`.
 fn verdict(end: &End, differences: Option<u64>) -> Result<()> {
     match (end, differences) {
-        (End::Interrupted, _) => Err(Error::new(Kind::Io, "stopped by a signal before the end of the input")
+        (End::Interrupted, _) => Err(Error::new(ErrorKind::Io, "stopped by a signal before the end of the input")
             .advise("What was read is stored, but mirror has deleted nothing and replace has changed nothing.")),
-        (_, Some(rows @ 1..)) => {
-            Err(Error::new(Kind::Sheet, format!("the spreadsheet differs from the input in {}", count(rows, "row")))
-                .advise("Run the same command without `--check` to put that right."))
-        }
+        (_, Some(rows @ 1..)) => Err(Error::new(
+            ErrorKind::Sheet,
+            format!("the spreadsheet differs from the input in {}", count(rows, "row")),
+        )
+        .advise("Run the same command without `--check` to put that right.")),
         _ => Ok(()),
     }
 }

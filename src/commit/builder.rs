@@ -12,7 +12,7 @@ use super::precondition::Placement;
 use super::reply_check::ReplyCheck;
 use super::style::{self, NewColumns};
 use super::{marker, notes, notices, rekey, tab_state};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges;
 use crate::google::requests::{NewSheet, Place, Requests};
 use crate::google::state::{Sheet, SpreadsheetState};
@@ -211,7 +211,7 @@ impl<'a> Builder<'a> {
         let unchecked = check.map(|check| Unchecked {
             since: context.now.as_second(),
             what: check.doubt(),
-            progress: part.tab.state.progress.clone(),
+            cursor: part.tab.state.cursor.clone(),
         });
         let rows_changed = (!plan.writes_by_position()).then(|| part.tab.state.last_change());
         // The deletes may have to shrink before there is room for new tags.
@@ -319,7 +319,7 @@ fn check_cap(context: &Context<'_>, after: &SpreadsheetState) -> Result<()> {
     let [held, added, wanted, cap] = [held, wanted - held, wanted, context.max_cells].map(grouped);
     let sums = format!("{held} cells + {added} more = {wanted}, over the cap of {cap} (`max_cells`)");
     Err(Error::new(
-        Kind::Sheet,
+        ErrorKind::Sheet,
         format!("growing tab {} would take the spreadsheet from {sums}", crate::text::list_truncated(sizes)),
     )
     .advise(

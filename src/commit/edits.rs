@@ -10,7 +10,7 @@ use crate::model::cell::{Cell, EMPTY_ROW, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
 use crate::plan::{CellCopy, Edit, FormatRange, Plan, Purpose, TableResize};
 use crate::tab::metadata;
-use crate::tab::snapshot::{Area, Filter, Snapshot};
+use crate::tab::snapshot::{Area, Snapshot, TabFilter};
 
 /// A block of more blank rows than this is cleared by naming its range.
 const MAX_BLANK_ROWS_LISTED: usize = 8;
@@ -156,7 +156,7 @@ fn write_values(requests: &mut Requests, sheet: i32, edits: &[Edit]) {
 
 /// Removes and moves rows. It comes last, since it renumbers them.
 pub fn rearrange(requests: &mut Requests, sheet: i32, plan: &Plan) {
-    runs(plan.removed.iter().copied()).iter().rev().for_each(|&rows| requests.delete_rows(sheet, rows));
+    runs(plan.deleted_rows.iter().copied()).iter().rev().for_each(|&rows| requests.delete_rows(sheet, rows));
     if let (Some(header), Purpose::MoveHeader(to)) = (plan.header.row(), plan.purpose) {
         requests.move_row_up(sheet, header, to);
     }
@@ -179,7 +179,7 @@ fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable
     let copies_cells = !(plan.fills.is_empty() && plan.carried.is_empty());
     let may_meet_hidden_row = pastes.stage.is_some() || copies_cells || !(moves.is_empty() || pastes.rows_are_visible);
     let lifted = match &snapshot.filter {
-        Filter::Liftable(filter) if may_meet_hidden_row => Some(over_inserted_rows(filter.clone(), plan)),
+        TabFilter::Liftable(filter) if may_meet_hidden_row => Some(over_inserted_rows(filter.clone(), plan)),
         _ => None,
     };
     lifted.iter().for_each(|_| requests.clear_filter(sheet));
@@ -262,7 +262,7 @@ pub fn copy_cells(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot) {
         };
         let destination = block(sheet, to, run.len());
         // A paste would skip new rows that a brand-new filter hides. Copying from them is refused instead.
-        if snapshot.filter == Filter::None && run.iter().any(|copy| plan.as_read(copy.to).is_none()) {
+        if snapshot.filter == TabFilter::None && run.iter().any(|copy| plan.as_read(copy.to).is_none()) {
             requests.paste(&destination, &destination, Paste::Formats);
         }
         requests.paste(&block(source, from, source_rows), &destination, what);

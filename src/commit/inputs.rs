@@ -50,17 +50,17 @@ pub enum Guard<'a> {
 }
 
 /// A tab whose stream must stop.
-pub struct Stop {
+pub struct NewStop {
     pub sheet: i32,
     pub harm: Harm,
     /// The source's progress before the commit that did the harm.
-    pub progress: Option<serde_json::Value>,
+    pub cursor: Option<serde_json::Value>,
 }
 
 /// What a commit that has no plans does.
 #[derive(Default)]
 pub struct Bookkeeping {
-    pub stops: Vec<Stop>,
+    pub stops: Vec<NewStop>,
     /// Tabs whose unchecked commit has turned out sound.
     pub checked: Vec<i32>,
     /// Delete the journals of release 0.1.0, but for those in `shown_journals`.

@@ -14,5 +14,5 @@ pub mod style;
 pub mod tab_state;
 
 pub use self::builder::{Commit, build, build_plans};
-pub use self::inputs::{Bookkeeping, Context, Guard, News, Origin, Stop, TabCommit};
+pub use self::inputs::{Bookkeeping, Context, Guard, NewStop, News, Origin, TabCommit};
 pub use self::notes::Renewal;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::marker;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges;
 use crate::google::requests::{Place, Requests};
 use crate::google::state::{SpreadsheetState, TabNote};
@@ -179,7 +179,7 @@ pub fn check(spreadsheet: &SpreadsheetState) -> Result<()> {
     let problem = format!(
         "the spreadsheet's {allowed} characters of developer metadata are used up: other programs hold {theirs}, and sheetsync needs {ours}"
     );
-    Err(Error::new(Kind::Sheet, problem)
+    Err(Error::new(ErrorKind::Sheet, problem)
         .advise("Nothing was written. Remove the add-on that stores metadata there, or use another spreadsheet."))
 }
 

@@ -4,7 +4,7 @@ use crate::google::ranges;
 use crate::google::requests::{Place, Requests};
 use crate::google::state::SpreadsheetState;
 use crate::model::grid::{Column, Span};
-use crate::tab::metadata::{self, ColumnState, CommitStamp, Deletes};
+use crate::tab::metadata::{self, ColumnState, CommitStamp, Tombstones};
 
 /// A key field that has no column gets one at the grid's edge, which the next flush labels.
 pub fn apply(
@@ -50,6 +50,6 @@ pub fn apply(
     }
     sheet.deletes_id.into_iter().for_each(|deletes| requests.update_metadata(deletes, ""));
     requests.update_metadata(state_id, &metadata::encode(&state));
-    (sheet.state, sheet.deletes) = (Some(state), Deletes::default());
+    (sheet.state, sheet.deletes) = (Some(state), Tombstones::default());
     spreadsheet.put(sheet);
 }

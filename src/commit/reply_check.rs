@@ -43,8 +43,8 @@ impl ReplyCheck {
         let pasted = if is_staged { &plan.placed[..] } else { &[] };
         let cells = expected_cells(tab, plan, header, pasted);
         let mut map = tab.map.clone();
-        map.apply(plan.inserted, plan.keys.clone(), &plan.removed);
-        let written = plan.edits.iter().map(|edit| &edit.row).chain(&plan.removed).chain(pasted);
+        map.apply(plan.inserted, plan.keys.clone(), &plan.deleted_rows);
+        let written = plan.edits.iter().map(|edit| &edit.row).chain(&plan.deleted_rows).chain(pasted);
         Some(Self {
             sheet: plan.state.sheet,
             title: snapshot.title.clone(),
@@ -145,7 +145,7 @@ fn expected_cells(tab: Tab<'_>, plan: &Plan, header: Row, pasted: &[PlannedRow])
         };
         let user_rows = snapshot.rows.iter().filter(is_user_row).map(|(&row, _)| plan.as_planned(row));
         cells.extend(
-            user_rows.filter(|row| plan.removed.binary_search(row).is_err()).map(|row| after(row, &all_columns)),
+            user_rows.filter(|row| plan.deleted_rows.binary_search(row).is_err()).map(|row| after(row, &all_columns)),
         );
     }
     // A stage brings its own keys, so only people's cells can show that it was pasted over other records.

@@ -1,11 +1,11 @@
 //! Writes a tab's bookkeeping: its state, its remembered deletes, and the tags on its header and columns.
 
-use super::inputs::{Context, Origin, Stop, TabCommit};
+use super::inputs::{Context, NewStop, Origin, TabCommit};
 use super::notices;
 use crate::google::ranges;
 use crate::google::requests::{Place, Requests};
 use crate::google::state::{Sheet, SpreadsheetState};
-use crate::tab::metadata::{self, Damage, TabState};
+use crate::tab::metadata::{self, Stop, TabState};
 use crate::tab::rowmap::Header;
 
 pub fn tag(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, part: &TabCommit<'_>) {
@@ -43,10 +43,10 @@ pub fn record_state(
     mut state: TabState,
 ) {
     let mut sheet = spreadsheet.sheet(state.sheet).cloned().unwrap_or_default();
-    state.damage.take_if(|damage| damage.notice.is_some_and(|notice| spreadsheet.sheet(notice).is_none()));
+    state.stop.take_if(|stop| stop.notice.is_some_and(|notice| spreadsheet.sheet(notice).is_none()));
     // A resync has mended the tab, so its notice goes.
-    let old_notice = part.tab.state.damage.as_ref().and_then(|damage| damage.notice);
-    if let Some(notice) = old_notice.filter(|&notice| state.damage.is_none() && spreadsheet.sheet(notice).is_some()) {
+    let old_notice = part.tab.state.stop.as_ref().and_then(|stop| stop.notice);
+    if let Some(notice) = old_notice.filter(|&notice| state.stop.is_none() && spreadsheet.sheet(notice).is_some()) {
         requests.delete_sheet(notice);
         spreadsheet.remove(notice);
     }
@@ -80,12 +80,12 @@ pub fn change_state(
     }
 }
 
-pub fn record_stop(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, stop: &Stop, context: &Context<'_>) {
+pub fn record_stop(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, stop: &NewStop, context: &Context<'_>) {
     let room = if context.skips_optional_requests { 0 } else { context.max_cells.saturating_sub(spreadsheet.cells()) };
     let notice = notices::report_damage(requests, spreadsheet, stop.sheet, &stop.harm, room);
     change_state(requests, spreadsheet, stop.sheet, |state| {
-        let what = stop.harm.summary.chars().take(Damage::MAX_CHARACTERS).collect();
-        (state.damage, state.unchecked) = (Some(Damage { what, notice }), None);
-        state.progress.clone_from(&stop.progress);
+        let what = stop.harm.summary.chars().take(Stop::MAX_CHARACTERS).collect();
+        (state.stop, state.unchecked) = (Some(Stop { what, notice }), None);
+        state.cursor.clone_from(&stop.cursor);
     });
 }

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::child_path;
-use crate::error::{Error, Kind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 
 const MAX_SHOWN_KEY_LEN: usize = 32;
 
@@ -136,7 +136,7 @@ fn unknown_key(key: &str, schema: &Value, path: &str) -> Error {
         Some(known) => format!("Did you mean `{known}`?"),
         None => format!("The keys here are {}.", known().collect::<Vec<_>>().join(", ")),
     };
-    Error::new(Kind::Config, format!("config: unknown key `{}`", child_path(path, &shown))).advise(advice)
+    Error::new(ErrorKind::Config, format!("config: unknown key `{}`", child_path(path, &shown))).advise(advice)
 }
 
 /// Each of our keys has the names that other tools give it.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::document::{read_text, shown_path};
 use super::{Config, Env, address, process_env};
-use crate::error::{Error, Kind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::google::login::{self, OauthClient};
 use crate::google::{Connection, Credentials, CredentialsFile, GOOGLE_TOKEN_URL};
 use crate::net::http;
@@ -178,7 +178,7 @@ fn read_file(source: &str, file: &str) -> Result<CredentialsFile> {
 }
 
 fn none_found() -> Error {
-    Error::new(Kind::Config, "no Google credentials were given").advise(format!(
+    Error::new(ErrorKind::Config, "no Google credentials were given").advise(format!(
         "Create a service account in the Google Cloud console, download its JSON key, and share the spreadsheet \
          with its address.\nThen set `service_account` in the config, or {KEY_FILE_VARIABLE}, to the key's path.\n\
          Where keys are forbidden, name a credentials file from gcloud there, or set `metadata_url` on Google Cloud.\n\

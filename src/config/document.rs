@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use super::{Env, child_path};
-use crate::error::{Error, Kind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 
 /// The text behind a flag that takes inline JSON or a path.
 pub struct Document {
@@ -40,15 +40,15 @@ impl Document {
         match parsed.map_err(|error| error.at(&self.origin))? {
             Value::Object(object) => Ok(object),
             Value::Null if self.yaml => Ok(Map::new()),
-            _ => Err(Error::new(Kind::Config, "must be an object of keys and values").at(&self.origin)),
+            _ => Err(Error::new(ErrorKind::Config, "must be an object of keys and values").at(&self.origin)),
         }
     }
 }
 
 pub(super) fn read_text(path: &str) -> Result<String> {
     let bytes =
-        std::fs::read(path).map_err(|error| Error::new(Kind::Config, format!("cannot read the file: {error}")))?;
-    let text = str::from_utf8(&bytes).map_err(|_| Error::new(Kind::Config, "the file must be saved as UTF-8"))?;
+        std::fs::read(path).map_err(|error| Error::new(ErrorKind::Config, format!("cannot read the file: {error}")))?;
+    let text = str::from_utf8(&bytes).map_err(|_| Error::new(ErrorKind::Config, "the file must be saved as UTF-8"))?;
     Ok(without_bom(text).to_owned())
 }
 
@@ -65,7 +65,7 @@ fn without_bom(text: &str) -> &str {
 
 fn parse_json(text: &str) -> Result<Value> {
     // Reading into a `Value` can only fail on syntax, and those messages quote nothing.
-    serde_json::from_str(text).map_err(|error| Error::new(Kind::Config, format!("not valid JSON: {error}")))
+    serde_json::from_str(text).map_err(|error| Error::new(ErrorKind::Config, format!("not valid JSON: {error}")))
 }
 
 fn parse_yaml(text: &str) -> Result<Value> {
@@ -78,7 +78,7 @@ fn parse_yaml(text: &str) -> Result<Value> {
             serde_saphyr::Error::MultipleDocuments { .. } => "The file must hold one document.",
             _ => "Indent with spaces, and quote a value that holds `: ` or starts with punctuation.",
         };
-        Error::new(Kind::Config, format!("not valid YAML{}", place.unwrap_or_default())).advise(advice)
+        Error::new(ErrorKind::Config, format!("not valid YAML{}", place.unwrap_or_default())).advise(advice)
     })
 }
 

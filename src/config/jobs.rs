@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::cadence::{Cadence, Length};
 use super::{Choices, Config};
-use crate::error::{Error, Kind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::sources::csv;
 use crate::sources::format::Format;
@@ -160,9 +160,8 @@ impl Config {
             }
         }
         if order.is_empty() {
-            return Err(
-                Error::new(Kind::Config, "the config has no stream with a `source`").advise("Add one under `streams`.")
-            );
+            return Err(Error::new(ErrorKind::Config, "the config has no stream with a `source`")
+                .advise("Add one under `streams`."));
         }
         Ok(order)
     }
@@ -222,7 +221,7 @@ impl Config {
 impl Jobs {
     pub fn position(&self, name: &str) -> Result<usize> {
         self.entries.iter().position(|entry| entry.name == name).ok_or_else(|| {
-            Error::new(Kind::Config, format!("the config has no stream {name:?} with a `source`"))
+            Error::new(ErrorKind::Config, format!("the config has no stream {name:?} with a `source`"))
                 .advise(suggestion(name, self.entries.iter().map(|entry| entry.name.as_str())))
         })
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Config;
 use super::document::Document;
 use super::jobs::SourceConfig;
-use crate::error::{Error, Kind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::paths::Exclusions;
 use crate::model::stream::{Absent, Compaction, FieldType, Mode, Money, OnBadRecord, Oversize, Stream, Style};
 use crate::selection::filter::Filter;
@@ -310,7 +310,7 @@ fn check_tab(stream: &Stream) -> Result<()> {
 }
 
 fn refusal(stream: &str, problem: impl Into<String>) -> Error {
-    Error::new(Kind::Config, problem).at(format_args!("stream {stream:?}"))
+    Error::new(ErrorKind::Config, problem).at(format_args!("stream {stream:?}"))
 }
 
 impl Config {
@@ -327,7 +327,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::error::Kind;
+    use crate::error::ErrorKind;
     use crate::model::stream::{FieldType, Mode, Stream};
     use crate::sources::stripe::StripeDialect;
 
@@ -381,7 +381,7 @@ mod tests {
             ),
         ] {
             let error = streams(&catalog, &json!({})).unwrap_err();
-            assert_eq!((error.kind, &*error.message), (Kind::Config, expected));
+            assert_eq!((error.kind, &*error.message), (ErrorKind::Config, expected));
         }
     }
 }

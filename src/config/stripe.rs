@@ -2,7 +2,7 @@
 
 use super::cadence::Length;
 use super::{Choices, Config, Env, address, process_env, streams};
-use crate::error::{Error, Kind, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::sources::format::Format;
 use crate::sources::stripe::pull::StripeStream;
@@ -85,7 +85,7 @@ impl Config {
     pub fn since(&self) -> Result<Option<Since>> {
         let Some(text) = self.since.as_deref().filter(|text| !text.trim().is_empty()) else { return Ok(None) };
         Since::parse(text, streams::zone(&self.timezone)?).map(Some).ok_or_else(|| {
-            Error::new(Kind::Config, format!("`since` is {text:?}, which is not a day"))
+            Error::new(ErrorKind::Config, format!("`since` is {text:?}, which is not a day"))
                 .advise("Write the year first, as in `2026-01-01`, or a length such as `12 months ago`.")
         })
     }
@@ -106,7 +106,7 @@ impl Config {
         let key = match self.stripe_api_key.as_ref().and_then(|key| filled(key.expose())) {
             Some(key) => key,
             None if self.may_use_variable()? => env("STRIPE_API_KEY").as_deref().and_then(filled).ok_or_else(|| {
-                Error::new(Kind::Config, "no Stripe API key was given")
+                Error::new(ErrorKind::Config, "no Stripe API key was given")
                     .advise("Set STRIPE_API_KEY, or `stripe_api_key` in the config, to a restricted key that can read.")
             })?,
             None => {

@@ -2,7 +2,7 @@ use pretty_assertions::assert_eq;
 use serde_json::json;
 
 use super::*;
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::google::Credentials;
 use crate::model::stream::{FieldType, Mode, Stream, distinct_tabs};
 use crate::sources::stripe::StripeDialect;
@@ -29,7 +29,7 @@ fn yaml(text: &str) -> Result<Config> {
 fn refused<T>(result: Result<T>, expected: &str) {
     let Err(error) = result else { panic!("accepted, but wanted: {expected}") };
     let text = error.to_string().replace("\n  ", " | ");
-    assert_eq!(error.kind, Kind::Config);
+    assert_eq!(error.kind, ErrorKind::Config);
     assert!(text.contains(expected), "wanted: {expected}\n   got: {text}");
     assert!(!text.contains("hush"), "leaked: {text}");
 }

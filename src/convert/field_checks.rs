@@ -8,11 +8,11 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 
 use super::{Fields, Input};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::Field;
 use crate::model::paths::{self, Exclusions};
 use crate::model::stream::Stream;
-use crate::tab::metadata::{self, ColumnState, Damage};
+use crate::tab::metadata::{self, ColumnState, Stop};
 use crate::text::{count, grouped};
 
 /// The nearest field is looked for among this many paths, from this many records, down to this depth.
@@ -140,7 +140,7 @@ const MAX_COLUMNS: usize = 18_278;
 /// A column's tag, with the longest sheet id.
 const TAG_CHARACTERS: usize = metadata::COLUMN.len() + "2147483647/999".len();
 /// What a tab's state takes beside its columns and names.
-const STATE_CHARACTERS: usize = 130 + 2 * Damage::MAX_CHARACTERS;
+const STATE_CHARACTERS: usize = 130 + 2 * Stop::MAX_CHARACTERS;
 
 /// The columns that a stream's records have needed so far.
 #[derive(Default)]
@@ -180,6 +180,6 @@ pub fn check_count(fields: usize) -> Result<()> {
 }
 
 fn too_wide(why: String) -> Error {
-    Error::new(Kind::Record, format!("the record has too many fields: {why}"))
+    Error::new(ErrorKind::Record, format!("the record has too many fields: {why}"))
         .advise("Send fewer fields, or fields with shorter names. `columns` picks some.")
 }

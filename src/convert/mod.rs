@@ -18,7 +18,7 @@ use indexmap::IndexMap;
 use self::field_checks::{UnknownPaths, Width};
 pub use self::fields::{Fields, Input, compact};
 use self::rule::Rule;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::Value;
 use crate::model::change::{Change, Field, Op};
 use crate::model::dates::Moment;
@@ -100,8 +100,11 @@ impl RecordConverter {
     /// Sets the key, and puts its parts first among the fields.
     fn fill_key(&mut self, change: &mut Change, stream: &Stream, fields: &Fields<'_>, in_dialect: bool) -> Result<()> {
         if change.op == Op::Delete && stream.key.is_empty() {
-            return Err(Error::new(Kind::Record, "a delete cannot be applied in append_only mode, which has no key")
-                .advise("Give the stream a key and the mode full_cdc."));
+            return Err(Error::new(
+                ErrorKind::Record,
+                "a delete cannot be applied in append_only mode, which has no key",
+            )
+            .advise("Give the stream a key and the mode full_cdc."));
         }
         change.fields.reserve(if change.op == Op::Delete { 0 } else { fields.0.len() });
         change.key = self.push_key(stream, fields, in_dialect, &mut change.fields)?;
@@ -122,7 +125,7 @@ impl RecordConverter {
                 if text.starts_with(['{', '[']) && fields.at_path(path).is_some_and(|input| input.is_nested()) =>
             {
                 let problem = format!("the version field {path:?} is an object or a list, which has no order");
-                Err(Error::new(Kind::Record, problem).advise("Point `newer_than` at a number, a time or a text."))
+                Err(Error::new(ErrorKind::Record, problem).advise("Point `newer_than` at a number, a time or a text."))
             }
             None if op != Op::Delete && !stream.allows_blank_version => {
                 Err(rule::missing("version", path, "newer_than", fields))
@@ -198,7 +201,7 @@ fn check_account(stream: &Stream, fields: &Fields<'_>) -> Result<()> {
         return Ok(());
     };
     Err(Error::new(
-        Kind::Sheet,
+        ErrorKind::Sheet,
         format!("`_account_id` is {account:?}, but the schema allows only {}", stream.accounts.join(", ")),
     )
     .advise("Two Stripe accounts must not mix. Check the source's API key, or use another spreadsheet."))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::typing::{self, MAX_UNITS, Typing};
 use super::{Fields, Input, RecordConverter};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Op};
 use crate::model::decimal::number_cell;
@@ -42,7 +42,7 @@ impl Rule {
         if name.len() > MAX_NAME_LEN || name.starts_with('\0') {
             let start: String = name.chars().take(40).collect();
             let problem = format!("the name of field {start:?}… is over {MAX_NAME_LEN} bytes long, or starts with NUL");
-            return Err(Error::new(Kind::Record, problem).advise("Rename it at its source."));
+            return Err(Error::new(ErrorKind::Record, problem).advise("Rename it at its source."));
         }
         let declared = stream.types.get(name).copied();
         let is_key = stream.key.iter().any(|path| path == name);
@@ -99,7 +99,7 @@ impl Rule {
         let zone = if in_dialect && self.is_dialect_day && is_midnight() { &utc } else { &stream.zone };
         let typing = Typing { declared, is_binding: self.is_binding, zone, exact: self.identifies };
         let (kind, mut value) = typing.cell(input).map_err(|cause| {
-            Error::new(Kind::Record, format!("field {name:?}: {cause}")).advise("Mend the value at its source.")
+            Error::new(ErrorKind::Record, format!("field {name:?}: {cause}")).advise("Mend the value at its source.")
         })?;
         if let (Some(FieldType::Time | FieldType::Date), Value::Text(text), false) = (declared, &value, self.identifies)
             && !std::mem::replace(&mut self.warned_of_date, true)
@@ -116,12 +116,11 @@ impl Rule {
             let problem =
                 format!("field {name:?} is longer than the {} characters of a cell", grouped(MAX_UNITS as u64));
             if self.identifies {
-                return Err(
-                    Error::new(Kind::Record, problem).advise("A key or a version is never cut. Choose a shorter one.")
-                );
+                return Err(Error::new(ErrorKind::Record, problem)
+                    .advise("A key or a version is never cut. Choose a shorter one."));
             }
             if stream.oversize == Oversize::Fail {
-                return Err(Error::new(Kind::Record, problem).advise("Shorten it, or set `oversize: truncate`."));
+                return Err(Error::new(ErrorKind::Record, problem).advise("Shorten it, or set `oversize: truncate`."));
             }
             if !std::mem::replace(&mut self.warned, true) {
                 tracing::warn!("stream {:?}: {problem}, so such values are truncated", stream.name);
@@ -165,7 +164,7 @@ pub fn missing(role: &str, path: &str, option: &str, fields: &Fields<'_>) -> Err
         None if fields.0.is_empty() => "The record has no fields. ".into(),
         None => format!("The record has the fields {}. ", list_truncated(names)),
     };
-    Error::new(Kind::Record, format!("the {role} field {path:?} is missing, null or empty"))
+    Error::new(ErrorKind::Record, format!("the {role} field {path:?} is missing, null or empty"))
         .advise(format!("{found}Mend the record at its source, or check the stream's `{option}`."))
 }
 
@@ -179,7 +178,7 @@ pub fn in_major_units(stream: &Stream, field: Field, record: &Fields<'_>, op: Op
     let currency = dialect.currency(&field.name, &text_at);
     if op != Op::Put && currency.is_none() && record.get("currency").is_none() && !field.value.is_blank() {
         return Err(Error::new(
-            Kind::Record,
+            ErrorKind::Record,
             format!("a partial update has the amount {:?} but no `currency`", field.name),
         )
         .advise("`money: major` needs the currency in every record that has an amount."));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde_json::{Value as Json, json};
 use tokio::time::Instant;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::google::{Call, Client, Written, reply};
 
 const PREFIX: &str = "sheetsync_doctor_";
@@ -27,7 +27,7 @@ pub enum Trouble {
 
 impl From<Error> for Trouble {
     fn from(error: Error) -> Self {
-        if error.kind == Kind::Rejected { Self::Refused(error) } else { Self::Failed(error) }
+        if error.kind == ErrorKind::Rejected { Self::Refused(error) } else { Self::Failed(error) }
     }
 }
 

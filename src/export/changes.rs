@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Record;
 use super::values::Exported;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 1;
 /// The digest of a row in which people have no cell.
@@ -99,7 +99,7 @@ impl Changes {
             next.persist(&path).map(drop).map_err(io::Error::from)
         };
         write().map_err(|cause| {
-            Error::new(Kind::Io, format!("--changes {}: {cause}", path.display()))
+            Error::new(ErrorKind::Io, format!("--changes {}: {cause}", path.display()))
                 .advise("The file is as it was, so the next export prints these rows again.")
         })
     }
@@ -114,5 +114,5 @@ fn read(file: File, path: &Path) -> Result<Saved> {
 }
 
 fn refusal(path: &Path, problem: impl std::fmt::Display) -> Error {
-    Error::new(Kind::Config, format!("--changes {}: {problem}", path.display()))
+    Error::new(ErrorKind::Config, format!("--changes {}: {problem}", path.display()))
 }

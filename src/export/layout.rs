@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::load::generation;
 use crate::model::cell::{CellKind, RowCells, Value};
 use crate::model::grid::{Column, Row, Span};
 use crate::plan::normalize_header;
 use crate::store::fields;
-use crate::store::retry::StepResult;
+use crate::store::retry::Step;
 use crate::store::session::{ReadRequest, Session};
 use crate::tab::metadata::{ColumnState, TabState};
 
@@ -45,8 +45,8 @@ fn is_links(formula: &str) -> bool {
 }
 
 impl Layout {
-    pub async fn read(session: &mut Session, sheet: i32) -> StepResult<Self> {
-        let problem = |problem: &str, advice: &str| Error::new(Kind::Sheet, problem).advise(advice);
+    pub async fn read(session: &mut Session, sheet: i32) -> Step<Self> {
+        let problem = |problem: &str, advice: &str| Error::new(ErrorKind::Sheet, problem).advise(advice);
         let gone = || problem("the tab was deleted during the export", "Discard its output.");
         let height = session.spreadsheet.sheet(sheet).ok_or_else(gone)?.height;
         let top = ReadRequest::for_first_rows(HEADER_DEPTH.min(height));

@@ -18,10 +18,10 @@ use self::ledger::Ledger;
 use self::page::Page;
 pub use self::page::{Record, UserCell};
 pub use self::probe::Temporal;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::state::same_title;
 use crate::model::grid::{Position, Row, Span};
-use crate::store::retry::{Reason, Retry, StepResult};
+use crate::store::retry::{Reason, Retry, Step};
 use crate::store::session::Session;
 use crate::store::workbook::Workbook;
 use crate::tab::metadata::TabState;
@@ -73,8 +73,11 @@ pub(super) async fn read(workbook: &mut Workbook, stream: &str, tab: &str, recei
         }
         is_stuck = ledger.owed() == owed;
     }
-    Err(Error::new(Kind::Unavailable, format!("the rows of stream {stream:?} kept moving, so the export lacks some"))
-        .advise("Discard its output, and try again when nobody is sorting the tab."))
+    Err(Error::new(
+        ErrorKind::Unavailable,
+        format!("the rows of stream {stream:?} kept moving, so the export lacks some"),
+    )
+    .advise("Discard its output, and try again when nobody is sorting the tab."))
 }
 
 /// Finds the tab by the title that it was made for or, failing that, by its stream or its present title.
@@ -94,11 +97,11 @@ fn find_tab(session: &Session, stream: &str, tab: &str) -> Result<i32> {
                 true => "sheetsync fills no tab there. Check `spreadsheet_id`, or sync first.".to_owned(),
                 false => format!("Its streams are {}.", list_truncated(known)),
             };
-            Err(Error::new(Kind::Config, format!("the spreadsheet has no stream {stream:?}")).advise(advice))
+            Err(Error::new(ErrorKind::Config, format!("the spreadsheet has no stream {stream:?}")).advise(advice))
         }
         (sheets, None) => {
             let titles = list_truncated(sheets.iter().map(|sheet| format!("{:?}", sheet.title)));
-            Err(Error::new(Kind::Config, format!("stream {stream:?} has several tabs: {titles}"))
+            Err(Error::new(ErrorKind::Config, format!("stream {stream:?} has several tabs: {titles}"))
                 .advise("Pass one of those titles as `--stream`."))
         }
     }
@@ -113,7 +116,7 @@ struct Reader {
 }
 
 impl Reader {
-    async fn layout(&mut self, session: &mut Session) -> StepResult<Layout> {
+    async fn layout(&mut self, session: &mut Session) -> Step<Layout> {
         if session.is_stale() {
             session.fetch_metadata().await?;
         }
@@ -124,7 +127,7 @@ impl Reader {
     }
 
     /// Lists the id of each row at one moment. A tab that fits in one page comes whole with that.
-    async fn list(&mut self, session: &mut Session) -> StepResult<(Vec<u64>, Option<Page>)> {
+    async fn list(&mut self, session: &mut Session) -> Step<(Vec<u64>, Option<Page>)> {
         let layout = self.layout(session).await?;
         if layout.height <= self.page_cells / layout.width {
             let page = self.read(session, layout, Row::FIRST, None).await?;
@@ -152,12 +155,12 @@ impl Reader {
         Ok((order, None))
     }
 
-    async fn page(&mut self, session: &mut Session, top: Row) -> StepResult<Page> {
+    async fn page(&mut self, session: &mut Session, top: Row) -> Step<Page> {
         let page = self.read_from(session, top).await?;
         self.probe(session, page).await
     }
 
-    async fn read_from(&mut self, session: &mut Session, top: Row) -> StepResult<Page> {
+    async fn read_from(&mut self, session: &mut Session, top: Row) -> Step<Page> {
         let layout = self.layout(session).await?;
         let height = (self.page_cells / layout.width).max(2 * OVERLAP);
         let end = (top + height).min(Row::FIRST + layout.height);
@@ -165,7 +168,7 @@ impl Reader {
     }
 
     /// Any failure leaves the layout to be read again.
-    async fn read(&mut self, session: &Session, layout: Layout, top: Row, end: Option<Row>) -> StepResult<Page> {
+    async fn read(&mut self, session: &Session, layout: Layout, top: Row, end: Option<Row>) -> Step<Page> {
         let (page, bytes) = Page::read(session, &layout, top, end).await?;
         let cells = u64::from(page.rows.len()) * u64::from(layout.width);
         if cells > 0 {
@@ -175,7 +178,7 @@ impl Reader {
         Ok(page)
     }
 
-    async fn probe(&mut self, session: &Session, mut page: Page) -> StepResult<Page> {
+    async fn probe(&mut self, session: &Session, mut page: Page) -> Step<Page> {
         let layout = self.layout.take().expect("a page was just read with it");
         page.findings = probe::read(session, &layout, &page.doubts(&layout)).await?;
         self.layout = Some(layout);

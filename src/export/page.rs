@@ -16,7 +16,7 @@ use crate::google::reply::{self, Plain};
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::plan::is_totals_label;
-use crate::store::retry::{Reason, StepResult};
+use crate::store::retry::{Reason, Step};
 use crate::store::scan;
 use crate::store::session::Session;
 use crate::tab::metadata;
@@ -89,7 +89,7 @@ async fn read_shown<T: DeserializeOwned>(
     session: &Session,
     filters: Vec<DataFilter>,
     major: Dimension,
-) -> StepResult<(Vec<Matched<T>>, usize)> {
+) -> Step<(Vec<Matched<T>>, usize)> {
     let request = api::BatchGetValuesByDataFilterRequest {
         data_filters: Some(filters),
         major_dimension: Some(major.name()),
@@ -101,7 +101,7 @@ async fn read_shown<T: DeserializeOwned>(
 }
 
 /// The id of each row of a tab that has a key, from one read.
-pub async fn read_key_ids(session: &Session, layout: &Layout) -> StepResult<Vec<u64>> {
+pub async fn read_key_ids(session: &Session, layout: &Layout) -> Step<Vec<u64>> {
     let filters = scan::key_filters(&Binding { origin: Origin::Ours, state: layout.state.clone(), found: None });
     let (mut found, _) = read_shown::<Digest>(session, filters, Dimension::Columns).await?;
     if found.len() != layout.state.key.len() {
@@ -122,7 +122,7 @@ fn cell(cells: &[Plain], column: Column) -> &Value {
 
 impl Page {
     /// Reads from `top` to `end`, or to the end of the grid, and fails if the header has changed.
-    pub async fn read(session: &Session, layout: &Layout, top: Row, end: Option<Row>) -> StepResult<(Self, usize)> {
+    pub async fn read(session: &Session, layout: &Layout, top: Row, end: Option<Row>) -> Step<(Self, usize)> {
         let sheet = layout.state.sheet;
         let wanted = end.map_or_else(|| ranges::rows_from(sheet, top), |end| ranges::rows(sheet, Span::new(top, end)));
         let has_header = top <= layout.header && end.is_none_or(|end| layout.header < end);

@@ -13,7 +13,7 @@ use super::ledger::{digest, row_id};
 use crate::google::{ranges, reply};
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Position, Row, Span, onward, runs};
-use crate::store::retry::StepResult;
+use crate::store::retry::Step;
 use crate::store::session::Session;
 use crate::tab::formula;
 
@@ -123,7 +123,7 @@ impl From<CellData> for Cell {
     }
 }
 
-pub async fn read(session: &Session, layout: &Layout, doubts: &Doubts) -> StepResult<Findings> {
+pub async fn read(session: &Session, layout: &Layout, doubts: &Doubts) -> Step<Findings> {
     let sheet = layout.state.sheet;
     let rows = runs(doubts.rows.iter().copied()).into_iter().map(|rows| ranges::rows(sheet, rows));
     let columns = runs(doubts.columns.iter().copied()).into_iter().map(|run| ranges::block(sheet, doubts.page, run));

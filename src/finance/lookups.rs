@@ -7,7 +7,7 @@ use super::names::{Directory, NAMED, Named};
 use crate::error::Result;
 use crate::model::batch::Batch;
 use crate::model::stream::Stream;
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 
 /// Each kind of name that some tab shows.
 pub struct Names(Vec<Link>);
@@ -44,8 +44,8 @@ impl Names {
 
     /// The patches of a rename are stored before the rename itself. A run that is killed between the two then finds
     /// the old name in its own tab, and patches again.
-    pub async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Report> {
-        let mut report = Report::new();
+    pub async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
+        let mut report = Flushed::new();
         for link in &mut self.0 {
             // After a failure the directory may know of a rename that was never patched, so it is read again.
             report.extend(link.apply(store, batches).await.inspect_err(|_| link.directory = None)?);
@@ -55,19 +55,19 @@ impl Names {
 }
 
 impl Link {
-    async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Report> {
+    async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
         let Self { named, source, shown_in, directory } = self;
         let is_source = |batch: &Batch| batch.stream.name == source.name;
         let shows_names = |batch: &Batch| shown_in.iter().any(|stream| stream.name == batch.stream.name);
         if !batches.iter().any(|batch| !batch.chains().is_empty() && (is_source(batch) || shows_names(batch))) {
-            return Ok(Report::new());
+            return Ok(Flushed::new());
         }
         let directory = match directory {
             Some(directory) => directory,
             None => {
                 let fields: Vec<_> = ["id"].iter().chain(named.fields).copied().chain(source.version_field()).collect();
                 let table = store.read_fields(source, &fields).await?;
-                let is_behind = !store.progress(source).is_some_and(crate::sources::stripe::is_whole);
+                let is_behind = !store.cursor(source).is_some_and(crate::sources::stripe::is_whole);
                 let is_late = is_behind && shown_in.iter().any(|stream| store.tab_state(stream).is_some());
                 directory.insert(Directory::new(named, source, table, is_late))
             }
@@ -87,6 +87,6 @@ impl Link {
             }
         }
         patches.retain(|batch| !batch.chains().is_empty());
-        if patches.is_empty() { Ok(Report::new()) } else { store.flush(patches).await }
+        if patches.is_empty() { Ok(Flushed::new()) } else { store.flush(patches).await }
     }
 }

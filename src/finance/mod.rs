@@ -22,7 +22,7 @@ use crate::model::stream::Stream;
 use crate::pipeline::Hooks;
 use crate::sources::stripe::Since;
 use crate::sources::stripe::pull::StripeStream;
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 
 /// The streams of one Stripe account, each with the name of its resource.
 #[derive(Default)]
@@ -56,15 +56,15 @@ impl Finance {
 }
 
 impl Hooks for Finance {
-    async fn before_flush(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Report> {
-        let mut report = Report::new();
+    async fn before_flush(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
+        let mut report = Flushed::new();
         for names in &mut self.names {
             report.extend(names.apply(store, batches).await?);
         }
         Ok(report)
     }
 
-    async fn caught_up(&mut self, store: &mut Store) -> Result<Report> {
+    async fn caught_up(&mut self, store: &mut Store) -> Result<Flushed> {
         self.reports.refresh(store).await
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::commit::{Origin, notices};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges::{self, Dimension};
 use crate::google::state::{Sheet, SpreadsheetState, new_sheet_id, same_title};
 use crate::model::batch::Chain;
@@ -11,9 +11,9 @@ use crate::model::cell::RowCells;
 use crate::model::grid::{Column, Row, Span};
 use crate::model::stream::{Mode, Stream};
 use crate::plan;
-use crate::store::retry::{Interrupt, Reason, StepResult};
+use crate::store::retry::{Interrupt, Reason, Step};
 use crate::store::session::{ReadRequest, Session};
-use crate::tab::metadata::{self, CommitStamp, Damage, TabState};
+use crate::tab::metadata::{self, CommitStamp, Stop, TabState};
 use crate::tab::selection::Reviewed;
 
 /// How far down a header is looked for in a tab that is not ours yet.
@@ -35,7 +35,7 @@ pub struct Found {
 }
 
 /// Refuses a tab that was made with another key, or that is stopped. A resync may lift a stop in `old_damage`.
-pub fn check_tab(spreadsheet: &SpreadsheetState, stream: &Stream, old_damage: &[Damage]) -> Result<()> {
+pub fn check_tab(spreadsheet: &SpreadsheetState, stream: &Stream, old_stops: &[Stop]) -> Result<()> {
     let Some((sheet, state)) = spreadsheet.own_tab(stream) else { return Ok(()) };
     if state.key != stream.key {
         let name = |key: &[String]| {
@@ -48,35 +48,35 @@ pub fn check_tab(spreadsheet: &SpreadsheetState, stream: &Stream, old_damage: &[
             stream.name,
             name(&stream.key)
         );
-        return Err(Error::new(Kind::Config, problem).advise("Use the tab's key, or point `tab` at a new tab."));
+        return Err(Error::new(ErrorKind::Config, problem).advise("Use the tab's key, or point `tab` at a new tab."));
     }
     if let Some(account) =
         state.accounts.iter().find(|held| !stream.accounts.is_empty() && !stream.accounts.contains(held))
     {
         let problem =
             format!("tab {:?} holds the `_account_id` {account}, which the schema no longer allows", sheet.title);
-        return Err(Error::new(Kind::Sheet, problem)
+        return Err(Error::new(ErrorKind::Sheet, problem)
             .advise("Two Stripe accounts must not mix. Use that account's key, or another spreadsheet."));
     }
-    let Some(damage) = &state.damage else { return Ok(()) };
-    if matches!(stream.mode, Mode::Mirror | Mode::Replace) && old_damage.contains(damage) {
+    let Some(stop) = &state.stop else { return Ok(()) };
+    if matches!(stream.mode, Mode::Mirror | Mode::Replace) && old_stops.contains(stop) {
         return Ok(());
     }
-    let remedy = match damage.notice.map(|notice| spreadsheet.sheet(notice)) {
+    let remedy = match stop.notice.map(|notice| spreadsheet.sheet(notice)) {
         Some(None) => return Ok(()),
         Some(Some(notice)) => {
             format!("Mend those rows from the version history, then delete the tab {:?}.", notice.title)
         }
         None => "Mend those rows from the version history, then run `sheetsync teardown`, which keeps the data.".into(),
     };
-    Err(Error::new(Kind::Sheet, format!("tab {:?} needs mending: {}", sheet.title, damage.what)).advise(format!(
+    Err(Error::new(ErrorKind::Sheet, format!("tab {:?} needs mending: {}", sheet.title, stop.what)).advise(format!(
         "No checkpoint of stream {:?} is released until then, or until a run in mode `mirror`.\n{remedy}\n{}",
         stream.name,
         notices::resync_advice(!state.key.is_empty())
     )))
 }
 
-pub async fn bind(session: &mut Session, stream: &Stream, chains: &[Chain]) -> StepResult<Binding> {
+pub async fn bind(session: &mut Session, stream: &Stream, chains: &[Chain]) -> Step<Binding> {
     if let Some((_, state)) = session.spreadsheet.own_tab(stream) {
         return Ok(Binding { origin: Origin::Ours, state: state.clone(), found: None });
     }
@@ -103,10 +103,10 @@ fn new_state(stream: &Stream, sheet: i32) -> TabState {
         accounts: Vec::new(),
         zone: stream.zone_name(),
         notations: Default::default(),
-        progress: None,
+        cursor: None,
         generations: None,
         unmatched: Vec::new(),
-        damage: None,
+        stop: None,
         unchecked: None,
         reviewed: None,
         archived: Default::default(),
@@ -115,11 +115,13 @@ fn new_state(stream: &Stream, sheet: i32) -> TabState {
 }
 
 /// Takes over a tab that someone else made, if it is empty or its header names the stream's key.
-async fn adopt(session: &mut Session, stream: &Stream, chains: &[Chain], sheet: &Sheet) -> StepResult<Binding> {
+async fn adopt(session: &mut Session, stream: &Stream, chains: &[Chain], sheet: &Sheet) -> Step<Binding> {
     let refuse = |why: String| {
-        Error::new(Kind::Sheet, format!("stream {:?} cannot use the tab {:?}: {why}", stream.name, sheet.title)).advise(
-            format!("Rename that tab, or set `streams.{}.tab` to another title. It was not changed.", stream.name),
-        )
+        Error::new(ErrorKind::Sheet, format!("stream {:?} cannot use the tab {:?}: {why}", stream.name, sheet.title))
+            .advise(format!(
+                "Rename that tab, or set `streams.{}.tab` to another title. It was not changed.",
+                stream.name
+            ))
     };
     if let Some(other) = &sheet.state {
         return Err(refuse(format!("it holds stream {:?}", other.stream)).into());
@@ -164,7 +166,7 @@ async fn find_lost_state(session: &mut Session, sheet: &Sheet) -> Interrupt {
     }
     let problem =
         format!("tab {:?} has sheetsync's marks on its columns, but Google shows none of its bookkeeping", sheet.title);
-    Error::new(Kind::Sheet, problem)
+    Error::new(ErrorKind::Sheet, problem)
         .advise("It was not changed. Try again. If this persists, run `sheetsync teardown`, which keeps the data, and then sync again.")
         .into()
 }

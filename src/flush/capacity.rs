@@ -20,12 +20,12 @@ const OVERVIEW_SECONDS: i64 = 600;
 const FILE_BYTES: u64 = 100_000_000;
 const SAMPLED_RECORDS: usize = 200;
 
-type Means = BTreeMap<Arc<str>, f64>;
+type CopyLimits = BTreeMap<Arc<str>, f64>;
 
 /// The mean size of a cell, by stream and field, in the last batch that had any.
 #[derive(Default)]
 pub struct Monitor {
-    streams: BTreeMap<String, (Arc<Stream>, Means)>,
+    streams: BTreeMap<String, (Arc<Stream>, CopyLimits)>,
     has_warned: [bool; 2],
 }
 
@@ -33,17 +33,17 @@ impl Monitor {
     pub fn sample(&mut self, batch: &Batch) {
         let chains = batch.chains().iter().step_by(batch.chains().len() / SAMPLED_RECORDS + 1);
         let records: Vec<_> = chains.map(|chain| &chain.last().fields).filter(|fields| !fields.is_empty()).collect();
-        let mut means = BTreeMap::new();
+        let mut copy_limits = BTreeMap::new();
         for field in records.iter().copied().flatten() {
             let bytes = match &field.value {
                 Value::Blank => 0,
                 Value::Text(text) => text.len(),
                 _ => 8,
             };
-            *means.entry(field.name.clone()).or_default() += bytes as f64 / records.len() as f64;
+            *copy_limits.entry(field.name.clone()).or_default() += bytes as f64 / records.len() as f64;
         }
-        if !means.is_empty() {
-            self.streams.insert(batch.stream.name.clone(), (batch.stream.clone(), means));
+        if !copy_limits.is_empty() {
+            self.streams.insert(batch.stream.name.clone(), (batch.stream.clone(), copy_limits));
         }
     }
 
@@ -51,9 +51,9 @@ impl Monitor {
     pub fn warn_near_limits(&mut self, workbook: &Workbook) {
         let max_cells = workbook.session.settings.max_cells;
         let mut columns = Vec::new();
-        for (stream, means) in self.streams.values() {
+        for (stream, copy_limits) in self.streams.values() {
             let rows = workbook.rows(stream).unwrap_or(0) as f64;
-            columns.extend(means.iter().map(|(field, mean)| ((mean * rows) as u64, &stream.name, field)));
+            columns.extend(copy_limits.iter().map(|(field, mean)| ((mean * rows) as u64, &stream.name, field)));
         }
         let cells = workbook.session.spreadsheet.cells();
         let bytes: u64 = columns.iter().map(|column| column.0).sum();

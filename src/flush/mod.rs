@@ -14,16 +14,16 @@ use self::prepare::{MapChange, MapUpdate, Prepared, Preparer, RoundOutcome};
 use self::progress::{Attempt, CommitCredit, FlushingBatch};
 use self::verify::{TailRows, VerifiedTab, Verifier};
 use crate::commit::{Bookkeeping, Commit};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::Batch;
 use crate::removed::index::Returns;
 use crate::store::cursors::Cursors;
 use crate::store::guard;
 use crate::store::limits::Paste;
-use crate::store::retry::{Interrupt, Reason, Retry, StepResult};
+use crate::store::retry::{Interrupt, Reason, Retry, Step};
 use crate::store::settings::{Access, Safeguard};
 use crate::store::workbook::Workbook;
-use crate::tab::metadata::Damage;
+use crate::tab::metadata::Stop;
 
 pub struct Flush<'a> {
     pub workbook: &'a mut Workbook,
@@ -32,7 +32,7 @@ pub struct Flush<'a> {
     pub cursors: &'a mut Cursors,
     pub returns: &'a mut Returns,
     /// The streams were stopped for this damage before the run began.
-    pub old_damage: &'a [Damage],
+    pub old_stops: &'a [Stop],
     pub batches: &'a mut [FlushingBatch],
     /// The commits that were sent and may yet land.
     pub attempts: Vec<Attempt>,
@@ -61,7 +61,7 @@ impl Flush<'_> {
     }
 
     /// Stores about one request's worth of changes.
-    async fn round(&mut self) -> StepResult<()> {
+    async fn round(&mut self) -> Step<()> {
         // 1. Learn what has happened since the last round, and drop what is stored already.
         self.catch_up().await?;
         if self.batches.iter().all(FlushingBatch::is_done) {
@@ -84,19 +84,19 @@ impl Flush<'_> {
         self.update_row_maps(outcome.updates)
     }
 
-    async fn catch_up(&mut self) -> StepResult<()> {
+    async fn catch_up(&mut self) -> Step<()> {
         self.workbook.catch_up_for(self.batches.iter().map(FlushingBatch::stream)).await?;
         self.settle_attempts();
         self.refuse_heavy_paste().await?;
         for flushing in self.batches.iter() {
-            bind::check_tab(&self.workbook.session.spreadsheet, flushing.stream(), self.old_damage)?;
+            bind::check_tab(&self.workbook.session.spreadsheet, flushing.stream(), self.old_stops)?;
         }
         for flushing in self.batches.iter_mut() {
             let Batch { stream, cursor: sent, .. } = &flushing.batch;
             // Another process has stored this very snapshot.
             if stream.refreshed_at.is_some()
                 && sent.is_some()
-                && self.workbook.session.spreadsheet.progress(stream) == sent.as_ref()
+                && self.workbook.session.spreadsheet.cursor(stream) == sent.as_ref()
             {
                 flushing.skip();
             }
@@ -109,7 +109,7 @@ impl Flush<'_> {
 
     /// Gives up on a paste that keeps failing. An empty commit first shows that it is no outage, and takes the marker's
     /// id, so that the paste cannot land after all.
-    async fn refuse_heavy_paste(&mut self) -> StepResult<()> {
+    async fn refuse_heavy_paste(&mut self) -> Step<()> {
         let verdict = self.workbook.committer.pastes.take_verdict();
         let Some(error) = verdict.filter(|_| !self.attempts.is_empty()) else { return Ok(()) };
         self.workbook.commit(&Bookkeeping::default()).await?;
@@ -117,7 +117,7 @@ impl Flush<'_> {
     }
 
     /// Returns `None` if the round was spent on a stage. There is no commit if nothing would change.
-    async fn prepare(&mut self, mut tabs: Vec<VerifiedTab>) -> StepResult<Option<(Option<Commit>, RoundOutcome)>> {
+    async fn prepare(&mut self, mut tabs: Vec<VerifiedTab>) -> Step<Option<(Option<Commit>, RoundOutcome)>> {
         let must_commit = !self.attempts.is_empty() || self.may_follow_dead_commit();
         loop {
             let preparer =
@@ -154,7 +154,7 @@ impl Flush<'_> {
         credits: Vec<CommitCredit>,
         tails: TailRows,
         paste: Paste,
-    ) -> StepResult<Vec<CommitCredit>> {
+    ) -> Step<Vec<CommitCredit>> {
         let Workbook { session, committer, .. } = &mut *self.workbook;
         let stamp = commit.stamp.clone();
         let sheets = commit.sheets.clone();
@@ -200,11 +200,11 @@ impl Flush<'_> {
         Ok(())
     }
 
-    fn update_row_maps(&mut self, updates: Vec<MapUpdate>) -> StepResult<()> {
+    fn update_row_maps(&mut self, updates: Vec<MapUpdate>) -> Step<()> {
         let moved_a_header = updates.iter().any(|update| matches!(update.change, MapChange::HeaderRestored { .. }));
         if self.workbook.session.settings.is_dry_run() {
             let problem = "the tab's header is missing or out of place, so a dry run cannot plan";
-            let misplaced = Error::new(Kind::Sheet, problem).advise("A real run puts it back.");
+            let misplaced = Error::new(ErrorKind::Sheet, problem).advise("A real run puts it back.");
             return if moved_a_header { Err(misplaced.into()) } else { Ok(()) };
         }
         for update in updates {

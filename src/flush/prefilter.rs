@@ -17,7 +17,7 @@ use crate::model::key::{Key, Version};
 use crate::model::stream::{Mode, Stream};
 use crate::plan::Plan;
 use crate::plan::columns::Columns;
-use crate::store::retry::{Reason, StepResult};
+use crate::store::retry::{Reason, Step};
 use crate::store::session::{ReadRequest, Session};
 use crate::store::workbook::Workbook;
 use crate::tab::metadata::TabState;
@@ -64,7 +64,7 @@ impl Prefilters {
     }
 
     /// Drops the records that the tab holds already. A batch is looked at only once, before any of it is stored.
-    pub async fn apply(&mut self, workbook: &Workbook, flushing: &mut FlushingBatch) -> StepResult<()> {
+    pub async fn apply(&mut self, workbook: &Workbook, flushing: &mut FlushingBatch) -> Step<()> {
         let is_untouched = !flushing.is_prefiltered && flushing.remaining().len() == flushing.batch.chains().len();
         flushing.is_prefiltered = true;
         if !is_untouched || !matches!(flushing.stream().mode, Mode::FullCdc | Mode::Mirror) {
@@ -100,7 +100,7 @@ impl Prefilters {
     }
 
     /// Compares each chain with its row, with no plan before it. The list is empty if the tab is in no state for that.
-    pub async fn compare(&mut self, workbook: &mut Workbook, batch: &Batch) -> StepResult<Vec<Likeness>> {
+    pub async fn compare(&mut self, workbook: &mut Workbook, batch: &Batch) -> Step<Vec<Likeness>> {
         workbook.catch_up().await?;
         let Workbook { session, maps, .. } = workbook;
         let stream = &batch.stream;
@@ -154,7 +154,7 @@ impl UnchangedFilter {
         map: &RowMap,
         batch: &Batch,
         rows: &[Option<Row>],
-    ) -> StepResult<Option<Vec<Likeness>>> {
+    ) -> Step<Option<Vec<Likeness>>> {
         let header = map.outline.header.row().unwrap_or(Row::FIRST);
         let mut wanted: Vec<_> = rows.iter().flatten().copied().chain([header]).collect();
         wanted.sort_unstable();

@@ -10,12 +10,12 @@ use crate::commit::{self, Commit, Context, Guard, Origin, TabCommit};
 use crate::model::grid::{PlannedRow, Row, Span};
 use crate::plan::Plan;
 use crate::store::limits::Paste;
-use crate::store::retry::{Interrupt, Reason, StepResult};
+use crate::store::retry::{Interrupt, Reason, Step};
 use crate::store::row_maps::RowUpdate;
 use crate::store::settings::Safeguard;
 use crate::store::workbook::Workbook;
 use crate::tab::metadata::{SelfTestResult, TabState};
-use crate::tab::snapshot::{Area, Filter};
+use crate::tab::snapshot::{Area, TabFilter};
 
 /// A comparison of fewer rows travels in its commit.
 const MIN_STAGED_ROWS: u32 = 200;
@@ -56,9 +56,9 @@ enum ChosenGuard {
 
 impl Preparer<'_> {
     /// Plans every tab, with fewer chains each time until the commit fits.
-    pub fn prepare(mut self, tabs: &mut Vec<VerifiedTab>) -> StepResult<Prepared> {
+    pub fn prepare(mut self, tabs: &mut Vec<VerifiedTab>) -> Step<Prepared> {
         loop {
-            let plans = tabs.iter().map(|tab| self.plan(tab)).collect::<StepResult<Vec<_>>>()?;
+            let plans = tabs.iter().map(|tab| self.plan(tab)).collect::<Step<Vec<_>>>()?;
             let is_too_heavy = |(tab, planned): &(&VerifiedTab, &PlannedTab)| {
                 !self.workbook.session.settings.is_dry_run()
                     && self.wants_stage(tab, planned)
@@ -98,12 +98,12 @@ impl Preparer<'_> {
         }
     }
 
-    fn plan(&mut self, tab: &VerifiedTab) -> StepResult<PlannedTab> {
+    fn plan(&mut self, tab: &VerifiedTab) -> Step<PlannedTab> {
         let workbook = &*self.workbook;
         let flushing = &self.batches[tab.batch];
         let session = &workbook.session;
         let is_simplified = workbook.committer.skips_optional_requests();
-        let end = BatchEnd { completes: flushing.batch.completes, progress: flushing.batch.cursor.as_ref() };
+        let end = BatchEnd { completes: flushing.batch.completes, cursor: flushing.batch.cursor.as_ref() };
         let options = Options {
             describe: session.settings.describes(),
             copy_rows: !is_simplified && !workbook.is_falling_back(),
@@ -140,7 +140,7 @@ impl Preparer<'_> {
         changed: &[(&VerifiedTab, &PlannedTab)],
         chosen: &ChosenGuard,
         staged: &BTreeMap<u64, i32>,
-    ) -> StepResult<Commit> {
+    ) -> Step<Commit> {
         let guard = match chosen {
             ChosenGuard::Precondition(precondition) => Guard::Precondition(precondition, staged),
             ChosenGuard::ReplyCheck => Guard::ReplyCheck,
@@ -178,7 +178,7 @@ impl Preparer<'_> {
         Context { self_test: context.self_test.or(passed), ..context }
     }
 
-    fn choose_guard(&mut self, changed: &[(&VerifiedTab, &PlannedTab)]) -> StepResult<ChosenGuard> {
+    fn choose_guard(&mut self, changed: &[(&VerifiedTab, &PlannedTab)]) -> Step<ChosenGuard> {
         let existing = changed.iter().filter(|(tab, _)| tab.binding.origin != Origin::New);
         let expect = |(tab, planned): &(&VerifiedTab, &PlannedTab)| {
             Expectation::new(self.workbook.tab(&tab.binding, &tab.snapshot), &planned.plan, planned.stage.is_some())
@@ -274,7 +274,7 @@ impl Preparer<'_> {
         plans: Vec<PlannedTab>,
         commit: Commit,
         chosen: ChosenGuard,
-    ) -> StepResult<Option<Prepared>> {
+    ) -> Step<Option<Prepared>> {
         let PlannedTab { plan, stage, .. } = &plans[0];
         let session = &self.workbook.session;
         let stage_cells = plan.placed.len() as u64 * plan.state.columns.len() as u64;
@@ -333,7 +333,7 @@ fn can_stage_comparison(flushing: &FlushingBatch, comparison: &Comparison) -> bo
 
 /// A stage is pasted into place, which a filter that cannot be lifted would spoil.
 fn allows_stage(flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
-    flushing.stream().is_atomic() && tab.snapshot.filter != Filter::Fixed
+    flushing.stream().is_atomic() && tab.snapshot.filter != TabFilter::Fixed
 }
 
 fn can_stage(flushing: &FlushingBatch, tab: &VerifiedTab, plan: &Plan) -> bool {
@@ -375,12 +375,12 @@ pub fn from_round(tabs: Vec<VerifiedTab>, plans: Vec<PlannedTab>) -> RoundOutcom
         let stores_changes = plan.stores_changes();
         let rows = RowUpdate {
             height: plan.size(&tab.snapshot).0,
-            closed_gaps: plan.tally.swapped + plan.tally.added + plan.removed.len() as u64 > plan.tally.deleted,
+            closed_gaps: plan.tally.swapped + plan.tally.added + plan.deleted_rows.len() as u64 > plan.tally.deleted,
             header: plan.header.row(),
             end: plan.end,
             inserted: plan.inserted,
             keys: plan.keys,
-            removed: plan.removed,
+            deleted_rows: plan.deleted_rows,
         };
         let warnings = plan.warnings.into_iter().chain(merges.iter().map(split_merge_warning));
         let warnings = warnings.map(|warning| format!("tab {:?}: {warning}", tab.snapshot.title)).collect();

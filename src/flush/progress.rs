@@ -7,7 +7,7 @@ use crate::plan::{Difference, Tally, Window};
 use crate::tab::metadata::CommitStamp;
 
 /// What a flush did, for each stream that it had a batch of.
-pub type Report = Vec<Stored>;
+pub type Flushed = Vec<Stored>;
 
 #[derive(Clone, Debug)]
 pub struct Stored {

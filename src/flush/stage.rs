@@ -14,7 +14,7 @@ use crate::model::batch::Batch;
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Row};
 use crate::plan;
-use crate::store::retry::{Interrupt, Recovery, Retry, StepResult};
+use crate::store::retry::{Interrupt, Recovery, Retry, Step};
 use crate::store::workbook::Workbook;
 use crate::tab::metadata::{Stage, TabState};
 
@@ -57,7 +57,7 @@ impl Staging {
         self.comparison_rounds < MAX_COMPARISON_ROUNDS
     }
 
-    pub async fn stage_values(&mut self, workbook: &mut Workbook, batch: &Batch, state: TabState) -> StepResult<()> {
+    pub async fn stage_values(&mut self, workbook: &mut Workbook, batch: &Batch, state: TabState) -> Step<()> {
         workbook.committer.unwanted_stages.extend(self.values.take().map(|old| old.sheet));
         let size = (plan::record_count(batch.chains()).max(1), state.columns.len().max(1) as u32);
         let values = self.values.insert(StagedValues { sheet: new_sheet_id(), state, is_filled: false });
@@ -72,7 +72,7 @@ impl Staging {
         workbook: &mut Workbook,
         tab: &str,
         comparisons: Vec<Comparison>,
-    ) -> StepResult<()> {
+    ) -> Step<()> {
         self.comparison_rounds += 1;
         for comparison in comparisons {
             let sheet = new_sheet_id();
@@ -91,7 +91,7 @@ impl Staging {
     }
 }
 
-async fn add_stage(workbook: &mut Workbook, sheet: i32, tab: &str, (height, width): (u32, u32)) -> StepResult<()> {
+async fn add_stage(workbook: &mut Workbook, sheet: i32, tab: &str, (height, width): (u32, u32)) -> Step<()> {
     let Workbook { session, committer, .. } = workbook;
     let stage = Stage { sheet, tab: tab.into(), time: session.now_seconds() };
     let bookkeeping = Bookkeeping { stage: Some((stage, height, width)), ..Bookkeeping::default() };
@@ -107,7 +107,7 @@ async fn add_stage(workbook: &mut Workbook, sheet: i32, tab: &str, (height, widt
 }
 
 /// Writes rows from the top of a stage, in as many calls as they need.
-async fn fill(workbook: &mut Workbook, sheet: i32, mut rows: impl Iterator<Item = SizedRow>) -> StepResult<()> {
+async fn fill(workbook: &mut Workbook, sheet: i32, mut rows: impl Iterator<Item = SizedRow>) -> Step<()> {
     let mut top = Row::FIRST;
     let mut unsent = VecDeque::new();
     let mut retry = Retry::up_to(FILL_TRIES);

@@ -17,7 +17,7 @@ use crate::plan::{self, Plan};
 use crate::removed::format::Removed;
 use crate::removed::restore::Returning;
 use crate::store::committer::ShownTabs;
-use crate::store::retry::{Reason, StepResult};
+use crate::store::retry::{Reason, Step};
 use crate::store::session::ReadRequest;
 use crate::store::settings::Safeguard;
 use crate::store::workbook::Workbook;
@@ -71,7 +71,7 @@ impl Verifier {
         workbook: &mut Workbook,
         batches: &[FlushingBatch],
         attempts: &mut Vec<Attempt>,
-    ) -> StepResult<Vec<VerifiedTab>> {
+    ) -> Step<Vec<VerifiedTab>> {
         let sequence = workbook.session.spreadsheet.metadata.sequence;
         let mut tabs = choose_chains(workbook, batches).await?;
         self.map_tabs(workbook, &tabs).await?;
@@ -118,7 +118,7 @@ impl Verifier {
 
     /// Gives each tab a row map. A tab that a rival also writes may keep an old map, since the verify read then fetches
     /// its keys again.
-    async fn map_tabs(&mut self, workbook: &mut Workbook, tabs: &[VerifiedTab]) -> StepResult<()> {
+    async fn map_tabs(&mut self, workbook: &mut Workbook, tabs: &[VerifiedTab]) -> Step<()> {
         let states = tabs.iter().map(|tab| &tab.binding.state);
         self.shared
             .extend(states.filter(|state| workbook.committer.turns.is_rivals(&state.stamp)).map(|state| state.sheet));
@@ -159,7 +159,7 @@ impl Verifier {
         batches: &[FlushingBatch],
         tabs: &mut [VerifiedTab],
         requests: &BTreeMap<i32, ReadRequest>,
-    ) -> StepResult<()> {
+    ) -> Step<()> {
         let tails = std::mem::take(&mut self.tails);
         let is_served = |tab: &VerifiedTab| {
             let sheet = tab.binding.state.sheet;
@@ -250,7 +250,7 @@ impl Verifier {
 }
 
 /// Finds each batch's tab, and takes chains until they would fill one request.
-async fn choose_chains(workbook: &mut Workbook, batches: &[FlushingBatch]) -> StepResult<Vec<VerifiedTab>> {
+async fn choose_chains(workbook: &mut Workbook, batches: &[FlushingBatch]) -> Step<Vec<VerifiedTab>> {
     let mut tabs = Vec::new();
     let mut bytes = 0;
     // A dry run sends nothing, so it plans everything at once.

@@ -89,7 +89,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::error::Kind;
+    use crate::error::ErrorKind;
     use crate::net::http::{self, MockTransport};
 
     fn robot(private_key: &str, token_url: Option<String>) -> Auth {
@@ -127,7 +127,7 @@ mod tests {
             assert!(auth.discard(&auth.bearer().await.unwrap()).await);
         }
         let error = auth.bearer().await.unwrap_err();
-        assert_eq!(error.kind, Kind::Access);
+        assert_eq!(error.kind, ErrorKind::Access);
         assert!(error.to_string().contains("Invalid JWT Signature.") && error.to_string().contains("new key"));
     }
 
@@ -149,7 +149,7 @@ mod tests {
             errors.push(error);
         }
         for error in errors {
-            assert_eq!((error.kind, error.to_string().contains("hunter2")), (Kind::Config, false), "{error}");
+            assert_eq!((error.kind, error.to_string().contains("hunter2")), (ErrorKind::Config, false), "{error}");
         }
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::auth::{Auth, Credentials};
 use super::diagnose::{Action, Failure};
 use super::quota::Budget;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{self, Transport};
 use crate::net::retry::{self, Backoff, RetryBudget, TransientError};
 
@@ -150,7 +150,7 @@ impl Client {
                 Ok(Written::Unknown { error: unsure.into_error(SERVICE), is_internal_error })
             }
             Ok(Err(setback)) => Ok(Written::NotApplied(setback.into_error(SERVICE))),
-            Err(error) if error.kind == Kind::Rejected => Ok(Written::Refused(error)),
+            Err(error) if error.kind == ErrorKind::Rejected => Ok(Written::Refused(error)),
             Err(error) => Err(error),
         }
     }
@@ -170,7 +170,7 @@ impl Client {
         let body = Some(json!({"properties": {"title": title}}).to_string().into());
         let call = Call { spreadsheet: String::new(), suffix: "", fields: Some("spreadsheetId".into()), body };
         let unknown = |why: &str| {
-            Error::new(Kind::Unavailable, format!("spreadsheet {title:?} may or may not have been created: {why}"))
+            Error::new(ErrorKind::Unavailable, format!("spreadsheet {title:?} may or may not have been created: {why}"))
                 .advise("Look for it in Google Drive. If it is there, set `spreadsheet_id`; if not, try again.")
         };
         let mut patience = RetryBudget::new(SERVICE, self.backoff().fork());

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use serde_json::Value;
 
 use super::auth::Credentials;
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::net::retry::{QUOTA_WINDOW, TransientError};
 
 const LONGEST_QUOTE: usize = 200;
@@ -56,8 +56,9 @@ impl Failure {
 
     /// Explains a failure that will not pass.
     pub fn explain(&self, action: Action, credentials: &Credentials) -> Error {
-        let access =
-            |what: &str, advice: &str| Error::new(Kind::Access, format!("{what} ({})", self.quote())).advise(advice);
+        let access = |what: &str, advice: &str| {
+            Error::new(ErrorKind::Access, format!("{what} ({})", self.quote())).advise(advice)
+        };
         let account = credentials.account();
         let who = credentials.identity();
         match (self.status.as_u16(), self.detail("/reason"), action) {
@@ -70,7 +71,7 @@ impl Failure {
                 "Check `quota_project`, or the credentials file's `quota_project_id`. The account needs the role \
                  Service Usage Consumer in that project.",
             ),
-            (400 | 413, ..) => Error::new(Kind::Rejected, &self.message),
+            (400 | 413, ..) => Error::new(ErrorKind::Rejected, &self.message),
             (401, ..) => access("the access token has expired or is invalid", credentials.token_advice()),
             (403, Some("SERVICE_DISABLED"), _) => access(
                 "the Google Sheets API is disabled in the credentials' Cloud project",
@@ -105,7 +106,7 @@ impl Failure {
                 &format!("spreadsheet {id} was not found"),
                 "Check `spreadsheet_id`: it is the part of the spreadsheet's URL after /d/, or the whole URL.",
             ),
-            _ => Error::new(Kind::Unavailable, format!("unexpected reply from the Sheets API ({})", self.quote()))
+            _ => Error::new(ErrorKind::Unavailable, format!("unexpected reply from the Sheets API ({})", self.quote()))
                 .advise("Check `api_url` if you set it, and any proxy on the way."),
         }
     }
@@ -149,16 +150,16 @@ mod tests {
         let scope = json!({"details": [{"reason": "ACCESS_TOKEN_SCOPE_INSUFFICIENT"}]});
         let (read, write) = (Action::Read("S"), Action::Write("S"));
         for (status, mut error, action, kind, cause, remedy) in [
-            (404, json!({}), read, Kind::Access, "S was not found", "`spreadsheet_id`"),
-            (403, json!({}), read, Kind::Access, "not shared", "add bot@example.invalid"),
-            (403, json!({}), write, Kind::Access, "view-only", "make bot@example.invalid an Editor"),
-            (403, json!({}), Action::Create, Kind::Access, "cannot create", "share it with bot@example.invalid"),
-            (403, disabled, write, Kind::Access, "disabled", "Enable it at URL"),
-            (403, scope, read, Kind::Access, "scope", "auth/spreadsheets"),
-            (401, json!({}), read, Kind::Access, "expired", "is enabled"),
-            (400, json!({"status": "FAILED_PRECONDITION"}), read, Kind::Access, ".xlsx", "Save as Google Sheets"),
-            (400, json!({"status": "INVALID_ARGUMENT"}), write, Kind::Rejected, "Não", ""),
-            (302, json!({}), read, Kind::Unavailable, "HTTP 302", "`api_url`"),
+            (404, json!({}), read, ErrorKind::Access, "S was not found", "`spreadsheet_id`"),
+            (403, json!({}), read, ErrorKind::Access, "not shared", "add bot@example.invalid"),
+            (403, json!({}), write, ErrorKind::Access, "view-only", "make bot@example.invalid an Editor"),
+            (403, json!({}), Action::Create, ErrorKind::Access, "cannot create", "share it with bot@example.invalid"),
+            (403, disabled, write, ErrorKind::Access, "disabled", "Enable it at URL"),
+            (403, scope, read, ErrorKind::Access, "scope", "auth/spreadsheets"),
+            (401, json!({}), read, ErrorKind::Access, "expired", "is enabled"),
+            (400, json!({"status": "FAILED_PRECONDITION"}), read, ErrorKind::Access, ".xlsx", "Save as Google Sheets"),
+            (400, json!({"status": "INVALID_ARGUMENT"}), write, ErrorKind::Rejected, "Não", ""),
+            (302, json!({}), read, ErrorKind::Unavailable, "HTTP 302", "`api_url`"),
         ] {
             error["message"] = "Não".into();
             let body = json!({"error": error}).to_string();

@@ -2,7 +2,7 @@
 //! without its PKCE verifier, and what it is traded for is readable by the file's owner alone.
 
 use std::collections::HashMap;
-use std::io::{ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Credentials, SCOPE};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::secret::Secret;
 
 const FILE_VARIABLE: &str = "SHEETSYNC_LOGIN_FILE";
@@ -34,7 +34,7 @@ pub struct Attempt {
 
 fn unguessable() -> Result<String> {
     let mut bytes = [0; 32];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| Error::new(Kind::Io, "the system gave no random numbers"))?;
+    SystemRandom::new().fill(&mut bytes).map_err(|_| Error::new(ErrorKind::Io, "the system gave no random numbers"))?;
     Ok(URL_SAFE_NO_PAD.encode(bytes))
 }
 
@@ -70,7 +70,7 @@ impl Attempt {
         fields.get("state").filter(|state| **state == self.state)?;
         Some(fields.get("code").map(|code| Secret::new(&**code)).ok_or_else(|| {
             let why = fields.get("error").map_or("no code came back", |why| why);
-            Error::new(Kind::Access, format!("consent was not given: {}", why.escape_debug())).advise(AGAIN)
+            Error::new(ErrorKind::Access, format!("consent was not given: {}", why.escape_debug())).advise(AGAIN)
         }))
     }
 
@@ -92,11 +92,11 @@ impl Attempt {
         let Some(token) = reply["refresh_token"].as_str() else {
             let why =
                 reply["error"].as_str().map_or_else(|| format!("HTTP {status}"), |why| why.escape_debug().collect());
-            return Err(Error::new(Kind::Access, format!("the token endpoint sent no refresh token ({why})"))
+            return Err(Error::new(ErrorKind::Access, format!("the token endpoint sent no refresh token ({why})"))
                 .advise(format!("Check that the id and the secret belong to one Desktop app client. {AGAIN}")));
         };
         if reply["scope"].as_str().is_some_and(|scopes| !scopes.split(' ').any(|scope| scope == SCOPE)) {
-            return Err(Error::new(Kind::Access, "access to spreadsheets was not granted").advise(AGAIN));
+            return Err(Error::new(ErrorKind::Access, "access to spreadsheets was not granted").advise(AGAIN));
         }
         let OauthClient { id, secret } = &self.client;
         Ok(Login { client_id: id.clone(), client_secret: secret.clone(), refresh_token: Secret::new(token) })
@@ -117,7 +117,8 @@ pub fn file() -> Option<PathBuf> {
 
 pub fn required_file() -> Result<PathBuf> {
     file().ok_or_else(|| {
-        Error::new(Kind::Config, "this user has no config folder").advise(format!("Set {FILE_VARIABLE} to a path."))
+        Error::new(ErrorKind::Config, "this user has no config folder")
+            .advise(format!("Set {FILE_VARIABLE} to a path."))
     })
 }
 
@@ -140,7 +141,8 @@ impl Login {
             draft.persist(&path)?;
             Ok(())
         };
-        write().map_err(|cause| Error::new(Kind::Io, format!("cannot save the login in {}: {cause}", path.display())))
+        write()
+            .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot save the login in {}: {cause}", path.display())))
     }
 }
 
@@ -148,10 +150,12 @@ impl Login {
 pub fn saved() -> Result<Option<Credentials>> {
     let Some(path) = file() else { return Ok(None) };
     let unusable =
-        |why: &str| Error::new(Kind::Config, format!("the saved login {} {why}", path.display())).advise(AGAIN);
+        |why: &str| Error::new(ErrorKind::Config, format!("the saved login {} {why}", path.display())).advise(AGAIN);
     let saved: Json = match std::fs::read(&path) {
         Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
         Err(cause) => return Err(unusable(&format!("cannot be read: {cause}"))),
     };
     if saved["version"].as_u64().is_some_and(|version| version != FORMAT) {

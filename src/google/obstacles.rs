@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
-use super::reply::{self, Spreadsheet};
-use crate::error::{Error, Kind};
+use super::reply::{self, SpreadsheetReply};
+use crate::error::{Error, ErrorKind};
 use crate::model::grid::{Position, Span};
 use crate::tab::snapshot::{Area, Lock, Snapshot};
 
@@ -62,7 +62,7 @@ impl Reach {
     }
 
     /// Finds the request's tab in a reply with the [`reply::obstacle_fields`].
-    pub fn tab(&self, reply: Spreadsheet) -> Option<Snapshot> {
+    pub fn tab(&self, reply: SpreadsheetReply) -> Option<Snapshot> {
         Some(reply.sheets.into_iter().find(|sheet| sheet.id() == self.sheet)?.into_snapshot(&[]))
     }
 
@@ -77,7 +77,7 @@ impl Reach {
         let written = if written == locked { "it" } else { &written };
         let problem =
             format!("tab {:?}: {locked} is protected{description}, so sheetsync cannot change {written}", tab.title);
-        Some(Error::new(Kind::Sheet, problem).advise(
+        Some(Error::new(ErrorKind::Sheet, problem).advise(
             "Nothing of this flush was written. Under Data > Protect sheets and ranges, add sheetsync's account to the range's \
              editors, or have the range only show a warning.",
         ))
@@ -94,7 +94,7 @@ impl Reach {
             tab.title,
             a1(&self.written, tab)
         );
-        Some(Error::new(Kind::Sheet, problem).advise(format!(
+        Some(Error::new(ErrorKind::Sheet, problem).advise(format!(
             "Nothing of this flush was written. Select {merge}, and choose Format > Merge cells > Unmerge."
         )))
     }

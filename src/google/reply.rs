@@ -11,12 +11,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
 use super::cells::{CellReply, StyleInterner};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::{RowCells, Value};
 use crate::model::grid::{Column, Position, Row, Span, onward};
 use crate::tab::metadata;
 use crate::tab::selection::read_label_tag;
-use crate::tab::snapshot::{Area, Filter, Lock, Snapshot, Table};
+use crate::tab::snapshot::{Area, Lock, Snapshot, TabFilter, Table};
 
 const METADATA: &str = "developerMetadata(metadataId,metadataKey,metadataValue)";
 const TAGS: &str = "developerMetadata(metadataValue)";
@@ -57,14 +57,14 @@ pub fn commit_fields() -> String {
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|cause| {
-        Error::new(Kind::Unavailable, format!("the Sheets API sent a reply that cannot be read: {cause}"))
+        Error::new(ErrorKind::Unavailable, format!("the Sheets API sent a reply that cannot be read: {cause}"))
             .advise("Check `api_url`, and try again.")
     })
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spreadsheet {
+pub struct SpreadsheetReply {
     pub developer_metadata: Vec<DeveloperMetadata>,
     pub named_ranges: Vec<NamedRange>,
     pub sheets: Vec<SheetReply>,
@@ -73,7 +73,7 @@ pub struct Spreadsheet {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Committed {
-    pub updated_spreadsheet: Spreadsheet,
+    pub updated_spreadsheet: SpreadsheetReply,
 }
 
 #[derive(Default, Deserialize)]
@@ -245,7 +245,7 @@ fn lock(protected: ProtectedRange) -> Option<Lock> {
 }
 
 /// `hides_rows` with no basic filter means that something else filters the tab, such as a slicer.
-fn filter(mut basic: Json, hides_rows: bool) -> Filter {
+fn filter(mut basic: Json, hides_rows: bool) -> TabFilter {
     let has_specs = basic["filterSpecs"].as_array().is_some_and(|specs| !specs.is_empty());
     let has_criteria = has_specs || basic["criteria"].as_object().is_some_and(|criteria| !criteria.is_empty());
     match basic.as_object_mut() {
@@ -255,10 +255,10 @@ fn filter(mut basic: Json, hides_rows: bool) -> Filter {
             if has_specs {
                 parts.remove("criteria");
             }
-            Filter::Liftable(basic)
+            TabFilter::Liftable(basic)
         }
-        _ if has_criteria || hides_rows => Filter::Fixed,
-        _ => Filter::None,
+        _ if has_criteria || hides_rows => TabFilter::Fixed,
+        _ => TabFilter::None,
     }
 }
 

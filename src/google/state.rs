@@ -6,11 +6,11 @@ use google_sheets4::api::DeveloperMetadata;
 use serde_json::Value as Json;
 use tokio::time::Instant;
 
-use super::reply::{SheetReply, Spreadsheet};
+use super::reply::{SheetReply, SpreadsheetReply};
 use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::tab::metadata::{
-    self, Deletes, JournalGrid, Marker, SpreadsheetMetadata, StreamStatus, TabState, TurnRequest,
+    self, JournalGrid, Marker, SpreadsheetMetadata, StreamStatus, TabState, Tombstones, TurnRequest,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -21,7 +21,7 @@ pub struct Sheet {
     pub width: u32,
     /// This is set if the tab is ours.
     pub state: Option<TabState>,
-    pub deletes: Deletes,
+    pub deletes: Tombstones,
     /// The ids of the metadata entries that hold `state` and `deletes`.
     pub state_id: Option<i32>,
     pub deletes_id: Option<i32>,
@@ -59,7 +59,7 @@ impl Sheet {
             title: reply.properties.title.clone().unwrap_or_default(),
             height,
             width,
-            deletes: deletes.filter(|_| ours.is_some()).map(|(_, text)| Deletes::decode(text)).unwrap_or_default(),
+            deletes: deletes.filter(|_| ours.is_some()).map(|(_, text)| Tombstones::decode(text)).unwrap_or_default(),
             state: ours,
             state_id: state.map(|(id, _)| id),
             deletes_id: deletes.map(|(id, _)| id),
@@ -105,7 +105,7 @@ impl SpreadsheetState {
     }
 
     /// Reads a reply that lists every tab, and that arrived at `time`.
-    pub fn from_tab_list(reply: &Spreadsheet, time: Instant) -> Result<Self> {
+    pub fn from_tab_list(reply: &SpreadsheetReply, time: Instant) -> Result<Self> {
         let mut spreadsheet = Self::blank(time);
         spreadsheet.merge(reply, time)?;
         let exists = |grid: JournalGrid| reply.sheets.iter().any(|sheet| sheet.id() == grid.sheet);
@@ -123,7 +123,7 @@ impl SpreadsheetState {
     }
 
     /// Takes in a reply that lists some tabs.
-    pub fn merge(&mut self, reply: &Spreadsheet, time: Instant) -> Result<()> {
+    pub fn merge(&mut self, reply: &SpreadsheetReply, time: Instant) -> Result<()> {
         if let Some((id, json)) = entry(&reply.developer_metadata, metadata::SPREADSHEET) {
             let metadata: SpreadsheetMetadata = metadata::decode(json)?;
             let mut markers: Vec<_> = entries_of(&reply.developer_metadata, metadata::MARKER)
@@ -193,8 +193,8 @@ impl SpreadsheetState {
     }
 
     /// How far the stream's source had been read when its rows were last committed.
-    pub fn progress(&self, stream: &Stream) -> Option<&serde_json::Value> {
-        self.own_tab(stream)?.1.progress.as_ref()
+    pub fn cursor(&self, stream: &Stream) -> Option<&serde_json::Value> {
+        self.own_tab(stream)?.1.cursor.as_ref()
     }
 
     /// A note that is on a tab is as new as the last read of that tab.

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::mass_delete::{self, Loss};
 use super::seen::MirrorState;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::{Batch, Chain};
 use crate::model::change::Change;
 use crate::plan::Tally;
@@ -29,7 +29,7 @@ fn complete_atomic(batches: &mut [Batch], mirror: &MirrorState) -> Result<()> {
     for batch in batches.iter_mut().filter(|batch| batch.stream.is_atomic()) {
         if mirror.has_unreadable || (mirror.has_skipped && batch.chains().is_empty()) {
             return Err(Error::new(
-                Kind::Input,
+                ErrorKind::Input,
                 format!(
                     "stream {:?} was not stored, since a line could not be read or no record was usable",
                     batch.stream.name

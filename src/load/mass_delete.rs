@@ -1,7 +1,7 @@
 //! The mass-delete rule. Input that was cut off between two records looks like a smaller table, so a load that the
 //! source does not vouch for may not take away most of a tab.
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::store::Store;
@@ -37,7 +37,7 @@ impl Loss {
         }
         let which = if keys.is_empty() { String::new() } else { format!(": {}", list_truncated(keys)) };
         let problem = format!("{cause} would delete {going} of the tab's {}{which}", count(*rows, "row"));
-        Err(Error::new(Kind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
+        Err(Error::new(ErrorKind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
             "Nothing was deleted. If the input is complete, pass `--allow-mass-delete` or set `allow_mass_delete: true`.",
         ))
     }

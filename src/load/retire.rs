@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use super::generation::{COLUMN, Generation, TabGenerations};
 use super::mass_delete::{self, Loss};
 use super::old_rows;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flush::bind;
 use crate::google::ranges::Dimension;
 use crate::google::reply::{Matched, Plain};
@@ -21,9 +21,9 @@ use crate::model::key::Key;
 use crate::model::stream::{Compaction, Mode, Stream};
 use crate::plan::Tally;
 use crate::store::fields::column_filter;
-use crate::store::retry::{Reason, StepResult};
+use crate::store::retry::{Reason, Step};
 use crate::store::workbook::Workbook;
-use crate::store::{Report, Store, scan};
+use crate::store::{Flushed, Store, scan};
 use crate::tab::metadata;
 use crate::text::count;
 
@@ -86,18 +86,18 @@ pub fn refuse_reserved_field(stream: &Stream, change: &Change) -> Result<()> {
         return Ok(());
     }
     let name = &stream.name;
-    Err(Error::new(Kind::Config, format!("stream {name:?}: sheetsync needs the field name {COLUMN:?} for itself"))
+    Err(Error::new(ErrorKind::Config, format!("stream {name:?}: sheetsync needs the field name {COLUMN:?} for itself"))
         .advise(format!("Rename that field at the source, or leave it out of `streams.{name}.columns`.")))
 }
 
 /// Deletes the stream's old rows. `so_far` is what this run has done to the stream.
-pub async fn retire(store: &mut Store, retirement: &Retirement, so_far: Tally) -> Result<Report> {
+pub async fn retire(store: &mut Store, retirement: &Retirement, so_far: Tally) -> Result<Flushed> {
     let Retirement { stream, is_confirmed } = retirement;
-    let Some(load) = stream.generation else { return Ok(Report::new()) };
-    let Some(census) = store.census(stream, load).await? else { return Ok(Report::new()) };
+    let Some(load) = stream.generation else { return Ok(Flushed::new()) };
+    let Some(census) = store.census(stream, load).await? else { return Ok(Flushed::new()) };
     warn_of_later_rows(stream, load, &census);
     if census.old.is_empty() && census.held.base >= load.minimum {
-        return Ok(Report::new());
+        return Ok(Flushed::new());
     }
     if !is_confirmed && census.current == 0 && so_far.left_out == 0 {
         tracing::warn!(
@@ -105,7 +105,7 @@ pub async fn retire(store: &mut Store, retirement: &Retirement, so_far: Tally) -
             stream.name,
             load.current
         );
-        return Ok(Report::new());
+        return Ok(Flushed::new());
     }
     if !is_confirmed {
         mass_delete::guard(store, stream, loss(stream, load, &census, so_far)).await?;
@@ -177,7 +177,7 @@ pub struct Census {
 }
 
 /// Returns `None`, and reads no cell, if the tab cannot have an old row.
-pub async fn census(workbook: &mut Workbook, stream: &Stream, load: Generation) -> StepResult<Option<Census>> {
+pub async fn census(workbook: &mut Workbook, stream: &Stream, load: Generation) -> Step<Option<Census>> {
     workbook.catch_up().await?;
     let session = &mut workbook.session;
     let Some((_, state)) = session.spreadsheet.own_tab(stream) else { return Ok(None) };

@@ -23,7 +23,7 @@ pub enum Event<'a> {
     /// A piece of input cannot be stored. The sink skips it or fails, as `on_bad_record` says.
     Reject(BadRecord<'a>),
     /// The source's cursor is stored in the stream's tab, in the same commit as the last change before it.
-    Progress { stream: &'a Arc<Stream>, cursor: serde_json::Value },
+    Cursor { stream: &'a Arc<Stream>, cursor: serde_json::Value },
     /// This line goes back to the source, unchanged, once everything before it is stored.
     Checkpoint(String),
     /// A checkpoint that covers only this stream, so it does not go with another stream that stays incomplete.

@@ -11,7 +11,7 @@ use super::dialect::Dialect;
 use super::look::Look;
 use super::notation::Notations;
 use super::paths::Exclusions;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::load::generation::Generation;
 use crate::selection::filter::Filter;
 
@@ -228,11 +228,14 @@ pub fn distinct_tabs(streams: &[Stream]) -> Result<()> {
     let mut owners = HashMap::new();
     for Stream { name, tab, .. } in streams {
         if !names.insert(name) {
-            return Err(Error::new(Kind::Config, format!("stream {name:?}: it is listed twice")));
+            return Err(Error::new(ErrorKind::Config, format!("stream {name:?}: it is listed twice")));
         }
         if let Some(owner) = owners.insert(tab.to_lowercase(), name) {
-            return Err(Error::new(Kind::Config, format!("streams {owner:?} and {name:?} both want the tab {tab:?}"))
-                .advise(format!("Titles ignore case. Set `streams.{name}.tab` to another title.")));
+            return Err(Error::new(
+                ErrorKind::Config,
+                format!("streams {owner:?} and {name:?} both want the tab {tab:?}"),
+            )
+            .advise(format!("Titles ignore case. Set `streams.{name}.tab` to another title.")));
         }
     }
     Ok(())

@@ -14,7 +14,7 @@ use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_T
 use hyper::{Request, Response, Uri};
 
 use super::connect::{self, Pool, pool_for};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A larger body is compressed less thoroughly, to save CPU in a backfill.
 const BULK_ABOVE_BYTES: usize = 1 << 20;
@@ -79,8 +79,8 @@ const HTTPS_ONLY: &str = "the address must start with https:// (plain http is al
 
 /// Parses an address that credentials will be sent to.
 pub fn private_uri(url: &str) -> Result<Uri> {
-    let uri = url.parse().map_err(|why| Error::new(Kind::Config, format!("not a URL: {why}")))?;
-    if is_private(&uri) { Ok(uri) } else { Err(Error::new(Kind::Config, HTTPS_ONLY)) }
+    let uri = url.parse().map_err(|why| Error::new(ErrorKind::Config, format!("not a URL: {why}")))?;
+    if is_private(&uri) { Ok(uri) } else { Err(Error::new(ErrorKind::Config, HTTPS_ONLY)) }
 }
 
 fn is_https(uri: &Uri) -> bool {
@@ -258,7 +258,7 @@ pub mod tests {
         }
         for url in ["http://example.invalid", "http://127.0.0.1.invalid", "http://localhost@a.invalid", "localhost", ""]
         {
-            assert_eq!(private_uri(url).unwrap_err().kind, Kind::Config, "{url}");
+            assert_eq!(private_uri(url).unwrap_err().kind, ErrorKind::Config, "{url}");
             assert!(token_source_uri(url).is_err(), "{url}");
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::http::TransportError;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const FIRST_QUOTA_WAIT: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ impl TransientError {
             }
             Self::OutcomeUnknown(_) | Self::InternalError(_) => "This is usually temporary. Try again later.",
         };
-        Error::new(Kind::Unavailable, self.why()).at(service).advise(advice)
+        Error::new(ErrorKind::Unavailable, self.why()).at(service).advise(advice)
     }
 }
 

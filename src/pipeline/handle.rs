@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::buffer::{Buffer, FlushPolicy};
 use super::rejects::{Reject, Rejects};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::state::SpreadsheetState;
 use crate::load::retire::{Retirement, Stamper, refuse_reserved_field, warn_of_unnumbered_rows};
 use crate::load::seen::MirrorState;
@@ -93,9 +93,7 @@ impl Sink for BufferHandle {
                 state.buffer.retract(stream, change, Instant::now());
             }),
             Event::Reject(bad) => self.reject(bad),
-            Event::Progress { stream, cursor } => {
-                self.add(|state| state.buffer.set_cursor(stream, cursor, Instant::now))
-            }
+            Event::Cursor { stream, cursor } => self.add(|state| state.buffer.set_cursor(stream, cursor, Instant::now)),
             Event::Checkpoint(line) => self.add(|state| state.buffer.checkpoint(line, Instant::now)),
             Event::StreamCheckpoint { stream, line } => {
                 self.add(|state| state.buffer.checkpoint_of(Some(stream), line, Instant::now))
@@ -150,7 +148,8 @@ impl BufferHandle {
     /// on. Only a fault of the record itself is ever skipped.
     fn reject(&self, bad: BadRecord<'_>) -> Result<()> {
         let BadRecord { stream, place, raw, error, identity } = bad;
-        if !matches!(error.kind, Kind::Record | Kind::Input) || !self.rejects().skips(stream.map(Arc::as_ref)) {
+        if !matches!(error.kind, ErrorKind::Record | ErrorKind::Input) || !self.rejects().skips(stream.map(Arc::as_ref))
+        {
             return Err(error.at(place));
         }
         let mut rejects = self.rejects();
@@ -219,5 +218,5 @@ impl BufferHandle {
 }
 
 fn stopped() -> Error {
-    Error::new(Kind::Io, "the run has stopped")
+    Error::new(ErrorKind::Io, "the run has stopped")
 }

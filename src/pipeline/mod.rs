@@ -22,14 +22,14 @@ pub use self::hooks::Hooks;
 use self::preview::Preview;
 use self::rejects::Rejects;
 use self::watch::Watch;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::load::{ending, retire};
 use crate::model::event::Sink;
 use crate::model::stream::Stream;
 use crate::plan::Tally;
 use crate::selection::review;
 pub use crate::sources::format::read;
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 
 /// How long the input must be quiet, past its flush interval, before the row maps are saved.
 const IDLE: Duration = Duration::from_secs(2);
@@ -59,7 +59,7 @@ pub async fn run(
     store: &mut Store,
     run: Run,
     stop: impl Future<Output = ()> + Send + 'static,
-    stored: impl FnMut(&Report, &[String]) -> Result<()>,
+    stored: impl FnMut(&Flushed, &[String]) -> Result<()>,
 ) -> Result<Summary> {
     run_with_verdict(store, run, stop, stored, || Ok(())).await
 }
@@ -70,7 +70,7 @@ pub async fn run_with_verdict(
     store: &mut Store,
     run: Run,
     stop: impl Future<Output = ()> + Send + 'static,
-    stored: impl FnMut(&Report, &[String]) -> Result<()>,
+    stored: impl FnMut(&Flushed, &[String]) -> Result<()>,
     verdict: impl FnOnce() -> Result<()>,
 ) -> Result<Summary> {
     let mut watch = Watch::new(&run.streams);
@@ -87,14 +87,14 @@ pub async fn run_with(
     store: &mut Store,
     run: Run,
     stop: impl Future<Output = ()> + Send + 'static,
-    stored: impl FnMut(&Report, &[String]) -> Result<()>,
+    stored: impl FnMut(&Flushed, &[String]) -> Result<()>,
     hooks: &mut impl Hooks,
 ) -> Result<Summary> {
     let handle = Arc::new(BufferHandle::new(run.policy, run.rejects));
     let reading = handle.clone();
     let stopping = handle.clone();
     std::thread::spawn(move || {
-        let crashed = |_| Err(Error::new(Kind::Input, "the input's reader crashed, which is a bug in sheetsync"));
+        let crashed = |_| Err(Error::new(ErrorKind::Input, "the input's reader crashed, which is a bug in sheetsync"));
         let read = catch_unwind(AssertUnwindSafe(|| (run.source)(&*reading))).unwrap_or_else(crashed);
         reading.end(read.map_or_else(End::Failed, |()| End::Complete));
     });
@@ -114,7 +114,7 @@ pub async fn drain(
     known: &[Arc<Stream>],
     policy: FlushPolicy,
     hooks: &mut impl Hooks,
-    mut stored: impl FnMut(&Report, &[String]) -> Result<()>,
+    mut stored: impl FnMut(&Flushed, &[String]) -> Result<()>,
 ) -> Result<Summary> {
     let mut tallies = IndexMap::<String, Tally>::new();
     let mut streams: IndexMap<_, _> = known.iter().map(|stream| (stream.name.clone(), stream.clone())).collect();
@@ -178,7 +178,9 @@ pub async fn drain(
 /// Saves what the next run can use, and shows the outcome in the Overview unless the API is out of reach or time is short.
 async fn clean_up(store: &mut Store, streams: impl Iterator<Item = &Stream>, outcome: &Result<End>) {
     match outcome {
-        Err(error) if matches!(error.kind, Kind::Access | Kind::Unavailable) && !store.has_unwanted_stages() => {
+        Err(error)
+            if matches!(error.kind, ErrorKind::Access | ErrorKind::Unavailable) && !store.has_unwanted_stages() =>
+        {
             store.save_maps()
         }
         Ok(End::Interrupted) => store.tidy().await,

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::error::Result;
 use crate::model::batch::Batch;
 use crate::model::key::Key;
-use crate::store::{Likeness, Report, Store};
+use crate::store::{Flushed, Likeness, Store};
 
 /// Comparing fewer records ahead would cost more than it saves.
 const MIN_COMPARED: usize = 2000;
@@ -49,7 +49,7 @@ impl Preview {
     }
 
     /// Adds the records that were dropped to the counts of the last flush.
-    pub fn count_unchanged(&self, report: &mut Report) {
+    pub fn count_unchanged(&self, report: &mut Flushed) {
         for stored in report {
             stored.tally.unchanged += self.0.get(&stored.stream).map_or(0, |held| held.unchanged.len() as u64);
         }

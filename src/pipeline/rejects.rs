@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::{OnBadRecord, Stream};
 use crate::text::count;
 
@@ -82,7 +82,7 @@ impl Rejects {
     }
 
     fn unwritable(&self, cause: &io::Error) -> Error {
-        Error::new(Kind::Io, format!("cannot keep a bad record in {}: {cause}", self.path.display()))
+        Error::new(ErrorKind::Io, format!("cannot keep a bad record in {}: {cause}", self.path.display()))
             .advise("Set `rejects_file` to a file of its own, in a folder that can be written.")
     }
 }

@@ -11,7 +11,7 @@ use super::hooks::Hooks;
 use crate::error::{Error, Result};
 use crate::model::batch::Batch;
 use crate::model::stream::Stream;
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 
 /// A run that fails at the same record each time must not look healthy until then. One that lasts this long is taken
 /// for a stream with no end.
@@ -44,18 +44,18 @@ impl Watch {
 }
 
 impl Hooks for Watch {
-    async fn before_flush(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Report> {
+    async fn before_flush(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
         // A run gets to its next flush only if the last one has landed.
         if self.has_flushed && self.started.elapsed() >= SETTLED {
             self.report(store, None).await;
         }
         self.has_flushed = true;
         self.streams.extend(batches.iter().map(|batch| (batch.stream.name.clone(), batch.stream.clone())));
-        Ok(Report::new())
+        Ok(Flushed::new())
     }
 
-    async fn caught_up(&mut self, _: &mut Store) -> Result<Report> {
-        Ok(Report::new())
+    async fn caught_up(&mut self, _: &mut Store) -> Result<Flushed> {
+        Ok(Flushed::new())
     }
 }
 

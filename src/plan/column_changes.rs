@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::columns::{Columns, sent_fields, wanted_fields};
 use super::edits::{Edit, FormatRange, Plan, Tab};
 use super::header;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::Chain;
 use crate::model::cell::{Cell, CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Row, Span};
@@ -210,7 +210,7 @@ fn first_free_column(snapshot: &Snapshot) -> Column {
 }
 
 fn mixed_units(held: String, setting: &str) -> Error {
-    Error::new(Kind::Config, format!("{held}, and new rows would not be"))
+    Error::new(ErrorKind::Config, format!("{held}, and new rows would not be"))
         .advise(format!("Keep `{setting}`, reload the tab once in mode `replace`, or point `tab` at a new tab."))
 }
 
@@ -219,7 +219,7 @@ fn check_count(columns: usize) -> Result<()> {
     if columns * metadata::COLUMN.len() <= metadata::TAB_CHARACTERS {
         return Ok(());
     }
-    Err(Error::new(Kind::Sheet, format!("a tab has too little metadata to mark {columns} columns as ours"))
+    Err(Error::new(ErrorKind::Sheet, format!("a tab has too little metadata to mark {columns} columns as ours"))
         .advise("Send fewer fields, or fields with shorter names."))
 }
 
@@ -233,7 +233,7 @@ fn check_room(state: &TabState) -> Result<()> {
         "marking its {} columns as ours takes {needed} characters of metadata, and a tab has {allowed}",
         state.columns.len()
     );
-    Err(Error::new(Kind::Sheet, problem).advise("Send fewer fields, or fields with shorter names."))
+    Err(Error::new(ErrorKind::Sheet, problem).advise("Send fewer fields, or fields with shorter names."))
 }
 
 fn key_changes_type(field: &str, held: CellKind) -> Error {
@@ -243,8 +243,11 @@ fn key_changes_type(field: &str, held: CellKind) -> Error {
         CellKind::Number | CellKind::Money => ("numbers", "number"),
         CellKind::Text | CellKind::Bool => ("text", "text"),
     };
-    Error::new(Kind::Sheet, format!("the key column {field:?} holds {holds}, which the input's keys would not match"))
-        .advise(format!("Set `types: {{{field}: {wanted}}}` for the stream, or point `tab` at a new tab."))
+    Error::new(
+        ErrorKind::Sheet,
+        format!("the key column {field:?} holds {holds}, which the input's keys would not match"),
+    )
+    .advise(format!("Set `types: {{{field}: {wanted}}}` for the stream, or point `tab` at a new tab."))
 }
 
 /// A format is set only when the unit changes, so a person's later choice stands.

@@ -5,18 +5,18 @@
 
 use super::classify::{RowClassifier, Unread};
 use super::layout::{Layout, Occupant};
-use super::people::copies::{self, Means};
+use super::people::copies::{self, CopyLimits};
 use super::resolve::RowChanges;
 use super::window::MAX_GAPS;
 use crate::model::grid::Row;
 use crate::model::stream::Compaction;
-use crate::tab::snapshot::{Filter, Snapshot};
+use crate::tab::snapshot::{Snapshot, TabFilter};
 
 pub fn compact(
     compaction: Compaction,
     rows: &RowClassifier<'_>,
     changes: &RowChanges<'_>,
-    means: Means,
+    copy_limits: CopyLimits,
 ) -> Result<Layout, Unread> {
     let holes = find_holes(rows, changes);
     let appends = changes.appends.len();
@@ -24,11 +24,11 @@ pub fn compact(
         let (donated, open) = holes.split_at(holes.len().min(appends));
         let mut layout = Layout { changed: donate_appends(donated), end: rows.end, ..Layout::default() };
         swap_tail(&mut layout, rows, changes, open, donated.last().copied())?;
-        if can_move_cells(&layout, rows.tab.snapshot) && copies::obstacle(rows, &layout, means).is_none() {
+        if can_move_cells(&layout, rows.tab.snapshot) && copies::obstacle(rows, &layout, copy_limits).is_none() {
             return Ok(append_below(layout, rows, donated.len()..appends));
         }
     }
-    let shifted = Layout { removed: holes, end: rows.end, ..Layout::default() };
+    let shifted = Layout { deleted_rows: holes, end: rows.end, ..Layout::default() };
     Ok(append_below(shifted, rows, 0..appends))
 }
 
@@ -83,7 +83,7 @@ fn swap_tail(
 /// notes. Removing the holes is then the only way, since it moves no cell.
 fn can_move_cells(layout: &Layout, snapshot: &Snapshot) -> bool {
     !layout.changed.iter().any(|&(row, occupant)| {
-        snapshot.has_merge_in(row) || (matches!(occupant, Occupant::Moved(_)) && snapshot.filter == Filter::Fixed)
+        snapshot.has_merge_in(row) || (matches!(occupant, Occupant::Moved(_)) && snapshot.filter == TabFilter::Fixed)
     })
 }
 

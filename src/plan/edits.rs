@@ -11,7 +11,7 @@ use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::removed::format::Fate;
-use crate::tab::metadata::{Deletes, TabState};
+use crate::tab::metadata::{TabState, Tombstones};
 use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::{Area, Snapshot};
 
@@ -45,12 +45,12 @@ pub struct Plan {
     pub tags: Vec<(usize, Column)>,
     /// The commit tags the header row if it has no tag yet.
     pub header: Header,
-    pub removed: Vec<PlannedRow>,
+    pub deleted_rows: Vec<PlannedRow>,
 
     /// The tab's state once the commit has landed.
     pub state: TabState,
     /// The new list of remembered deletes, if it changes.
-    pub deletes: Option<Deletes>,
+    pub deletes: Option<Tombstones>,
     /// What people had entered beside the deleted records.
     pub archived: Vec<ArchivedCell>,
     /// The columns that those cells come from and that have no tag for their label yet, each with that label's index.
@@ -168,7 +168,7 @@ impl Plan {
             patterns: Vec::new(),
             tags: Vec::new(),
             header: tab.map.outline.header,
-            removed: Vec::new(),
+            deleted_rows: Vec::new(),
             state: TabState { name: stream.tab.clone(), ..tab.state.clone() },
             deletes: None,
             archived: Vec::new(),
@@ -191,7 +191,7 @@ impl Plan {
 
     /// Whether the plan names any row or column by its position.
     pub fn writes_by_position(&self) -> bool {
-        let changes_cells = !(self.edits.is_empty() && self.inserted.is_empty() && self.removed.is_empty());
+        let changes_cells = !(self.edits.is_empty() && self.inserted.is_empty() && self.deleted_rows.is_empty());
         changes_cells
             || !(self.tags.is_empty() && self.formats.is_empty())
             || !self.stores_changes()
@@ -205,7 +205,7 @@ impl Plan {
     /// The rows that get another record or none, or are removed.
     pub fn rows_changing_hands(&self) -> impl Iterator<Item = Row> {
         let replaced = self.edits.iter().filter(|edit| edit.replaces).map(|edit| edit.row);
-        replaced.chain(self.removed.iter().copied()).filter_map(|row| self.as_read(row))
+        replaced.chain(self.deleted_rows.iter().copied()).filter_map(|row| self.as_read(row))
     }
 
     pub fn edit(&self, row: PlannedRow) -> Option<&Edit> {
@@ -263,7 +263,10 @@ impl Plan {
 
     /// The height and width that the tab ends with.
     pub fn size(&self, snapshot: &Snapshot) -> (u32, u32) {
-        (snapshot.height + self.inserted.count - self.removed.len() as u32, snapshot.width + self.new_columns.len())
+        (
+            snapshot.height + self.inserted.count - self.deleted_rows.len() as u32,
+            snapshot.width + self.new_columns.len(),
+        )
     }
 
     /// Where a row was when it was read, unless the plan inserts it.
@@ -278,7 +281,7 @@ impl Plan {
 
     /// Where a row is once the commit has landed.
     pub fn as_committed(&self, row: PlannedRow) -> Row {
-        row.after_removing(&self.removed)
+        row.after_removing(&self.deleted_rows)
     }
 }
 
@@ -329,7 +332,7 @@ impl AddAssign for Tally {
 #[derive(Clone, Copy)]
 pub struct Tab<'a> {
     pub state: &'a TabState,
-    pub deletes: &'a Deletes,
+    pub deletes: &'a Tombstones,
     pub map: &'a RowMap,
     pub snapshot: &'a Snapshot,
 }

@@ -19,7 +19,7 @@ pub struct Layout {
     pub changed: Vec<(Row, Occupant)>,
     /// The row after the last record that is in an existing row.
     pub end: Row,
-    pub removed: Vec<Row>,
+    pub deleted_rows: Vec<Row>,
     /// The records that no existing row has room for.
     pub incoming: Vec<Occupant>,
     pub inserted: Insertion,
@@ -34,7 +34,7 @@ impl Layout {
     pub fn insert_incoming(&mut self, rows: &RowClassifier<'_>, placed: Vec<Row>) {
         let snapshot = rows.tab.snapshot;
         let count = self.incoming.len() as u32;
-        let height = snapshot.height + count - self.removed.len() as u32;
+        let height = snapshot.height + count - self.deleted_rows.len() as u32;
         // A tab must keep an unfrozen row, and one under the header holds the columns' formats.
         let needs_spare_row = height <= snapshot.frozen_rows || Row::FIRST + height <= rows.header + 1;
         self.inserted = Insertion { before: self.end.max(rows.end), count: count + u32::from(needs_spare_row) };

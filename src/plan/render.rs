@@ -30,7 +30,7 @@ pub fn render(
     plan: &mut Plan,
 ) {
     plan.inserted = layout.inserted;
-    plan.removed = layout.removed.iter().map(|&row| layout.inserted.as_planned(row)).collect();
+    plan.deleted_rows = layout.deleted_rows.iter().map(|&row| layout.inserted.as_planned(row)).collect();
     plan.boundary = Span::new(rows.end - 1, rows.end + 1);
     plan.end = plan.as_committed(layout.planned_end());
     plan.tally = tally(changes, layout);
@@ -65,7 +65,7 @@ pub fn render(
     }
     updates.into_iter().for_each(|(row, values)| update_in_place(&editor, row, values, plan));
     plan.edits.sort_unstable_by_key(|edit| edit.row);
-    keep_array_formulas(&editor, &layout.removed, plan);
+    keep_array_formulas(&editor, &layout.deleted_rows, plan);
     reset_inherited_formats(rows, plan);
     row_settings::move_validation(rows, layout, plan);
     row_settings::move_hiding(rows, layout, plan);
@@ -149,7 +149,7 @@ fn keep_array_formulas(editor: &RowEditor<'_>, removed: &[Row], plan: &mut Plan)
         for &column in &editor.rows.spills {
             let Some(text) = editor.rows.cells_or_empty(row).value(column).formula() else { continue };
             let planned = plan.as_planned(row);
-            let next = onward(planned).find(|row| plan.removed.binary_search(row).is_err()).unwrap_or(planned);
+            let next = onward(planned).find(|row| plan.deleted_rows.binary_search(row).is_err()).unwrap_or(planned);
             let index = plan.edits.binary_search_by_key(&next, |edit| edit.row).unwrap_or_else(|index| {
                 plan.edits.insert(index, Edit { row: next, ..Edit::default() });
                 index

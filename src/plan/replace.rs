@@ -7,9 +7,9 @@ use super::columns::Columns;
 use super::compact::compact;
 use super::edits::{MIN_CELL_BYTES, Tab};
 use super::layout::{Layout, Occupant};
-use super::people::copies::{self, Means};
+use super::people::copies::{self, CopyLimits};
 use super::resolve::{RowChanges, Write, records};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::Chain;
 use crate::model::cell::Value;
 use crate::model::change::{BLANK_CELL_BYTES, Change};
@@ -63,12 +63,12 @@ pub fn keep_rows_if_stuck(
     rows: &RowClassifier<'_>,
     changes: &RowChanges<'_>,
     ordered: Layout,
-    means: Means,
+    copy_limits: CopyLimits,
     warnings: &mut Vec<String>,
 ) -> Result<Layout, Unread> {
-    let Some(obstacle) = copies::obstacle(rows, &ordered, means) else { return Ok(ordered) };
+    let Some(obstacle) = copies::obstacle(rows, &ordered, copy_limits) else { return Ok(ordered) };
     warnings.push(format!("the records keep their rows and are not put in the input's order, because {obstacle}"));
-    Ok(Layout { placed: Vec::new(), ..compact(Compaction::Swap, rows, changes, means)? })
+    Ok(Layout { placed: Vec::new(), ..compact(Compaction::Swap, rows, changes, copy_limits)? })
 }
 
 /// Counts a record as an update of its `source` row, which then is not deleted, or else as an append.
@@ -93,7 +93,7 @@ pub fn refuse_strange_header(stream: &Stream, tab: Tab<'_>, chains: &[Chain]) ->
         return Ok(());
     }
     Err(Error::new(
-        Kind::Input,
+        ErrorKind::Input,
         format!("the input is one line that names none of its columns: {}", list_truncated(&stream.fields)),
     )
     .advise("The tab is as it was. To empty it, send its own header with no rows."))
@@ -107,7 +107,7 @@ fn refuse_user_cells(rows: &RowClassifier<'_>, records: &BTreeSet<Row>) -> Resul
     if numbers.is_empty() {
         return Ok(());
     }
-    Err(Error::new(Kind::Sheet, format!("people have entered cells or notes in rows {numbers}, and `replace` without a key would part them from their records"))
+    Err(Error::new(ErrorKind::Sheet, format!("people have entered cells or notes in rows {numbers}, and `replace` without a key would part them from their records"))
         .advise("The tab is as it was. Move those cells elsewhere, or sync with a key into a new tab."))
 }
 

@@ -26,7 +26,7 @@ pub struct RowChanges<'a> {
 }
 
 pub fn resolve<'a>(stream: &Stream, rows: &RowClassifier<'_>, chains: &'a [Chain]) -> RowChanges<'a> {
-    let is_resync = stream.mode == Mode::Mirror && rows.tab.state.damage.is_some();
+    let is_resync = stream.mode == Mode::Mirror && rows.tab.state.stop.is_some();
     let resolver = Resolver {
         stream,
         rows,
@@ -63,12 +63,12 @@ impl Resolver<'_> {
         let mut copies = self.rows.tab.map.rows_of(key).map(Some).peekable();
         let no_row = copies.peek().is_none().then_some(None);
         for (copy, row) in copies.chain(no_row).enumerate() {
-            let (version, held) = match (row, remembered) {
-                (Some(row), _) => (self.version_in(row), Held::Row),
-                (None, Some((version, Cause::Deleted))) => (Some(version.clone()), Held::Deleted),
-                (None, _) => (remembered.map(|(version, _)| version.clone()), Held::NoRow),
+            let (version, presence) = match (row, remembered) {
+                (Some(row), _) => (self.version_in(row), Presence::Row),
+                (None, Some((version, Cause::Deleted))) => (Some(version.clone()), Presence::Deleted),
+                (None, _) => (remembered.map(|(version, _)| version.clone()), Presence::NoRow),
             };
-            match (resolve_chain(chain, version, held), row) {
+            match (resolve_chain(chain, version, presence), row) {
                 (Resolution::Stale, _) => changes.stale += 1,
                 (Resolution::Written(write), None) => changes.appends.push(write),
                 (Resolution::Written(_), Some(row)) if self.is_resync && copy > 0 => _ = changes.deletes.insert(row),
@@ -156,7 +156,7 @@ pub enum Resolution<'a> {
 
 /// What a tab has for a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Held {
+pub enum Presence {
     Row,
     /// It has no row, and a record of the same version may add one.
     NoRow,
@@ -164,14 +164,14 @@ pub enum Held {
 }
 
 /// Applies a chain to what the tab has at `version`.
-pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut held: Held) -> Resolution<'_> {
+pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut presence: Presence) -> Resolution<'_> {
     let changes = chain.changes();
     let mut resolution = Resolution::Stale;
     for (index, change) in changes.iter().enumerate() {
-        if !chain.applies(change, version.as_ref(), held == Held::Deleted) {
+        if !chain.applies(change, version.as_ref(), presence == Presence::Deleted) {
             continue;
         }
-        if change.op == Op::Amend && held != Held::Row {
+        if change.op == Op::Amend && presence != Presence::Row {
             // Its version says nothing of whether the record matches, so it is not remembered.
             if matches!(resolution, Resolution::Stale) {
                 resolution = Resolution::LeftOut(None);
@@ -185,14 +185,15 @@ pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut held: Held
             (Op::Review { .. }, resolution) => resolution,
             (Op::LeaveOut, _) => Resolution::LeftOut(version.clone()),
             (Op::Patch | Op::Amend, Resolution::Written(write)) => Resolution::Written(write),
-            (op, _) => {
-                Resolution::Written(Write { changes: &changes[index..], whole: held != Held::Row || op == Op::Put })
-            }
+            (op, _) => Resolution::Written(Write {
+                changes: &changes[index..],
+                whole: presence != Presence::Row || op == Op::Put,
+            }),
         };
-        held = match change.op {
-            Op::Put | Op::Patch | Op::Amend => Held::Row,
-            Op::Delete => Held::Deleted,
-            _ => Held::NoRow,
+        presence = match change.op {
+            Op::Put | Op::Patch | Op::Amend => Presence::Row,
+            Op::Delete => Presence::Deleted,
+            _ => Presence::NoRow,
         };
     }
     resolution
@@ -200,7 +201,7 @@ pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut held: Held
 
 /// The records that the chains leave, whatever versions the tab has. A row of blanks is left out: it would be a gap.
 pub fn records(chains: &[Chain]) -> impl Iterator<Item = Write<'_>> {
-    chains.iter().filter_map(|chain| match resolve_chain(chain, None, Held::Row) {
+    chains.iter().filter_map(|chain| match resolve_chain(chain, None, Presence::Row) {
         Resolution::Written(write) => (!write.whole || write.has_values()).then_some(write),
         Resolution::Stale | Resolution::Deleted(_) | Resolution::LeftOut(_) => None,
     })

@@ -52,10 +52,10 @@ fn remove_blank_rows(tab: Tab<'_>, plan: &mut Plan) {
     let unused = empty.map(|(&row, _)| plan.as_planned(row)).filter(|&row| plan.edit(row).is_none());
     let last_spared = plan.header.first_data_row().index().max(tab.snapshot.frozen_rows);
     let blank = vacated.chain(unused).filter(|row| row.index() > last_spared);
-    let mut removed: Vec<_> = blank.chain(plan.removed.iter().copied()).collect();
+    let mut removed: Vec<_> = blank.chain(plan.deleted_rows.iter().copied()).collect();
     removed.sort_unstable();
     plan.edits.retain(|edit| removed.binary_search(&edit.row).is_err());
-    plan.removed = removed;
+    plan.deleted_rows = removed;
 }
 
 /// The names and titles are kept in the tab's metadata. Past these bounds, a column is found by its header alone.

@@ -18,7 +18,7 @@ use crate::google::state::SpreadsheetState;
 use crate::model::cell::Value;
 use crate::model::grid::{Row, Span, onward, runs};
 use crate::plan::Plan;
-use crate::store::retry::{Reason, StepResult};
+use crate::store::retry::{Reason, Step};
 use crate::store::session::{ReadRequest, Session};
 use crate::store::workbook::Workbook;
 use crate::tab::metadata::TabState;
@@ -56,7 +56,7 @@ impl Returns {
         workbook: &mut Workbook,
         batches: &[FlushingBatch],
         tabs: &mut [VerifiedTab],
-    ) -> StepResult<()> {
+    ) -> Step<()> {
         let Some(sheet) = workbook.session.spreadsheet.metadata.removed_tab else { return Ok(()) };
         let mut arrivals = arrivals(workbook, batches, tabs);
         if tabs.iter().any(|tab| self.index.as_ref().is_some_and(|index| !index.has_all_of(&tab.binding.state))) {
@@ -102,7 +102,7 @@ impl Returns {
 }
 
 impl Index {
-    async fn read(session: &mut Session, sheet: i32) -> StepResult<Self> {
+    async fn read(session: &mut Session, sheet: i32) -> Step<Self> {
         let counts = session.spreadsheet.tabs().map(|state| (state.sheet, state.archived.cells)).collect();
         let mut index = Self { counts, ..Self::default() };
         let (title, width) = match session.spreadsheet.sheet(sheet) {
@@ -154,7 +154,7 @@ impl Index {
     }
 
     /// Reads the rows of the arrivals' entries, and fails if anything has moved.
-    async fn read_entries(&self, session: &mut Session, sheet: i32, arrivals: &[Arrival]) -> StepResult<Removed> {
+    async fn read_entries(&self, session: &mut Session, sheet: i32, arrivals: &[Arrival]) -> Step<Removed> {
         let rows: BTreeSet<_> =
             arrivals.iter().flat_map(|arrival| self.rows_of(arrival)).chain([self.header]).collect();
         let sequence = session.spreadsheet.metadata.sequence;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::format::{self, Entry, FATE_LABEL, Fate, Part, Removed};
 use crate::commit::inputs::TabCommit;
-use crate::commit::precondition::{Block, Expectation, Shape, access};
+use crate::commit::precondition::{Block, Expectation, Shape, copy_method};
 use crate::google::requests::{Place, Requests};
 use crate::google::state::SpreadsheetState;
 use crate::model::cell::Value;
@@ -163,7 +163,7 @@ pub fn expectation<'a>(removed: &Removed, plans: impl Iterator<Item = &'a Plan>)
     let mut blocks: Vec<_> =
         runs(fates.iter().map(|(row, _)| *row)).into_iter().map(|rows| block(rows, names)).collect();
     blocks.extend(removed.fate_column().map(|column| block(Span::one(*header), Span::one(column))));
-    Some(Expectation { sheet: *sheet, access: access(snapshot, &blocks), blocks, is_case_sensitive: true })
+    Some(Expectation { sheet: *sheet, copy_method: copy_method(snapshot, &blocks), blocks, is_case_sensitive: true })
 }
 
 pub fn mark_entries(

@@ -8,18 +8,17 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::config::Fetch;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const STDERR_BYTES_SHOWN: u64 = 4000;
 
 pub async fn fetch(source: &Fetch) -> Result<File> {
     match source {
-        Fetch::File(path) => {
-            File::open(path).map_err(|cause| Error::new(Kind::Io, format!("cannot read {}: {cause}", path.display())))
-        }
+        Fetch::File(path) => File::open(path)
+            .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot read {}: {cause}", path.display()))),
         // The arguments may hold secrets, so only the program is ever named.
         Fetch::Command { words, folder, timeout } => run(words, folder, *timeout).await.map_err(|cause| {
-            Error::new(Kind::Io, format!("cannot run {:?}: {cause}", words[0]))
+            Error::new(ErrorKind::Io, format!("cannot run {:?}: {cause}", words[0]))
                 .advise("It runs without a shell, so give it as a list of words.")
         })?,
     }
@@ -70,7 +69,7 @@ async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<R
     stderr.read_to_end(&mut tail)?;
     let said = String::from_utf8_lossy(&tail).trim().replace('\n', "\n  ");
     let message = format!("its source {:?} {ending}{}{said}", words[0], if said.is_empty() { "" } else { ": " });
-    Ok(Err(Error::new(Kind::Io, message).advise("The tab is as it was.")))
+    Ok(Err(Error::new(ErrorKind::Io, message).advise("The tab is as it was.")))
 }
 
 pub fn command(program: impl AsRef<OsStr>) -> Command {

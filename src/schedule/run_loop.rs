@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::runner::{Outcome, Runner, Status, WHILE_BUSY};
 use super::scheduler::{Decision, History, Pass, Scheduler};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// How often the spreadsheet is read for what other processes have done, while none is known to be refreshing.
 const WHILE_IDLE: Duration = Duration::from_secs(60);
@@ -58,7 +58,7 @@ pub async fn run(runner: Runner, once: bool) -> Result<()> {
         }
         let is_stopping = *stopping.borrow();
         tokio::select! {
-            Some(ended) = run_loop.tasks.join_next() => run_loop.record_outcome(ended.map_err(|crash| Error::new(Kind::Io, crash.to_string()))?).await,
+            Some(ended) = run_loop.tasks.join_next() => run_loop.record_outcome(ended.map_err(|crash| Error::new(ErrorKind::Io, crash.to_string()))?).await,
             _ = stopping.changed(), if !is_stopping => {}
             () = sleep(pause) => {}
         }
@@ -184,13 +184,14 @@ impl RunLoop {
         let names = self.failures.keys().chain(&self.held).map(|&at| format!("{:?}", self.runner.all.entries[at].name));
         let names = crate::text::list_truncated(names);
         let is_config =
-            !self.failures.is_empty() && self.failures.values().all(|(error, _)| error.kind == Kind::Config);
+            !self.failures.is_empty() && self.failures.values().all(|(error, _)| error.kind == ErrorKind::Config);
         match names.is_empty() {
-            _ if *self.runner.stopping.borrow() => Err(Error::new(Kind::Io, "stopped by a signal")),
+            _ if *self.runner.stopping.borrow() => Err(Error::new(ErrorKind::Io, "stopped by a signal")),
             true => Ok(()),
-            false => {
-                Err(Error::new(if is_config { Kind::Config } else { Kind::Io }, format!("not refreshed: {names}")))
-            }
+            false => Err(Error::new(
+                if is_config { ErrorKind::Config } else { ErrorKind::Io },
+                format!("not refreshed: {names}"),
+            )),
         }
     }
 }

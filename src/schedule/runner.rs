@@ -14,13 +14,13 @@ use super::fetch;
 use super::lease::{self, Claim, Leases};
 use super::scheduler::{History, Lease, ScheduleView, Success};
 use crate::config::{Config, Job, Jobs, Source, StripeSource};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::{Event, Sink};
 use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{self, End, FlushPolicy, Run, Summary};
 use crate::sources::records::{RecordSink, StreamResolver};
 use crate::sources::stripe::pull::{Pull, pull};
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 use crate::text::count;
 
 /// A cautious guess at how fast input is stored. Leases cover that time, since unchanged rows cause no commit.
@@ -133,7 +133,7 @@ impl Runner {
             tracing::info!("waiting for {:?}, which another process is refreshing", stream.name);
             while holder(&store).as_ref() == Some(&owner) {
                 if tokio::time::timeout(WHILE_BUSY, stopping.wait_for(|stop| *stop)).await.is_ok() {
-                    return Err(Error::new(Kind::Io, "stopped by a signal"));
+                    return Err(Error::new(ErrorKind::Io, "stopped by a signal"));
                 }
                 store.refresh().await?;
             }
@@ -189,7 +189,7 @@ impl Runner {
 
     /// Runs the source and returns what a refresh would change, or `None` if a signal came first. The store must be
     /// read-only.
-    pub async fn preview(&self, at: usize) -> Result<Option<(Summary, Report)>> {
+    pub async fn preview(&self, at: usize) -> Result<Option<(Summary, Flushed)>> {
         let job = &self.all.jobs[at];
         let mut store = self.store.lock().await;
         let mut stopping = self.stopping.clone();
@@ -197,13 +197,13 @@ impl Runner {
         let before = self.status(&store).histories.swap_remove(at);
         if self.check_change(&mut store, &job.stream, &before).await? {
             return Err(Error::new(
-                Kind::Config,
+                ErrorKind::Config,
                 "a dry run cannot list changes under a key that the tab does not have yet",
             )
             .advise("To preview the data, point `tab` at a new tab."));
         }
-        let mut planned = Report::new();
-        let plan = |report: &Report| planned.extend_from_slice(report);
+        let mut planned = Flushed::new();
+        let plan = |report: &Flushed| planned.extend_from_slice(report);
         let summary = match &job.source {
             Source::Stripe(stripe) => self.catch_up(&mut store, job, stripe, plan).await?,
             Source::Whole(whole) => {
@@ -259,7 +259,7 @@ impl Runner {
         if is_ours {
             Ok(())
         } else {
-            Err(Error::new(Kind::Unavailable, "it stalled for so long that another process took the tab over"))
+            Err(Error::new(ErrorKind::Unavailable, "it stalled for so long that another process took the tab over"))
         }
     }
 
@@ -330,7 +330,7 @@ impl Runner {
             Mode::FullCdc => "would be matched by the new key, and those that share one would be overwritten alike",
         };
         Err(Error::new(
-            Kind::Config,
+            ErrorKind::Config,
             format!("the config changes {}, and the tab's {} {effect}", changes.join(" and "), count(rows, "row")),
         )
         .advise("Pass `--allow-mode-change` to go ahead, or point `tab` at a new tab."))
@@ -342,14 +342,14 @@ impl Runner {
         store: &mut Store,
         job: &Job,
         &StripeSource { resource, timeout }: &StripeSource,
-        mut stored: impl FnMut(&Report),
+        mut stored: impl FnMut(&Flushed),
     ) -> Result<Option<Summary>> {
         let policy = FlushPolicy { at_end_only: store.settings().is_dry_run(), ..self.config.flush_policy() };
         let streams = vec![self.config.with_credentials(resource, job.stream.clone())?];
         let scope = self.config.stripe_scope()?;
         let mut stopping = self.stopping.clone();
         let stop = async move { drop(tokio::time::timeout(timeout, stopping.wait_for(|stop| *stop)).await) };
-        let stored = |report: &Report| {
+        let stored = |report: &Flushed| {
             stored(report);
             Ok(())
         };
@@ -357,7 +357,7 @@ impl Runner {
         match pull(store, once, stop, stored, &mut ()).await? {
             summary if summary.end == End::Complete => Ok(Some(summary)),
             _ if *self.stopping.borrow() => Ok(None),
-            _ => Err(Error::new(Kind::Unavailable, format!("reading Stripe timed out after {timeout:?}")).advise(
+            _ => Err(Error::new(ErrorKind::Unavailable, format!("reading Stripe timed out after {timeout:?}")).advise(
                 "What was read is stored. A backfill carries on next time; a resync needs a longer `timeout`.",
             )),
         }
@@ -369,7 +369,7 @@ impl Runner {
         job: &Job,
         data: File,
         (started, run_id): (Timestamp, String),
-        mut stored: impl FnMut(&Report),
+        mut stored: impl FnMut(&Flushed),
     ) -> Result<Summary> {
         let is_snapshot = job.stream.mode == Mode::AppendOnly;
         let refreshed_at = Timestamp::from_second(started.as_second()).ok().filter(|_| is_snapshot);
@@ -381,13 +381,13 @@ impl Runner {
             let mut records = RecordSink::new(sink, resolver);
             pipeline::read(format, BufReader::with_capacity(1 << 16, data), &csv, &mut records)?;
             if is_snapshot {
-                sink.send(Event::Progress { stream: &records.stream(None)?, cursor: json!({"snapshot": run_id}) })?;
+                sink.send(Event::Cursor { stream: &records.stream(None)?, cursor: json!({"snapshot": run_id}) })?;
             }
             records.complete()
         });
         let policy = FlushPolicy { at_end_only: store.settings().is_dry_run(), ..self.config.flush_policy() };
         let run = Run { streams: vec![stream], source, policy, rejects: self.config.rejects() };
-        let stored = |report: &Report, _: &[String]| {
+        let stored = |report: &Flushed, _: &[String]| {
             stored(report);
             Ok(())
         };

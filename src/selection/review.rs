@@ -12,7 +12,7 @@ use super::filter::{Bound, Clock};
 use super::rows::{RowReviewer, Verdict};
 use crate::commit::Bookkeeping;
 use crate::error::Result;
-use crate::flush::progress::Report;
+use crate::flush::progress::Flushed;
 use crate::google::ranges::{self, Dimension};
 use crate::google::reply::Plain;
 use crate::model::batch::Batch;
@@ -23,7 +23,7 @@ use crate::model::key::Key;
 use crate::model::stream::{Compaction, Mode, Stream};
 use crate::pipeline::End;
 use crate::store::Store;
-use crate::store::retry::{Retry, StepResult};
+use crate::store::retry::{Retry, Step};
 use crate::store::scan::RESYNC_ADVICE;
 use crate::store::session::{ReadRequest, Session};
 use crate::store::workbook::Workbook;
@@ -167,7 +167,7 @@ impl Review<'_> {
         Ok(None)
     }
 
-    pub fn note_flush(&mut self, report: &Report) {
+    pub fn note_flush(&mut self, report: &Flushed) {
         self.pass.has_changed_rows |= report.iter().any(|stored| stored.tally.deleted + stored.tally.updated > 0);
     }
 
@@ -230,7 +230,7 @@ struct Page {
 
 impl Page {
     /// Reads the rows just above `end`, or the tab's last ones. Returns `None` if the tab has gone.
-    async fn read(workbook: &mut Workbook, stream: &Stream, due: Due, end: Option<Row>) -> StepResult<Option<Self>> {
+    async fn read(workbook: &mut Workbook, stream: &Stream, due: Due, end: Option<Row>) -> Step<Option<Self>> {
         workbook.catch_up().await?;
         let session = &mut workbook.session;
         let Some((sheet, state)) = session.spreadsheet.own_tab(stream).map(|(sheet, state)| (sheet.id, state.clone()))
@@ -309,8 +309,8 @@ pub fn due_in(store: &Store, streams: &Streams) -> Option<Duration> {
 }
 
 /// Reviews the streams that send increments. That comes first, since a full spreadsheet needs the rows that it frees.
-pub async fn before_flush(store: &mut Store, streams: &Streams, end: Option<&End>) -> Result<Report> {
-    let mut report = Report::new();
+pub async fn before_flush(store: &mut Store, streams: &Streams, end: Option<&End>) -> Result<Flushed> {
+    let mut report = Flushed::new();
     if matches!(end, None | Some(End::Complete)) && !store.settings().is_dry_run() {
         for stream in streams.values().filter(|stream| sends_increments(stream)) {
             report.extend(store.review(stream, &BTreeSet::new()).await?);
@@ -320,8 +320,8 @@ pub async fn before_flush(store: &mut Store, streams: &Streams, end: Option<&End
 }
 
 /// Runs the reviews that are still due once the input has ended cleanly, and its last flush has reported `flushed`.
-pub async fn at_end(store: &mut Store, streams: &Streams, flushed: &Report) -> Result<Report> {
-    let mut report = Report::new();
+pub async fn at_end(store: &mut Store, streams: &Streams, flushed: &Flushed) -> Result<Flushed> {
+    let mut report = Flushed::new();
     let is_dry_run = store.settings().is_dry_run();
     for stream in streams.values() {
         let own = || flushed.iter().filter(|stored| stored.stream == stream.name);

@@ -11,15 +11,15 @@ use crate::model::key::Key;
 use crate::model::stream::{Mode, Stream};
 use crate::model::table::Table;
 use crate::store::fields;
-use crate::store::retry::StepResult;
+use crate::store::retry::Step;
 use crate::store::workbook::Workbook;
 use crate::text::count;
 
 /// Returns the changes that clear the stream's tab, if it needs any.
-pub async fn clearing(workbook: &mut Workbook, stream: &Stream) -> StepResult<Option<Batch>> {
+pub async fn clearing(workbook: &mut Workbook, stream: &Stream) -> Step<Option<Batch>> {
     // A stopped tab takes no write but a resync, and that rewrites every row, as an atomic batch does.
     let tab = workbook.session.spreadsheet.own_tab(stream);
-    let tab = tab.filter(|(_, state)| state.may_hold_secrets(stream) && state.damage.is_none());
+    let tab = tab.filter(|(_, state)| state.may_hold_secrets(stream) && state.stop.is_none());
     let (Some((_, state)), Some(dialect)) = (tab, stream.dialect) else { return Ok(None) };
     if stream.is_atomic() || workbook.session.settings.is_dry_run() {
         return Ok(None);

@@ -15,7 +15,7 @@ use super::script::{Input, Run, Script, SourceChange, is_snapshot, one_in};
 use super::view::{Layout, View, tab_of};
 use super::{BOOK, MAX_CELLS, Setup, oracle, room, wire, writer};
 use crate::emulator::{Emulator, Options, Tab};
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::model::batch::Batch;
 use crate::model::stream::Mode;
 use crate::store::Store;
@@ -282,7 +282,7 @@ impl World {
         if let Some(Err(error)) = outcome {
             state.say(|| format!("STOPPED: {error}"));
             state.outcome.stopped.get_or_insert(error.to_string());
-            let is_explained = error.kind == Kind::Sheet || self.setup.refuses_false_preconditions;
+            let is_explained = error.kind == ErrorKind::Sheet || self.setup.refuses_false_preconditions;
             state.judge("in a run", oracle::ensure(is_explained, || format!("the stop names no harm: {error}")));
         }
     }

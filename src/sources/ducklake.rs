@@ -8,7 +8,7 @@ use super::json::Documents;
 use super::lines::Line;
 use super::records::{Action, Item, RecordSink};
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::key::Key;
 
 /// In the order that they can befall one `rowid` within a snapshot.
@@ -121,6 +121,6 @@ fn parse(json: &str) -> Result<(Mark, Fields<'_>)> {
 }
 
 fn unlike(why: &str) -> Error {
-    Error::new(Kind::Record, format!("not a row of a DuckLake change feed: {why}"))
+    Error::new(ErrorKind::Record, format!("not a row of a DuckLake change feed: {why}"))
         .advise("Export every column of `table_changes` as JSON.")
 }

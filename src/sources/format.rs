@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::records::RecordSink;
 use super::{csv, debezium, ducklake, gzip, plain, stripe, xlsx};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +33,7 @@ impl Format {
             Some("jsonl" | "ndjson" | "json") => Ok(Self::Jsonl),
             Some("csv" | "tsv" | "tab") => Ok(Self::Csv),
             Some("xlsx" | "xlsm") => Ok(Self::Xlsx),
-            _ => Err(Error::new(Kind::Config, format!("the name of {} does not tell its format", path.display()))
+            _ => Err(Error::new(ErrorKind::Config, format!("the name of {} does not tell its format", path.display()))
                 .advise(
                     "Name it with `--format`: jsonl, csv, xlsx, debezium, ducklake or stripe. Save another kind of workbook as .xlsx first.",
                 )),

@@ -4,14 +4,15 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// No text starts with this byte.
 const FIRST_BYTE: u8 = 0x1f;
 const MAX_UNPACKED_MIB: u64 = 1024;
 
 pub fn unpack<'a>(mut input: impl BufRead + 'a) -> Result<Box<dyn BufRead + 'a>> {
-    let start = input.fill_buf().map_err(|cause| Error::new(Kind::Io, format!("cannot read the input: {cause}")))?;
+    let start =
+        input.fill_buf().map_err(|cause| Error::new(ErrorKind::Io, format!("cannot read the input: {cause}")))?;
     if start.first() != Some(&FIRST_BYTE) {
         return Ok(Box::new(input));
     }

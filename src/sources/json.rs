@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::decode::{self, Utf8Reader};
 use super::lines::{KEPT_OF_LONG_LINE, Line, MAX_DEPTH, MAX_LINE_BYTES, MAX_LINE_MIB, escaped};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum ParserState {
@@ -215,14 +215,16 @@ impl<R: BufRead> Documents<R> {
     fn explain(&self, defect: Defect) -> Error {
         let line_of = |offset: usize| self.line + newlines(&self.unread()[..offset]);
         let malformed = |problem: String| {
-            Error::new(Kind::Input, format!("not valid JSON: {problem}"))
+            Error::new(ErrorKind::Input, format!("not valid JSON: {problem}"))
                 .advise("The record is malformed or cut off. Mend it at its source.")
         };
         match defect {
             Defect::CutOff => cut_off("this JSON value"),
-            Defect::TooLong => Error::new(Kind::Input, format!("the JSON value is longer than {MAX_LINE_MIB} MiB"))
-                .advise("Send one record a line or an array of records, and drop very large fields."),
-            Defect::TooDeep => Error::new(Kind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
+            Defect::TooLong => {
+                Error::new(ErrorKind::Input, format!("the JSON value is longer than {MAX_LINE_MIB} MiB"))
+                    .advise("Send one record a line or an array of records, and drop very large fields.")
+            }
+            Defect::TooDeep => Error::new(ErrorKind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
                 .advise("Flatten the field at the source, or send it as a string."),
             Defect::OpenString(offset) => {
                 malformed(format!("a string is still open at the end of line {}", line_of(offset)))
@@ -250,17 +252,18 @@ impl<R: BufRead> Documents<R> {
         match str::from_utf8(bytes) {
             Ok(text) if number == 1 && text.contains('\0') => {
                 let problem = "the input has a NUL byte, so it is damaged, or UTF-16 without a byte-order mark";
-                let fault = Error::new(Kind::Input, problem).advise("Convert the input to UTF-8.");
+                let fault = Error::new(ErrorKind::Input, problem).advise("Convert the input to UTF-8.");
                 Line { number, text: text.into(), fault: Some(fault) }
             }
             Ok(text) if fault.is_none() && decode::has_undecodable(text, self.encoding) => {
                 let invalid =
-                    Error::new(Kind::Input, format!("invalid {}, or the character U+FFFD", self.encoding.name()));
+                    Error::new(ErrorKind::Input, format!("invalid {}, or the character U+FFFD", self.encoding.name()));
                 Line { number, text: text.into(), fault: Some(invalid.advise("Convert the input to UTF-8.")) }
             }
             Ok(text) => Line { number, text: text.into(), fault },
             Err(cause) => {
-                let invalid = Error::new(Kind::Input, format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
+                let invalid =
+                    Error::new(ErrorKind::Input, format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
                 let fault = fault.unwrap_or(invalid.advise("Convert the input to UTF-8."));
                 Line { number, text: escaped(bytes), fault: Some(fault) }
             }
@@ -338,7 +341,7 @@ impl<R: BufRead> Documents<R> {
 }
 
 fn unreadable(cause: io::Error) -> Error {
-    Error::new(Kind::Io, format!("cannot read the input: {cause}"))
+    Error::new(ErrorKind::Io, format!("cannot read the input: {cause}"))
 }
 
 fn line_end(bytes: &[u8]) -> Option<usize> {
@@ -350,7 +353,7 @@ fn newlines(bytes: &[u8]) -> u64 {
 }
 
 fn cut_off(what: &str) -> Error {
-    Error::new(Kind::Input, format!("the input is cut off: it ends inside {what}"))
+    Error::new(ErrorKind::Input, format!("the input is cut off: it ends inside {what}"))
         .advise("Check that the export or the download finished.")
 }
 

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const MAX_LINE_MIB: usize = 16;
 pub(super) const MAX_LINE_BYTES: usize = MAX_LINE_MIB << 20;
@@ -37,7 +37,7 @@ impl<R: BufRead> Lines<R> {
     /// Returns the next line that is not blank. An error means that the input cannot be read any further.
     pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
         let too_long = loop {
-            let unreadable = |error| Error::new(Kind::Io, format!("cannot read the input: {error}"));
+            let unreadable = |error| Error::new(ErrorKind::Io, format!("cannot read the input: {error}"));
             if !self.read_line().map_err(unreadable)? {
                 return Ok(None);
             }
@@ -48,13 +48,13 @@ impl<R: BufRead> Lines<R> {
         };
         let (text, fault) = match str::from_utf8(&self.line) {
             _ if too_long => {
-                let error = Error::new(Kind::Input, format!("the line is longer than {MAX_LINE_MIB} MiB"))
+                let error = Error::new(ErrorKind::Input, format!("the line is longer than {MAX_LINE_MIB} MiB"))
                     .advise("Send one record a line, and drop very large fields.");
                 (escaped(&self.line[..KEPT_OF_LONG_LINE]), Some(error))
             }
             Ok(text) => (text.into(), check_depth(text).err()),
             Err(cause) => {
-                let error = Error::new(Kind::Input, format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
+                let error = Error::new(ErrorKind::Input, format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
                 (escaped(&self.line), Some(error.advise("Convert the input to UTF-8.")))
             }
         };
@@ -97,7 +97,7 @@ pub fn check_depth(text: &str) -> Result<()> {
             (b'"', _) => in_string = !in_string,
             (b'\\', true) => _ = bytes.next(),
             (b'{' | b'[', false) if depth == MAX_DEPTH => {
-                return Err(Error::new(Kind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
+                return Err(Error::new(ErrorKind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
                     .advise("Flatten the field at the source, or send it as a string."));
             }
             (b'{' | b'[', false) => depth += 1,

@@ -6,7 +6,7 @@ use super::json::Documents;
 use super::lines::Line;
 use super::records::RecordSink;
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     let mut documents = Documents::new(input)?;
@@ -22,6 +22,6 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
 fn malformed(cause: &serde_json::Error) -> Error {
     let text = cause.to_string();
     let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    Error::new(Kind::Input, format!("not a JSON record: {problem}"))
+    Error::new(ErrorKind::Input, format!("not a JSON record: {problem}"))
         .advise("Each record must be a JSON object. For other input, name its `--format`.")
 }

@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::repeats::Repeats;
 use crate::convert::{Fields, RecordConverter};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::CellKind;
 use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
@@ -57,7 +57,8 @@ impl StreamResolver {
 
     pub fn default_name(&self) -> Result<&str> {
         self.chosen.as_deref().or(self.fallback.as_deref()).ok_or_else(|| {
-            Error::new(Kind::Config, "the input does not say which tab it is for").advise("Name one with `--stream`.")
+            Error::new(ErrorKind::Config, "the input does not say which tab it is for")
+                .advise("Name one with `--stream`.")
         })
     }
 }
@@ -199,7 +200,7 @@ impl<'a> RecordSink<'a> {
             return Ok(());
         }
         Err(Error::new(
-            Kind::Input,
+            ErrorKind::Input,
             "the input is empty (zero bytes, or only white space), so `replace` leaves the tab as it is",
         )
         .advise("To empty the tab, send `[]` as JSON, or a CSV header with no rows."))
@@ -236,7 +237,7 @@ pub fn refuse_change_type(stream: &Stream, fields: &Fields<'_>) -> Result<()> {
             let problem = format!(
                 "stream {name:?} is append_only, but this record's `change_type` is {change:?}, as in a change feed"
             );
-            Err(Error::new(Kind::Input, problem)
+            Err(Error::new(ErrorKind::Input, problem)
                 .advise("Load the feed with `sheetsync sync --format ducklake --mode full_cdc` and a key."))
         }
         _ => Ok(()),
@@ -250,11 +251,11 @@ fn refuse_misread_feed(stream: &Stream, item: &Item<'_>) -> Result<()> {
         let found = if is_delete { "a delete" } else { "a `change_type` field, as a change feed has" };
         let problem = format!("stream {:?} is append_only, but this record has {found}", stream.name);
         let advice = "Use mode full_cdc with a key, and `--format ducklake` for `change_type` rows.";
-        return Err(Error::new(Kind::Input, problem).advise(advice));
+        return Err(Error::new(ErrorKind::Input, problem).advise(advice));
     }
     if ["change_type", "snapshot_id", "rowid"].iter().all(|field| item.fields.get(field).is_some()) {
         let problem = "this record is from a DuckLake change feed, whose deletes would be stored as rows";
-        return Err(Error::new(Kind::Input, problem).advise("Pass `--format ducklake`."));
+        return Err(Error::new(ErrorKind::Input, problem).advise("Pass `--format ducklake`."));
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ pub fn of_tabs<'a>(spreadsheet: &SpreadsheetState, but: impl Iterator<Item = &'a
 fn of_tab(spreadsheet: &SpreadsheetState, state: &TabState) -> TabHealth {
     let shown = shown(spreadsheet, state);
     let failure = failure(spreadsheet, &note_name(&state.name));
-    let stop = state.damage.as_ref().map(|damage| damage.what.clone());
+    let stop = state.stop.as_ref().map(|stop| stop.what.clone());
     TabHealth {
         stream: state.stream.clone(),
         tab: state.name.clone(),

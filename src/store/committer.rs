@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::guard::Protection;
 use super::limits::{CommitSize, Omissions, PasteFailures};
-use super::retry::{Interrupt, Reason, Recovery, Retry, StepResult};
+use super::retry::{Interrupt, Reason, Recovery, Retry, Step};
 use super::session::Session;
 use super::settings::Safeguard;
 use super::turns::Turns;
@@ -104,7 +104,7 @@ impl Committer {
         (session.spreadsheet.metadata.sequence + 1).max(self.min_sequence)
     }
 
-    pub async fn send(&mut self, session: &mut Session, mut commit: Commit) -> StepResult<ShownTabs> {
+    pub async fn send(&mut self, session: &mut Session, mut commit: Commit) -> Step<ShownTabs> {
         // The commit records a pass of a self-test that is due, so that test comes first.
         if commit.spreadsheet.metadata.self_test != self.protection.self_test_result(session) {
             self.run_self_test(session).await?;
@@ -183,7 +183,7 @@ impl Committer {
     }
 
     /// Sends a true and a false precondition. Returns `Ok` if it works.
-    async fn run_self_test(&mut self, session: &Session) -> StepResult<()> {
+    async fn run_self_test(&mut self, session: &Session) -> Step<()> {
         let test = SelfTest::new();
         let refused_at = match session.write_repeatable(test.body).await? {
             Written::Applied(_) => None,
@@ -286,7 +286,7 @@ impl Committer {
     }
 
     /// People may have shrunk tabs that we do not read, so a lack of cells counts only once a new list confirms it.
-    pub fn confirm_shortage(&mut self, session: &mut Session) -> StepResult<()> {
+    pub fn confirm_shortage(&mut self, session: &mut Session) -> Step<()> {
         let cells = session.spreadsheet.cells();
         if self.cells_when_short.replace(cells) == Some(cells) {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::google::state::SpreadsheetState;
 use crate::model::stream::Stream;
 
@@ -14,15 +14,15 @@ pub struct Cursors {
 
 impl Cursors {
     pub fn remember(&mut self, spreadsheet: &SpreadsheetState, stream: &Stream) {
-        if stream.refreshed_at.is_none() && spreadsheet.progress(stream).is_some() {
+        if stream.refreshed_at.is_none() && spreadsheet.cursor(stream).is_some() {
             self.streams.insert(stream.name.clone());
         }
     }
 
     pub fn check(&mut self, spreadsheet: &SpreadsheetState, stream: &Stream) -> Result<()> {
-        if spreadsheet.progress(stream).is_some() || !self.streams.remove(&stream.name) {
+        if spreadsheet.cursor(stream).is_some() || !self.streams.remove(&stream.name) {
             return Ok(());
         }
-        Err(Error::new(Kind::CursorLost, format!("tab {:?} has gone, and its cursor with it", stream.tab)))
+        Err(Error::new(ErrorKind::CursorLost, format!("tab {:?} has gone, and its cursor with it", stream.tab)))
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use google_sheets4::api::{DataFilter, DeveloperMetadataLookup};
 use hashbrown::HashSet;
 
-use super::retry::StepResult;
+use super::retry::Step;
 use super::workbook::Workbook;
 use crate::google::ranges::{self, Dimension};
 use crate::google::reply::{Matched, Plain};
@@ -16,7 +16,7 @@ use crate::model::stream::Stream;
 use crate::model::table::Table;
 use crate::tab::metadata::{self, TabState};
 
-pub async fn read(workbook: &mut Workbook, stream: &Stream, fields: &[&str]) -> StepResult<Table> {
+pub async fn read(workbook: &mut Workbook, stream: &Stream, fields: &[&str]) -> Step<Table> {
     workbook.catch_up().await?;
     let Some((_, state)) = workbook.session.spreadsheet.own_tab(stream) else { return Ok(Table::default()) };
     let names = state.key.iter().map(String::as_str).chain(fields.iter().copied()).chain(stream.version_field());

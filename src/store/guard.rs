@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::retry::{Reason, StepResult};
+use super::retry::{Reason, Step};
 use super::session::{ReadRequest, Session};
 use crate::commit::notices::Harm;
 use crate::commit::reply_check::ReplyCheck;
-use crate::commit::{Bookkeeping, Stop};
+use crate::commit::{Bookkeeping, NewStop};
 use crate::error::Error;
 use crate::google::ranges;
 use crate::model::grid::{Column, Position, Row, Span};
@@ -178,7 +178,7 @@ pub fn has_unchecked_commit(session: &Session, protection: &Protection) -> bool 
 }
 
 /// Makes the flush wait while another process is checking its commit to the stream's tab.
-pub async fn await_rival_check(session: &mut Session, stream: &Stream) -> StepResult<()> {
+pub async fn await_rival_check(session: &mut Session, stream: &Stream) -> Step<()> {
     let unchecked = session.spreadsheet.own_tab(stream).filter(|(_, state)| state.unchecked.is_some());
     let Some((sheet, _)) = unchecked.filter(|_| !session.settings.is_dry_run()) else { return Ok(()) };
     let reason = Reason::RivalIsChecking(sheet.title.clone());
@@ -187,7 +187,7 @@ pub async fn await_rival_check(session: &mut Session, stream: &Stream) -> StepRe
 }
 
 /// The verdicts to record: on our own unchecked commits, and on those whose writer never gave one.
-pub async fn verdicts(session: &mut Session, protection: &Protection) -> StepResult<Option<Bookkeeping>> {
+pub async fn verdicts(session: &mut Session, protection: &Protection) -> Step<Option<Bookkeeping>> {
     let mut bookkeeping = Bookkeeping::default();
     let unchecked: Vec<_> = session.spreadsheet.tabs().filter(|state| state.unchecked.is_some()).cloned().collect();
     for state in &unchecked {
@@ -201,7 +201,7 @@ pub async fn verdicts(session: &mut Session, protection: &Protection) -> StepRes
         };
         match harm {
             None => bookkeeping.checked.push(state.sheet),
-            Some(harm) => bookkeeping.stops.push(Stop { sheet: state.sheet, harm, progress: mark.progress.clone() }),
+            Some(harm) => bookkeeping.stops.push(NewStop { sheet: state.sheet, harm, cursor: mark.cursor.clone() }),
         }
     }
     if bookkeeping.checked.is_empty() && bookkeeping.stops.is_empty() {
@@ -213,7 +213,7 @@ pub async fn verdicts(session: &mut Session, protection: &Protection) -> StepRes
     Ok(Some(bookkeeping))
 }
 
-async fn check_own_commit(session: &mut Session, state: &TabState, pending: &PendingCheck) -> StepResult<Option<Harm>> {
+async fn check_own_commit(session: &mut Session, state: &TabState, pending: &PendingCheck) -> Step<Option<Harm>> {
     let check = &pending.check;
     if let Some(after) = &pending.after {
         return Ok(check.harm(after));

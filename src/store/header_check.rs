@@ -1,7 +1,7 @@
 //! Tells a header that has left its tagged row from a record whose key spells the key field's name. The key columns
 //! alone look the same for both.
 
-use super::retry::StepResult;
+use super::retry::Step;
 use super::scan;
 use super::session::Session;
 use crate::google::ranges::{self, Dimension};
@@ -11,7 +11,7 @@ use crate::plan::normalize_header;
 use crate::tab::metadata::TabState;
 
 /// Reads the row that has the key's labels, and the tagged row if there still is one.
-pub async fn is_header(session: &Session, state: &TabState, row: Row) -> StepResult<bool> {
+pub async fn is_header(session: &Session, state: &TabState, row: Row) -> Step<bool> {
     let filters = vec![ranges::by_range(ranges::rows(state.sheet, Span::one(row))), scan::header_filter(state.sheet)];
     let results = session.read_values(filters, Dimension::Rows).await?.value_ranges;
     let cells_of = |is_by_tag: bool| {

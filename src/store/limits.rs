@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::commit::extras::{Extra, Extras};
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::text::{count, list_truncated};
 
 /// Google allows 100,000, but names complex batches as a cause of 503s.
@@ -128,7 +128,7 @@ impl PasteFailures {
             count(paste.cells, "cell"),
             cause.message
         );
-        self.verdict = Some(Error::new(Kind::Sheet, problem).advise(
+        self.verdict = Some(Error::new(ErrorKind::Sheet, problem).advise(
             "The tab is as it was. Use mode `mirror` with a key, which writes only what differs, a part at a time.",
         ));
     }

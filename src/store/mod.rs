@@ -45,8 +45,8 @@ use crate::export;
 use crate::flush::capacity::{self, Monitor};
 pub use crate::flush::prefilter::Likeness;
 use crate::flush::prefilter::Prefilters;
+pub use crate::flush::progress::Flushed;
 use crate::flush::progress::FlushingBatch;
-pub use crate::flush::progress::Report;
 use crate::flush::verify::Verifier;
 use crate::flush::{Flush, bind};
 use crate::google::Client;
@@ -64,7 +64,7 @@ use crate::selection::secrets;
 use crate::status::alerts::Alerts;
 pub use crate::status::health::TabHealth;
 use crate::status::health::{self, Health};
-use crate::tab::metadata::{Damage, TabState};
+use crate::tab::metadata::{Stop, TabState};
 
 /// How often work that only people see, or that the next run can do, is tried.
 const OPTIONAL_TRIES: u32 = 2;
@@ -79,7 +79,7 @@ pub struct Store {
     monitor: Monitor,
     health: Health,
     /// The streams were stopped for this damage before the run began. A resync lifts only such a stop, never a newer one.
-    old_damage: Vec<Damage>,
+    old_stops: Vec<Stop>,
 }
 
 impl Store {
@@ -93,7 +93,7 @@ impl Store {
             reviews: Reviews::default(),
             monitor: Monitor::default(),
             health: Health::default(),
-            old_damage: Vec::new(),
+            old_stops: Vec::new(),
         }
     }
 
@@ -120,7 +120,7 @@ impl Store {
     pub async fn open(&mut self, streams: &[Arc<Stream>]) -> Result<()> {
         self.workbook.catch_up_with_retries().await?;
         let Workbook { session, committer, warnings, .. } = &mut self.workbook;
-        self.old_damage = session.spreadsheet.tabs().filter_map(|state| state.damage.clone()).collect();
+        self.old_stops = session.spreadsheet.tabs().filter_map(|state| state.stop.clone()).collect();
         committer.discard_expired_stages(session);
         bind::warn_if_unused(session, streams.iter().map(Arc::as_ref).collect()).await;
         for stream in streams {
@@ -128,11 +128,11 @@ impl Store {
             capacity::dropped_columns(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
             secrets::keyless_warning(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
         }
-        streams.iter().try_for_each(|stream| bind::check_tab(&session.spreadsheet, stream, &self.old_damage))
+        streams.iter().try_for_each(|stream| bind::check_tab(&session.spreadsheet, stream, &self.old_stops))
     }
 
     /// Stores the batches, and makes each one's tab if it is missing.
-    pub async fn flush(&mut self, batches: Vec<Batch>) -> Result<Report> {
+    pub async fn flush(&mut self, batches: Vec<Batch>) -> Result<Flushed> {
         for batch in &batches {
             let read = async |workbook: &mut Workbook| secrets::clearing(workbook, &batch.stream).await;
             if let Some(clearing) = self.workbook.retrying(Retry::until_timeout(), read).await? {
@@ -142,17 +142,17 @@ impl Store {
         self.flush_as_given(batches).await
     }
 
-    async fn flush_as_given(&mut self, batches: Vec<Batch>) -> Result<Report> {
+    async fn flush_as_given(&mut self, batches: Vec<Batch>) -> Result<Flushed> {
         bind::warn_if_unused(&mut self.workbook.session, batches.iter().map(|batch| &*batch.stream).collect()).await;
         let mut batches: Vec<_> = batches.into_iter().map(FlushingBatch::new).collect();
-        let Self { workbook, verifier, prefilters, cursors, returns, old_damage, .. } = self;
+        let Self { workbook, verifier, prefilters, cursors, returns, old_stops, .. } = self;
         let flush = Flush {
             workbook,
             verifier,
             prefilters,
             cursors,
             returns,
-            old_damage,
+            old_stops,
             batches: &mut batches,
             attempts: Vec::new(),
         };
@@ -180,8 +180,8 @@ impl Store {
     }
 
     /// Reviews the stream's tab if that is due. `spared` has the keys that a dry run has planned for already.
-    pub async fn review(&mut self, stream: &Stream, spared: &BTreeSet<Key>) -> Result<Report> {
-        let mut report = Report::new();
+    pub async fn review(&mut self, stream: &Stream, spared: &BTreeSet<Key>) -> Result<Flushed> {
+        let mut report = Flushed::new();
         let Some(mut review) = self.reviews.begin(&self.workbook.session, stream, spared) else { return Ok(report) };
         while let Some(batch) = review.next_batch(&mut self.workbook).await? {
             let flushed = self.flush(vec![batch]).await?;
@@ -383,8 +383,8 @@ impl Store {
     }
 
     /// What was last committed with the stream's rows, as of the last read.
-    pub fn progress(&self, stream: &Stream) -> Option<&Json> {
-        self.spreadsheet().progress(stream)
+    pub fn cursor(&self, stream: &Stream) -> Option<&Json> {
+        self.spreadsheet().cursor(stream)
     }
 
     /// How many rows the stream's data took when this process last wrote or read it.

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::retry::{Interrupt, Reason, StepResult};
+use super::retry::{Interrupt, Reason, Step};
 use super::session::{ReadRequest, Session};
 use crate::google::ranges::{self, Dimension};
 use crate::google::reply::Matched;
@@ -14,7 +14,7 @@ use crate::model::cell::{Cell, RowCells, Value};
 use crate::model::change::{BLANK_CELL_BYTES, Op};
 use crate::model::grid::{Column, Position, Row, Span, runs};
 use crate::tab::metadata::TabState;
-use crate::tab::snapshot::{Filter, Snapshot};
+use crate::tab::snapshot::{Snapshot, TabFilter};
 
 /// What a short value takes in a reply, as entered and as shown.
 const CELL_BYTES: usize = 100;
@@ -29,14 +29,14 @@ type Snapshots = BTreeMap<i32, Snapshot>;
 impl Session {
     /// Reads whole rows of several tabs, and the bookkeeping. A large read takes several calls, and is interrupted if
     /// the tabs are rearranged meanwhile.
-    pub async fn read_tabs(&mut self, requests: &Requests) -> StepResult<Snapshots> {
+    pub async fn read_tabs(&mut self, requests: &Requests) -> Step<Snapshots> {
         let Some(pager) = Pager::for_large_read(self, requests) else { return Ok(self.read_page(requests).await?.0) };
         let outcome = read(self, requests, pager).await;
         self.interrupted_reads += u32::from(matches!(outcome, Err(Interrupt::Restart(Reason::RowsMoved(_)))));
         outcome
     }
 
-    pub async fn read_tab(&mut self, sheet: i32, request: ReadRequest) -> StepResult<Snapshot> {
+    pub async fn read_tab(&mut self, sheet: i32, request: ReadRequest) -> Step<Snapshot> {
         let mut snapshots = self.read_tabs(&BTreeMap::from([(sheet, request)])).await?;
         snapshots.remove(&sheet).ok_or_else(|| self.restart_with_tab_list(Reason::TabListIsStale))
     }
@@ -110,7 +110,7 @@ impl Pager {
     }
 }
 
-async fn read(session: &mut Session, requests: &Requests, mut pager: Pager) -> StepResult<Snapshots> {
+async fn read(session: &mut Session, requests: &Requests, mut pager: Pager) -> Step<Snapshots> {
     let outline = |session: &Session, id| session.spreadsheet.sheet(id).map(|tab| (tab.height, tab.state.clone()));
     let outlines: BTreeMap<_, _> = requests.keys().map(|&id| (id, outline(session, id))).collect();
     let mut joined = Snapshots::new();
@@ -172,14 +172,14 @@ impl Snapshot {
         self.merges.retain(|merge| !earlier.merges.contains(merge));
         self.merges.extend(earlier.merges);
         // A slicer shows only in a page that has a row which it hides.
-        if self.filter == Filter::None {
+        if self.filter == TabFilter::None {
             self.filter = earlier.filter;
         }
     }
 }
 
 /// Reads again the cells that tell rows apart: the key or, in a tab that has none, all of our columns.
-async fn confirm_rows(session: &Session, sheet: i32, snapshot: &Snapshot) -> StepResult<()> {
+async fn confirm_rows(session: &Session, sheet: i32, snapshot: &Snapshot) -> Step<()> {
     let state = session.spreadsheet.sheet(sheet).and_then(|sheet| sheet.state.as_ref());
     let keys = state.map(|state| state.key.len()).filter(|&keys| keys > 0).unwrap_or(usize::MAX);
     let columns: Vec<_> = snapshot.positions.range(..keys).map(|(_, &column)| column).collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::net::retry::Backoff;
 
 /// This is inside the life of a marker, so that an attempt's fate can always be read.
@@ -16,7 +16,7 @@ const MAX_REFUSALS: u32 = 6;
 /// After this many of them, commits go without their optional requests.
 const REFUSALS_BEFORE_SIMPLIFYING: u32 = 4;
 
-pub type StepResult<T> = Result<T, Interrupt>;
+pub type Step<T> = Result<T, Interrupt>;
 
 /// Why a step stopped short.
 #[derive(Debug)]
@@ -172,7 +172,7 @@ impl Retry {
 
 fn kept_changing(reason: &Reason) -> Error {
     let problem = "the spreadsheet kept changing between each read and the write after it";
-    Error::new(Kind::Unavailable, format!("{problem}; the last time, {reason}"))
+    Error::new(ErrorKind::Unavailable, format!("{problem}; the last time, {reason}"))
         .advise("Try again when fewer people and programs are editing it.")
 }
 
@@ -195,7 +195,8 @@ mod tests {
     #[test]
     fn a_marker_that_is_refused_twice_is_not_a_rivals() {
         let (mut retry, now) = (Retry::until_timeout(), Instant::now());
-        let mut lose = |sequence| retry.decide(Interrupt::MarkerTaken(sequence, Error::new(Kind::Rejected, "no")), now);
+        let mut lose =
+            |sequence| retry.decide(Interrupt::MarkerTaken(sequence, Error::new(ErrorKind::Rejected, "no")), now);
         assert_eq!([lose(7), lose(8)], [Recovery::Yield(1), Recovery::Yield(2)]);
         assert!(matches!(lose(8), Recovery::Investigate(..)));
     }
@@ -203,7 +204,7 @@ mod tests {
     #[test]
     fn an_outage_is_borne_until_the_timeout() {
         let (mut retry, start) = (Retry::until_timeout(), Instant::now());
-        let outage = Error::new(Kind::Unavailable, "503");
+        let outage = Error::new(ErrorKind::Unavailable, "503");
         let mut fail =
             |seconds| retry.decide(Interrupt::Transient(outage.clone()), start + Duration::from_secs(seconds));
         assert!((0..=300).all(|seconds| matches!(fail(seconds), Recovery::BackOff(_))));

@@ -3,14 +3,14 @@
 use hashbrown::HashSet;
 
 use super::fields::column_filter;
-use super::retry::StepResult;
+use super::retry::Step;
 use super::workbook::Workbook;
 use crate::flush::bind;
 use crate::google::ranges::{self, Dimension};
 use crate::model::grid::{Position, Row, Span};
 use crate::model::stream::Stream;
 
-pub async fn read(workbook: &mut Workbook, stream: &Stream) -> StepResult<u64> {
+pub async fn read(workbook: &mut Workbook, stream: &Stream) -> Step<u64> {
     let sheet = workbook.rescan(stream).await?;
     let first_row = workbook.maps.get(sheet).outline.header.first_data_row().index() as usize;
     let binding = bind::bind(&mut workbook.session, stream, &[]).await?;

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use super::cache::Cache;
 use super::header_check;
-use super::retry::{Interrupt, Reason, StepResult};
+use super::retry::{Interrupt, Reason, Step};
 use super::scan::{self, RESYNC_ADVICE};
 use super::session::Session;
 use crate::commit::Origin;
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::flush::bind::Binding;
 use crate::google::ranges::Dimension;
 use crate::google::state::SpreadsheetState;
@@ -39,7 +39,7 @@ pub struct RowMaps {
 pub struct RowUpdate {
     pub inserted: Insertion,
     pub keys: Vec<(PlannedRow, Option<Key>)>,
-    pub removed: Vec<PlannedRow>,
+    pub deleted_rows: Vec<PlannedRow>,
     pub header: Option<Row>,
     pub height: u32,
     pub end: Row,
@@ -80,7 +80,7 @@ impl RowMaps {
     }
 
     /// Leaves each tab with a map worth verifying. The key columns of all that have none are read in one call.
-    pub async fn ensure(&mut self, session: &mut Session, bindings: &[&Binding]) -> StepResult<()> {
+    pub async fn ensure(&mut self, session: &mut Session, bindings: &[&Binding]) -> Step<()> {
         bindings.iter().for_each(|binding| self.load_cached(binding));
         let unmapped: Vec<_> = bindings.iter().filter(|binding| !self.is_usable(session, binding)).collect();
         let filters: Vec<_> = unmapped.iter().flat_map(|binding| scan::filters(binding)).collect();
@@ -129,7 +129,7 @@ impl RowMaps {
         if map.outline.gaps_unchecked {
             map.outline.gaps_unchecked = update.closed_gaps && map.gaps().nth(plan::MAX_GAPS).is_some();
         }
-        map.apply(update.inserted, update.keys, &update.removed);
+        map.apply(update.inserted, update.keys, &update.deleted_rows);
         map.outline.header = update.header.map_or(Header::Missing, Header::Tagged);
         (map.outline.stamp, map.outline.height, map.outline.end) = (stamp, update.height, update.end);
         if map.outline != before {
@@ -208,7 +208,7 @@ async fn key_column_gone(session: &mut Session, state: &TabState, field: &str) -
     let Some(sheet) = session.spreadsheet.sheet(state.sheet).filter(|sheet| sheet.state.as_ref() == Some(state)) else {
         return Reason::TabListIsStale.into();
     };
-    Error::new(Kind::Sheet, format!("tab {:?} has no column for the key field {field:?}", sheet.title))
+    Error::new(ErrorKind::Sheet, format!("tab {:?} has no column for the key field {field:?}", sheet.title))
         .advise("Restore the column from the version history, or point `tab` at a new tab.")
         .into()
 }

@@ -9,15 +9,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::retry::{Interrupt, Reason, StepResult};
+use super::retry::{Interrupt, Reason, Step};
 use super::settings::Settings;
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::google::ranges::{self, Dimension};
-use crate::google::reply::{self, Spreadsheet, Values};
+use crate::google::reply::{self, SpreadsheetReply, Values};
 use crate::google::state::SpreadsheetState;
 use crate::google::{Call, Client, Written, requests};
 use crate::model::grid::{Row, Span};
-use crate::tab::snapshot::{Filter, Snapshot};
+use crate::tab::snapshot::{Snapshot, TabFilter};
 
 /// How old the list of tabs may be when a tab is made or adopted.
 const TAB_LIST_TTL: Duration = Duration::from_secs(20);
@@ -145,15 +145,12 @@ impl Session {
         Ok(())
     }
 
-    pub async fn get_spreadsheet(&self, fields: String) -> Result<Spreadsheet> {
+    pub async fn get_spreadsheet(&self, fields: String) -> Result<SpreadsheetReply> {
         reply::parse(&self.client.read(&self.call("", Some(fields), None)).await?)
     }
 
     /// Reads whole rows of several tabs, and the bookkeeping, all at one moment. Returns the size of the reply too.
-    pub async fn read_page(
-        &mut self,
-        requests: &BTreeMap<i32, ReadRequest>,
-    ) -> StepResult<(BTreeMap<i32, Snapshot>, usize)> {
+    pub async fn read_page(&mut self, requests: &BTreeMap<i32, ReadRequest>) -> Step<(BTreeMap<i32, Snapshot>, usize)> {
         let filters: Vec<_> = requests.iter().flat_map(|(&sheet, request)| request.filters(sheet)).collect();
         if filters.is_empty() {
             return Ok((BTreeMap::new(), 0));
@@ -163,7 +160,7 @@ impl Session {
             include_grid_data: Some(true),
             ..Default::default()
         };
-        let (reply, bytes): (Spreadsheet, _) = {
+        let (reply, bytes): (SpreadsheetReply, _) = {
             let json = self.post(":getByDataFilter", Some(reply::grid_fields()), &body).await?;
             (reply::parse(&json)?, json.len())
         };
@@ -183,9 +180,9 @@ impl Session {
             snapshots.extend(requests.get(&id).map(|request| (id, sheet.into_snapshot(&request.whole_rows(height)))));
         }
         for snapshot in
-            snapshots.values_mut().filter(|snapshot| !self.can_lift_filters && snapshot.filter != Filter::None)
+            snapshots.values_mut().filter(|snapshot| !self.can_lift_filters && snapshot.filter != TabFilter::None)
         {
-            snapshot.filter = Filter::Fixed;
+            snapshot.filter = TabFilter::Fixed;
         }
         if snapshots.len() < requests.len() {
             return Err(self.restart_with_tab_list(Reason::TabListIsStale));
@@ -194,7 +191,7 @@ impl Session {
     }
 
     /// Reads entered values alone, at a tenth of the size.
-    pub async fn read_values(&self, filters: Vec<DataFilter>, major: Dimension) -> StepResult<Values> {
+    pub async fn read_values(&self, filters: Vec<DataFilter>, major: Dimension) -> Step<Values> {
         let body = api::BatchGetValuesByDataFilterRequest {
             data_filters: Some(filters),
             major_dimension: Some(major.name()),
@@ -228,10 +225,10 @@ impl Session {
     }
 
     /// A read that gets a 400 has named a tab that has gone or shrunk since the tabs were listed.
-    pub async fn post(&self, suffix: &'static str, fields: Option<String>, body: &impl Serialize) -> StepResult<Bytes> {
+    pub async fn post(&self, suffix: &'static str, fields: Option<String>, body: &impl Serialize) -> Step<Bytes> {
         let body = requests::to_json(body);
         match self.client.read(&self.call(suffix, fields, Some(body.to_string().into()))).await {
-            Err(error) if error.kind == Kind::Rejected => Err(Interrupt::Refused(error)),
+            Err(error) if error.kind == ErrorKind::Rejected => Err(Interrupt::Refused(error)),
             other => Ok(other?),
         }
     }

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use google_sheets4::api::{DeleteProtectedRangeRequest, DeveloperMetadata};
 use serde_json::Value as Json;
 
-use super::retry::{Interrupt, Retry, StepResult};
+use super::retry::{Interrupt, Retry, Step};
 use super::workbook::Workbook;
 use crate::commit::style;
-use crate::error::{Kind, Result};
-use crate::google::reply::{self, Spreadsheet};
+use crate::error::{ErrorKind, Result};
+use crate::google::reply::{self, SpreadsheetReply};
 use crate::google::requests::Requests;
 use crate::google::{Written, ranges};
 use crate::model::cell::Value;
@@ -30,7 +30,9 @@ pub async fn teardown(workbook: &mut Workbook) -> Result<()> {
     let caught_up = workbook.catch_up_with_retries().await;
     let found = workbook.session.get_spreadsheet(reply::TEARDOWN_FIELDS.into()).await?;
     match caught_up {
-        Err(error) if entry(&found).is_some_and(metadata::is_newer) || error.kind != Kind::Sheet => return Err(error),
+        Err(error) if entry(&found).is_some_and(metadata::is_newer) || error.kind != ErrorKind::Sheet => {
+            return Err(error);
+        }
         _ => {}
     }
     workbook.session.spreadsheet.tabs().for_each(|state| workbook.maps.forget_cached(&state.name));
@@ -45,7 +47,7 @@ pub async fn teardown(workbook: &mut Workbook) -> Result<()> {
         };
         match send(workbook, removals(&found, overview).finish(&[])).await {
             // An earlier try may have landed late, or someone may have protected the Overview.
-            Err(Interrupt::Failed(error)) if error.kind == Kind::Rejected && !has_been_refused => {
+            Err(Interrupt::Failed(error)) if error.kind == ErrorKind::Rejected && !has_been_refused => {
                 (has_been_refused, overview) = (true, None);
                 Err(Interrupt::Transient(error))
             }
@@ -55,13 +57,13 @@ pub async fn teardown(workbook: &mut Workbook) -> Result<()> {
     workbook.retrying(Retry::up_to(WRITE_TRIES), remove).await
 }
 
-fn entry(found: &Spreadsheet) -> Option<&str> {
+fn entry(found: &SpreadsheetReply) -> Option<&str> {
     let is_ours = |entry: &&DeveloperMetadata| entry.metadata_key.as_deref() == Some(metadata::SPREADSHEET);
     found.developer_metadata.iter().find(is_ours)?.metadata_value.as_deref()
 }
 
 /// The hidden tabs that the spreadsheet's entry lists. It is read loosely, since the rest of it may be damaged.
-fn hidden_tabs(found: &Spreadsheet) -> Vec<i64> {
+fn hidden_tabs(found: &SpreadsheetReply) -> Vec<i64> {
     let entry: Json = entry(found).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let sheets = |list: &str, pointer: &'static str| {
         entry[list].as_array().into_iter().flatten().filter_map(move |item| item.pointer(pointer)?.as_i64())
@@ -69,7 +71,7 @@ fn hidden_tabs(found: &Spreadsheet) -> Vec<i64> {
     sheets("stages", "/sheet").chain(sheets("journals", "/kept/tab/sheet")).collect()
 }
 
-fn removals(found: &Spreadsheet, overview: Option<i32>) -> Requests {
+fn removals(found: &SpreadsheetReply, overview: Option<i32>) -> Requests {
     let mut requests = Requests::default();
     if let Some(overview) = overview.filter(|&id| found.sheets.iter().any(|sheet| sheet.id() == id)) {
         let notice = Value::text("No longer updated: this sync was torn down.");
@@ -94,7 +96,7 @@ fn removals(found: &Spreadsheet, overview: Option<i32>) -> Requests {
     requests
 }
 
-async fn send(workbook: &Workbook, body: Bytes) -> StepResult<()> {
+async fn send(workbook: &Workbook, body: Bytes) -> Step<()> {
     match workbook.session.write_repeatable(body).await? {
         Written::Applied(_) => Ok(()),
         Written::Refused(error) => Err(Interrupt::Failed(error)),

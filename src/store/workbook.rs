@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::committer::Committer;
 use super::guard;
-use super::retry::{Reason, Retry, StepResult};
+use super::retry::{Reason, Retry, Step};
 use super::row_maps::RowMaps;
 use super::session::Session;
 use super::settings::Settings;
@@ -18,7 +18,7 @@ use crate::migrate::journals;
 use crate::model::grid::Span;
 use crate::model::stream::Stream;
 use crate::plan::Tab;
-use crate::tab::metadata::Deletes;
+use crate::tab::metadata::Tombstones;
 use crate::tab::snapshot::Snapshot;
 
 /// A commit that follows no read lists the tabs first if the last read is older than this.
@@ -46,7 +46,7 @@ impl Workbook {
     pub async fn retrying<T>(
         &mut self,
         mut retry: Retry,
-        mut step: impl AsyncFnMut(&mut Self) -> StepResult<T>,
+        mut step: impl AsyncFnMut(&mut Self) -> Step<T>,
     ) -> Result<T> {
         loop {
             match step(self).await {
@@ -57,7 +57,7 @@ impl Workbook {
     }
 
     /// Lists the tabs if that is due, and settles every commit whose soundness is still open.
-    pub async fn catch_up(&mut self) -> StepResult<()> {
+    pub async fn catch_up(&mut self) -> Step<()> {
         if self.session.is_stale() {
             self.session.fetch_metadata().await?;
         }
@@ -72,14 +72,14 @@ impl Workbook {
             self.committer.protection.drop_checks_up_to(self.session.spreadsheet.metadata.sequence);
         }
         // A stop is lifted once its notice is gone, which only a fresh list of the tabs can show.
-        if self.session.spreadsheet.tabs().any(|state| state.damage.is_some()) && !self.session.has_fresh_tab_list() {
+        if self.session.spreadsheet.tabs().any(|state| state.stop.is_some()) && !self.session.has_fresh_tab_list() {
             return Err(self.session.restart_with_tab_list(Reason::TabListIsStale));
         }
         Ok(())
     }
 
     /// As `catch_up`, for a step that may make or adopt a tab, and so must know all the others.
-    pub async fn catch_up_with_tab_list(&mut self) -> StepResult<()> {
+    pub async fn catch_up_with_tab_list(&mut self) -> Step<()> {
         if !self.session.has_fresh_tab_list() {
             self.session.mark_stale();
         }
@@ -91,7 +91,7 @@ impl Workbook {
     }
 
     /// As `catch_up`, with a fresh list of the tabs if one of the streams has no tab yet.
-    pub async fn catch_up_for<'a>(&mut self, mut streams: impl Iterator<Item = &'a Stream>) -> StepResult<()> {
+    pub async fn catch_up_for<'a>(&mut self, mut streams: impl Iterator<Item = &'a Stream>) -> Step<()> {
         if streams.all(|stream| self.session.spreadsheet.own_tab(stream).is_some()) {
             self.catch_up().await
         } else {
@@ -100,14 +100,14 @@ impl Workbook {
     }
 
     /// Sends a commit that changes only bookkeeping and our own tabs.
-    pub async fn commit(&mut self, bookkeeping: &Bookkeeping) -> StepResult<()> {
+    pub async fn commit(&mut self, bookkeeping: &Bookkeeping) -> Step<()> {
         bookkeeping.stops.iter().for_each(|stop| self.maps.mark_outdated(stop.sheet));
         let commit = commit::build(&self.committer.context(&self.session), bookkeeping)?;
         self.committer.send(&mut self.session, commit).await.map(drop)
     }
 
     /// Reads the keys of a stream's tab afresh, and returns its sheet id.
-    pub async fn rescan(&mut self, stream: &Stream) -> StepResult<i32> {
+    pub async fn rescan(&mut self, stream: &Stream) -> Step<i32> {
         self.catch_up_for([stream].into_iter()).await?;
         let binding = bind::bind(&mut self.session, stream, &[]).await?;
         self.maps.mark_outdated(binding.state.sheet);
@@ -115,7 +115,7 @@ impl Workbook {
         Ok(binding.state.sheet)
     }
 
-    pub async fn remove_unwanted_stages(&mut self) -> StepResult<()> {
+    pub async fn remove_unwanted_stages(&mut self) -> Step<()> {
         let Self { session, committer, .. } = self;
         // A stage whose commit had an unknown outcome shows only in a new list of the tabs.
         let may_have_some = committer.has_unwanted_stages(&session.spreadsheet)
@@ -135,7 +135,7 @@ impl Workbook {
 
     /// What the planner needs to know of a tab.
     pub fn tab<'a>(&'a self, binding: &'a Binding, snapshot: &'a Snapshot) -> Tab<'a> {
-        static NO_DELETES: LazyLock<Deletes> = LazyLock::new(Deletes::default);
+        static NO_DELETES: LazyLock<Tombstones> = LazyLock::new(Tombstones::default);
         let sheet = binding.state.sheet;
         let deletes = self.session.spreadsheet.sheet(sheet).map_or(&*NO_DELETES, |sheet| &sheet.deletes);
         Tab { state: &binding.state, deletes, map: self.maps.get(sheet), snapshot }

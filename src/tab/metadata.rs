@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::selection::{Archived, Reviewed};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::load::generation::TabGenerations;
 use crate::model::cell::CellKind;
 use crate::model::dialect::is_secret_field;
 use crate::model::notation::Notations;
 use crate::model::stream::Stream;
-pub use crate::tab::tombstones::Deletes;
+pub use crate::tab::tombstones::Tombstones;
 
 pub const FORMAT: u32 = 1;
 /// The metadata that the API allows a tab, keys included.
@@ -63,13 +63,13 @@ pub fn is_hidden_tab(title: &str) -> bool {
 /// Reads an entry that has a format version, and refuses one from a later release.
 pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
     let unreadable = |cause| {
-        Error::new(Kind::Sheet, format!("sheetsync's bookkeeping in the spreadsheet cannot be read: {cause}"))
+        Error::new(ErrorKind::Sheet, format!("sheetsync's bookkeeping in the spreadsheet cannot be read: {cause}"))
             .advise("Run `sheetsync teardown`, which keeps the data, and then sync again.")
     };
     match serde_json::from_str::<Versioned>(json).map_err(unreadable)?.format {
         FORMAT => serde_json::from_str(json).map_err(unreadable),
         other => Err(Error::new(
-            Kind::Sheet,
+            ErrorKind::Sheet,
             format!(
                 "the spreadsheet has bookkeeping in format version {other}, and this release knows version {FORMAT}"
             ),
@@ -292,15 +292,15 @@ pub struct TabState {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub notations: Notations,
     /// How far the source has been read. It is committed with the rows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub progress: Option<Json>,
+    #[serde(rename = "progress", default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Json>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generations: Option<TabGenerations>,
     /// The other headers of a tab that was adopted before any field was known. The first records may still match them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmatched: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub damage: Option<Damage>,
+    #[serde(rename = "damage", default, skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unchecked: Option<Unchecked>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -320,8 +320,8 @@ pub struct Unchecked {
     /// What to tell people if the writer never does.
     pub what: String,
     /// The source's progress before the commit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub progress: Option<Json>,
+    #[serde(rename = "progress", default, skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<Json>,
 }
 
 impl TabState {
@@ -346,7 +346,7 @@ impl TabState {
     pub fn characters(&self) -> usize {
         let tagged = self.columns.len() + self.archived.labels.len();
         let tags = tagged * (COLUMN.len() + column_tag(self.sheet, tagged).len()) + self.archived.labels.len();
-        encode(&Self { damage: None, ..self.clone() }).chars().count() + tags + Damage::MAX_CHARACTERS * 2
+        encode(&Self { stop: None, ..self.clone() }).chars().count() + tags + Stop::MAX_CHARACTERS * 2
     }
 
     /// How many of the first columns the row map holds.
@@ -374,12 +374,12 @@ pub fn read_column_tag(tag: &str) -> Option<(i32, usize)> {
 
 /// Harm that a commit without the precondition may have done. It stops the stream while its notice, a tab, exists.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Damage {
+pub struct Stop {
     pub what: String,
     pub notice: Option<i32>,
 }
 
-impl Damage {
+impl Stop {
     pub const MAX_CHARACTERS: usize = 1000;
 }
 
@@ -422,7 +422,7 @@ mod tests {
     fn markers_and_deletes_keep_their_format() {
         let marker = Marker::decode(marker_id(9), "64 abcdefgh undid ijklmnop 7").unwrap();
         assert_eq!((marker.id, marker.encode()), (500_000_009, "64 abcdefgh".into()));
-        assert_eq!(Deletes::decode("1f 12\na0 v2\n").encode(), "1f 12\na0 v2\n");
+        assert_eq!(Tombstones::decode("1f 12\na0 v2\n").encode(), "1f 12\na0 v2\n");
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub struct Snapshot {
     pub height: u32,
     pub width: u32,
     pub frozen_rows: u32,
-    pub filter: Filter,
+    pub filter: TabFilter,
     /// Those of the rows read that the filter hides. The API refuses to copy them, and a paste skips them.
     pub hidden: BTreeSet<Row>,
     /// Those of the rows read that a person hid by hand, and likewise the columns.
@@ -36,7 +36,7 @@ pub struct Snapshot {
 
 /// A tab's filter, if it has criteria and so may hide rows.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Filter {
+pub enum TabFilter {
     #[default]
     None,
     /// A basic filter, as the request that sets it again takes it.

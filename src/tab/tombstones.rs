@@ -29,9 +29,9 @@ pub struct Tombstone {
 
 /// A tab's latest deletes, oldest first, as key digests with versions.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Deletes(IndexMap<u64, Version>);
+pub struct Tombstones(IndexMap<u64, Version>);
 
-impl Deletes {
+impl Tombstones {
     pub const MAX_ENTRIES: usize = 500;
     /// Records that never matched can be most of a source, so they have a bound of their own and never crowd out a delete.
     const MAX_NEVER_MATCHED: usize = 250;
@@ -114,12 +114,12 @@ mod tests {
     #[test]
     fn records_that_never_matched_crowd_out_no_delete_and_a_reload_changes_nothing() {
         let deleted = tombstone(0, Cause::Deleted);
-        let load = |deletes: Deletes| {
+        let load = |deletes: Tombstones| {
             let batch = |first| (first..first + 1000).map(|number| tombstone(number, Cause::NeverMatched)).collect();
             [1, 1001].into_iter().fold(deletes, |deletes, first| deletes.with(batch(first), 30_000))
         };
-        let loaded = load(Deletes::default().with(vec![deleted.clone()], 30_000));
+        let loaded = load(Tombstones::default().with(vec![deleted.clone()], 30_000));
         assert_eq!(loaded.latest(&deleted.key), Some((&deleted.version, Cause::Deleted)));
-        assert_eq!(load(Deletes::decode(&loaded.encode())), loaded);
+        assert_eq!(load(Tombstones::decode(&loaded.encode())), loaded);
     }
 }

@@ -1,6 +1,6 @@
 //! A connection's sync mode or primary key may be changed, but a tab's rows mean what they did under the old key.
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sources::protocol::airbyte::catalog::ResolvedStream;
 use crate::store::Store;
 
@@ -22,7 +22,7 @@ pub async fn reconcile(store: &mut Store, resolved: &mut ResolvedStream) -> Resu
         return Ok(());
     }
     let problem = format!("tab {:?} was made with {old}, but stream {name:?} has {new}", stream.tab);
-    Err(Error::new(Kind::Config, problem).advise(format!(
+    Err(Error::new(ErrorKind::Config, problem).advise(format!(
         "To change the sync mode or the key, first delete the tab's rows, or set `streams.{name}.tab` to a new tab."
     )))
 }

@@ -13,7 +13,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use super::{connect, connector, stdio};
 use crate::config::Config;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::Sink;
 use crate::pipeline::{self, End, Run};
 use crate::sources::protocol::airbyte::Airbyte;
@@ -105,7 +105,7 @@ async fn write(config: &str, catalog: &str) -> Result<()> {
     let verdict = || check_complete(incomplete.try_iter().flatten());
     let summary = pipeline::run_with_verdict(&mut store, run, signal, super::report::release, verdict).await?;
     if summary.end == End::Interrupted {
-        return Err(Error::new(Kind::Unavailable, "stopped by a signal before the end of the input")
+        return Err(Error::new(ErrorKind::Unavailable, "stopped by a signal before the end of the input")
             .advise("Run the sync again. It goes on from the last state that was returned."));
     }
     Ok(())
@@ -114,7 +114,7 @@ async fn write(config: &str, catalog: &str) -> Result<()> {
 fn check_complete(incomplete: impl Iterator<Item = String>) -> Result<()> {
     match list_truncated(incomplete) {
         names if names.is_empty() => Ok(()),
-        names => Err(Error::new(Kind::Unavailable, format!("the source did not complete these streams: {names}"))
+        names => Err(Error::new(ErrorKind::Unavailable, format!("the source did not complete these streams: {names}"))
             .advise("Their tabs were not overwritten. See the source's own error, and run the sync again.")),
     }
 }
@@ -132,9 +132,9 @@ async fn reader(config: &Config, catalog: ConfiguredCatalog, store: &mut Store) 
 fn error_trace(error: &Error) -> Json {
     let failure_type = match error.kind {
         // A person must change the config, the sharing or the spreadsheet.
-        Kind::Config | Kind::Access | Kind::Sheet | Kind::CursorLost => "config_error",
-        Kind::Unavailable => "transient_error",
-        Kind::Input | Kind::Record | Kind::Rejected | Kind::Io => "system_error",
+        ErrorKind::Config | ErrorKind::Access | ErrorKind::Sheet | ErrorKind::CursorLost => "config_error",
+        ErrorKind::Unavailable => "transient_error",
+        ErrorKind::Input | ErrorKind::Record | ErrorKind::Rejected | ErrorKind::Io => "system_error",
     };
     let now = jiff::Timestamp::now().as_millisecond() as f64;
     let error = json!({"message": error.to_string(), "internal_message": error.message, "failure_type": failure_type});

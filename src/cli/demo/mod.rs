@@ -9,14 +9,14 @@ use super::{connect, connector, emulator, report, stdio};
 use crate::config::Config;
 use crate::demo::StripeApi;
 use crate::emulator::{Emulator, Options};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::finance::reports::REPORTS;
 use crate::model::event::Sink;
 use crate::model::look::NOTE;
 use crate::pipeline::{self, FlushPolicy, Run};
 use crate::sources::protocol::engine::Engine;
 use crate::sources::stripe::pull::{Pull, pull};
-use crate::store::Report;
+use crate::store::Flushed;
 use crate::text::count;
 
 const SPREADSHEET: &str = "demo";
@@ -89,14 +89,16 @@ fn print_tabs(sheets: &Emulator, titles: &[String]) -> Result<()> {
 /// `config` names the emulator's spreadsheet. This returns the titles of the reports.
 async fn sync_finance(sheets: &Emulator, mut config: Json) -> Result<Vec<String>> {
     let stripe = StripeApi::start().await;
-    let stripe = stripe.map_err(|cause| Error::new(Kind::Io, format!("cannot listen on 127.0.0.1: {cause}")))?;
+    let stripe = stripe.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot listen on 127.0.0.1: {cause}")))?;
     (config["stripe_url"], config["stripe_api_key"]) = (json!(stripe.url), json!("rk_test_demo"));
     config["preset"] = json!("finance");
     let config = Config::load(Some(&config.to_string()))?;
 
     catch_up(sheets, &config, "`sheetsync stripe --preset finance` reads a made-up account.").await?;
     // The blank tab that every new spreadsheet has would only be in the way.
-    sheets.edit(SPREADSHEET, json!([{"deleteSheet": {"sheetId": 0}}])).map_err(|why| Error::new(Kind::Sheet, why))?;
+    sheets
+        .edit(SPREADSHEET, json!([{"deleteSheet": {"sheetId": 0}}]))
+        .map_err(|why| Error::new(ErrorKind::Sheet, why))?;
     catch_up(sheets, &config, &format!("{} The command runs again.", stripe.carry_on())).await?;
     Ok(REPORTS.iter().map(|report| report.name.into()).collect())
 }
@@ -116,7 +118,7 @@ async fn catch_up(sheets: &Emulator, config: &Config, heading: &str) -> Result<(
 
 /// Returns the titles of the tabs that it has filled.
 async fn sync_messages(sheets: &Emulator, config: &Config, path: &Path, catalog: Option<&str>) -> Result<Vec<String>> {
-    let unreadable = |cause| Error::new(Kind::Config, format!("cannot read {}: {cause}", path.display()));
+    let unreadable = |cause| Error::new(ErrorKind::Config, format!("cannot read {}: {cause}", path.display()));
     let messages = std::fs::read(path).map_err(unreadable)?;
     let catalog = config.catalog(&catalog.map_or_else(|| guess_catalog(&messages), Into::into))?;
     let streams = connector::streams(&catalog);
@@ -124,7 +126,7 @@ async fn sync_messages(sheets: &Emulator, config: &Config, path: &Path, catalog:
     let catalog_tabs: Vec<_> = streams.iter().map(|stream| stream.tab.clone()).collect();
     let source = Box::new(|sink: &dyn Sink| Engine::new(catalog).read(Cursor::new(messages), sink, |_| Ok(())));
     let mut flushes = 0;
-    let narrate = |report: &Report, checkpoints: &[String]| {
+    let narrate = |report: &Flushed, checkpoints: &[String]| {
         if report.is_empty() {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::{connect, stdio};
 use crate::config::{self, Config};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::export::changes::Changes;
 use crate::export::{Field, Receiver, Record, values};
 use crate::load::generation;
@@ -53,7 +53,8 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let only_configured = config.streams.keys().next().filter(|_| config.streams.len() == 1);
     let stream = args.stream.as_ref().or(only_configured).ok_or_else(|| {
-        Error::new(Kind::Config, "no stream is named").advise("Pass `--stream`, with a stream or the title of its tab.")
+        Error::new(ErrorKind::Config, "no stream is named")
+            .advise("Pass `--stream`, with a stream or the title of its tab.")
     })?;
     let (tab, exclude) = config.exported(stream)?;
     let mut store = connect::existing(&config)?;

@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::{connect, report, status, stdio};
 use crate::config::{Config, Jobs};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::lease::Leases;
 use crate::schedule::run_loop;
 use crate::schedule::runner::{Outcome, Runner};
@@ -137,9 +137,9 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
         let failure = match if args.dry_run { preview(&runner, at).await } else { Ok(runner.refresh(at, None).await) } {
             Ok(Outcome::Done) => continue,
             Ok(Outcome::Failed(error)) | Err(error) => error,
-            Ok(Outcome::Stopped) => Error::new(Kind::Io, "stopped by a signal"),
+            Ok(Outcome::Stopped) => Error::new(ErrorKind::Io, "stopped by a signal"),
             Ok(Outcome::Elsewhere) => {
-                Error::new(Kind::Unavailable, format!("{name:?} is already being refreshed by another process"))
+                Error::new(ErrorKind::Unavailable, format!("{name:?} is already being refreshed by another process"))
                     .advise("Try again when `sheetsync status` no longer shows it running.")
             }
         };

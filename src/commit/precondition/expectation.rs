@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Row, Span, runs};
 use crate::plan::{Plan, Tab};
-use crate::tab::snapshot::{Filter, Snapshot};
+use crate::tab::snapshot::{Snapshot, TabFilter};
 
 /// A staged commit cannot be split. Past this many runs of rows, it compares the rows between them too.
 const MAX_STAGED_RUNS: usize = 500;
@@ -43,7 +43,7 @@ pub enum Shape {
 
 /// How to copy from a tab. The API refuses to copy a row that a filter hides.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Access {
+pub enum CopyMethod {
     Direct,
     /// The filter is cleared and set again inside the batch.
     LiftFilter(Json),
@@ -57,7 +57,7 @@ pub enum Access {
 pub struct Expectation {
     pub sheet: i32,
     pub blocks: Vec<Block>,
-    pub access: Access,
+    pub copy_method: CopyMethod,
     /// A change of letter case alone could matter, and the comparison must then tell it.
     pub is_case_sensitive: bool,
 }
@@ -76,7 +76,7 @@ impl Expectation {
             blocks.extend(right_edge(sheet, snapshot, depths.keys().copied()));
         }
         let is_case_sensitive = carries_user_text(snapshot, plan) || has_case_twins(tab, plan);
-        Some(Self { sheet, access: access(snapshot, &blocks), is_case_sensitive, blocks })
+        Some(Self { sheet, copy_method: copy_method(snapshot, &blocks), is_case_sensitive, blocks })
     }
 }
 
@@ -183,15 +183,15 @@ fn right_edge(sheet: i32, snapshot: &Snapshot, mut rows: impl Iterator<Item = Ro
     Some(Block { sheet, top, columns: Span::with_len(last, 2), expected, shape: Shape::RightEdge })
 }
 
-pub fn access(snapshot: &Snapshot, blocks: &[Block]) -> Access {
+pub fn copy_method(snapshot: &Snapshot, blocks: &[Block]) -> CopyMethod {
     let may_be_hidden = |row: Row| snapshot.hidden.contains(&row) || !snapshot.rows.contains_key(&row);
     let needs_hidden_row = blocks.iter().any(|block| block.rows().iter().any(may_be_hidden));
     match &snapshot.filter {
-        Filter::Liftable(filter) if needs_hidden_row => Access::LiftFilter(filter.clone()),
-        Filter::Fixed if needs_hidden_row => {
-            Access::Duplicate { cells: u64::from(snapshot.height) * u64::from(snapshot.width) }
+        TabFilter::Liftable(filter) if needs_hidden_row => CopyMethod::LiftFilter(filter.clone()),
+        TabFilter::Fixed if needs_hidden_row => {
+            CopyMethod::Duplicate { cells: u64::from(snapshot.height) * u64::from(snapshot.width) }
         }
-        Filter::None | Filter::Liftable(_) | Filter::Fixed => Access::Direct,
+        TabFilter::None | TabFilter::Liftable(_) | TabFilter::Fixed => CopyMethod::Direct,
     }
 }
 
@@ -209,7 +209,7 @@ fn has_case_twins(tab: Tab<'_>, plan: &Plan) -> bool {
         header.iter().flat_map(|row| row.cells()).map(|(_, cell)| cell.value.canonical_text()).collect();
     let labels = || labels.iter().map(|label| label.as_str());
 
-    let touched = plan.edits.iter().map(|edit| edit.row).chain(plan.removed.iter().chain(&plan.placed).copied());
+    let touched = plan.edits.iter().map(|edit| edit.row).chain(plan.deleted_rows.iter().chain(&plan.placed).copied());
     let written_keys = touched.filter_map(|row| tab.map.key(plan.as_read(row)?)).map(|key| key.into_stored());
     let all_keys = tab.map.keys().map(|(_, key)| key.into_stored());
     differ_only_in_case(labels(), labels()) || differ_only_in_case(written_keys, all_keys)
@@ -251,7 +251,7 @@ impl Block {
     }
 }
 
-impl Access {
+impl CopyMethod {
     /// How many cells it adds to the spreadsheet while the comparison runs.
     pub fn cells(&self) -> u64 {
         match self {

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use google_sheets4::api::DuplicateSheetRequest;
 
 pub use self::comparison::{Comparison, NoRoom};
-pub use self::expectation::{Access, Block, Expectation, Shape, access};
+pub use self::expectation::{Block, CopyMethod, Expectation, Shape, copy_method};
 use crate::google::requests::{NewSheet, Requests};
 use crate::google::state::new_sheet_id;
 use crate::model::cell::Value;
@@ -24,7 +24,7 @@ use crate::tab::metadata;
 
 pub struct Precondition {
     /// How each tab's cells can be copied, by sheet id.
-    access: BTreeMap<i32, Access>,
+    copy_method: BTreeMap<i32, CopyMethod>,
     pub comparisons: Vec<Comparison>,
 }
 
@@ -41,21 +41,21 @@ pub struct Placement {
 impl Precondition {
     /// `room` is how many cells the temporary tabs may take at once.
     pub fn new(expectations: Vec<Expectation>, room: u64) -> Result<Self, NoRoom> {
-        let duplicated: u64 = expectations.iter().map(|expectation| expectation.access.cells()).sum();
+        let duplicated: u64 = expectations.iter().map(|expectation| expectation.copy_method.cells()).sum();
         let room = room.checked_sub(duplicated).ok_or(NoRoom)?;
         let marks_case = expectations.iter().any(|expectation| expectation.is_case_sensitive);
-        let mut access = BTreeMap::new();
+        let mut copy_method = BTreeMap::new();
         let mut blocks = Vec::new();
         for expectation in expectations {
-            access.insert(expectation.sheet, expectation.access);
+            copy_method.insert(expectation.sheet, expectation.copy_method);
             blocks.extend(expectation.blocks);
         }
-        Ok(Self { access, comparisons: Comparison::pack(blocks, room, marks_case)? })
+        Ok(Self { copy_method, comparisons: Comparison::pack(blocks, room, marks_case)? })
     }
 
     /// Whether a tab's filter is out of the way during the comparison, which then cannot show that rows are visible.
     pub fn bypasses_filter(&self, sheet: i32) -> bool {
-        self.access.get(&sheet).is_some_and(|access| *access != Access::Direct)
+        self.copy_method.get(&sheet).is_some_and(|copy_method| *copy_method != CopyMethod::Direct)
     }
 
     /// `staged` has the scratch tabs that earlier calls have filled, by the digest of their comparison.
@@ -63,11 +63,11 @@ impl Precondition {
         let mut placement = Placement { requests: requests.len()..requests.len(), ..Placement::default() };
         let mut duplicates = BTreeMap::new();
         let mut duplicated_cells = 0;
-        for (&sheet, access) in &self.access {
-            match access {
-                Access::Direct => {}
-                Access::LiftFilter(_) => requests.clear_filter(sheet),
-                Access::Duplicate { cells } => {
+        for (&sheet, copy_method) in &self.copy_method {
+            match copy_method {
+                CopyMethod::Direct => {}
+                CopyMethod::LiftFilter(_) => requests.clear_filter(sheet),
+                CopyMethod::Duplicate { cells } => {
                     let duplicate = new_sheet_id();
                     duplicated_cells += cells;
                     placement.allocations.push((requests.len(), duplicated_cells));
@@ -91,8 +91,8 @@ impl Precondition {
             comparison.compare(requests, scratch, |sheet| duplicates.get(&sheet).copied().unwrap_or(sheet));
             placement.digest = placement.digest.rotate_left(1) ^ digest;
         }
-        for access in self.access.values() {
-            if let Access::LiftFilter(filter) = access {
+        for copy_method in self.copy_method.values() {
+            if let CopyMethod::LiftFilter(filter) = copy_method {
                 requests.set_filter(filter);
             }
         }

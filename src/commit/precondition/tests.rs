@@ -5,7 +5,7 @@ use super::*;
 use crate::flush::planner::tests::{Fixture, Setup};
 use crate::model::cell::Value;
 use crate::model::grid::{Row, Span};
-use crate::tab::snapshot::Filter;
+use crate::tab::snapshot::TabFilter;
 
 /// Plans `input` for a tab written as in the planner's tests, and lists what the commit expects of it.
 /// Columns A and B are ours, and C is a person's. A filter hides the row with the number `hidden`.
@@ -13,7 +13,7 @@ use crate::tab::snapshot::Filter;
 fn check(before: &str, input: &str, hidden: Option<u32>, expected: &str) {
     let mut fixture = Fixture::new(Setup::Swap, before, input);
     if let Some(number) = hidden {
-        fixture.snapshot.filter = Filter::Liftable(serde_json::json!({}));
+        fixture.snapshot.filter = TabFilter::Liftable(serde_json::json!({}));
         fixture.snapshot.hidden.insert(Row::from_number(number));
     }
     let mut words = Vec::new();
@@ -27,7 +27,7 @@ fn check(before: &str, input: &str, hidden: Option<u32>, expected: &str) {
             ),
         }));
         words.extend(expectation.is_case_sensitive.then(|| "case".into()));
-        words.extend(matches!(expectation.access, Access::LiftFilter(_)).then(|| "lift".into()));
+        words.extend(matches!(expectation.copy_method, CopyMethod::LiftFilter(_)).then(|| "lift".into()));
     }
     assert_eq!(words.join(" "), expected);
 }

@@ -13,10 +13,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Tabs;
 use super::reports::{Output, Scope, Source, Statement};
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::model::stream::Stream;
 use crate::sources::stripe::{self, Since};
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 use crate::text::count;
 
 /// A report reads whole columns, so a busy account must not have it recomputed at every poll.
@@ -44,15 +44,15 @@ impl Reports {
         Self { outputs, tabs, other_accounts, since, computed_at: None }
     }
 
-    pub async fn refresh(&mut self, store: &mut Store) -> Result<Report> {
+    pub async fn refresh(&mut self, store: &mut Store) -> Result<Flushed> {
         if store.settings().is_dry_run() || self.computed_at.is_some_and(|time| time.elapsed() < MIN_PAUSE) {
-            return Ok(Report::new());
+            return Ok(Flushed::new());
         }
         self.outputs.retain(|output| !is_in_the_way(store, output));
         let stored = loop {
             match self.store_outdated(store).await {
                 // Someone has deleted a report's tab, which the next try makes again.
-                Err(error) if error.kind == Kind::CursorLost => {}
+                Err(error) if error.kind == ErrorKind::CursorLost => {}
                 outcome => break outcome?,
             }
         };
@@ -62,7 +62,7 @@ impl Reports {
         Ok(stored)
     }
 
-    async fn store_outdated(&self, store: &mut Store) -> Result<Report> {
+    async fn store_outdated(&self, store: &mut Store) -> Result<Flushed> {
         let tabs = &self.tabs;
         let now = (store.settings().clock)();
         let since = self.since.as_ref().and_then(|since| Timestamp::from_second(since.start(now.as_second())).ok());
@@ -70,7 +70,7 @@ impl Reports {
         let narrowings = |store: &Store, output: &Output| narrowings(store, tabs, &self.other_accounts, output, &scope);
         let digest = |output| digest(store, tabs, output, &scope, &narrowings(store, output));
         let mut outdated: Vec<_> = self.outputs.iter().map(|output| (output, digest(output))).collect();
-        let is_from = |stream, digest: &str| store.progress(stream).is_some_and(|cursor| cursor["report"] == digest);
+        let is_from = |stream, digest: &str| store.cursor(stream).is_some_and(|cursor| cursor["report"] == digest);
         outdated.retain(|(output, digest)| !output.streams().all(|stream| is_from(stream, digest)));
 
         let mut sources = BTreeMap::new();
@@ -95,7 +95,7 @@ impl Reports {
             batches.extend(output.batches(statement, &json!({"report": digest, "at": now})));
         }
         drop(sources);
-        if batches.is_empty() { Ok(Report::new()) } else { store.flush(batches).await }
+        if batches.is_empty() { Ok(Flushed::new()) } else { store.flush(batches).await }
     }
 }
 
@@ -142,7 +142,7 @@ fn narrowings(store: &Store, tabs: &Tabs, other_accounts: &[Tabs], output: &Outp
     for stream in source_streams(tabs, output) {
         narrowings
             .extend(stream.filter.0.iter().map(|condition| format!("Only {} where {}.", stream.name, condition.text)));
-        if !store.progress(stream).is_some_and(stripe::is_whole) {
+        if !store.cursor(stream).is_some_and(stripe::is_whole) {
             narrowings.push(format!("The tab {} is not filled yet. The Overview says why.", stream.tab));
         }
     }

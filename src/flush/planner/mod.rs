@@ -11,7 +11,7 @@ use crate::model::grid::Row;
 use crate::model::stream::{Mode, Stream};
 use crate::plan::classify::{RowClassifier, Unread};
 use crate::plan::edits::{Plan, Tab};
-use crate::plan::people::copies::{self, Means};
+use crate::plan::people::copies::{self, CopyLimits};
 use crate::plan::people::{protected, tables};
 use crate::plan::render::{self, RowWriting};
 use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace, resolve};
@@ -45,7 +45,7 @@ pub struct Options<'a> {
 pub struct BatchEnd<'a> {
     /// The input was the whole data, so a stopped tab is mended.
     pub completes: bool,
-    pub progress: Option<&'a serde_json::Value>,
+    pub cursor: Option<&'a serde_json::Value>,
 }
 
 /// Plans the commit that stores `chains` in `tab`. Returns `None` if more rows around the end of the data must be read.
@@ -60,11 +60,11 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     let columns = column_changes::plan_columns(stream, tab, chains, header, &mut plan)?;
     let Ok(rows) = RowClassifier::new(stream, tab, &columns, header, named_rows) else { return Ok(None) };
     tables::check_values(&rows, chains)?;
-    let means = Means { can_paste: options.copy_rows, free_cells: options.free_cells.unwrap_or(0) };
+    let copy_limits = CopyLimits { can_paste: options.copy_rows, free_cells: options.free_cells.unwrap_or(0) };
     let (changes, mut layout) = if stream.mode == Mode::Replace {
         replace::refuse_strange_header(stream, tab, chains)?;
         let (changes, ordered) = replace::lay_out(&rows, chains)?;
-        match replace::keep_rows_if_stuck(&rows, &changes, ordered, means, &mut plan.warnings) {
+        match replace::keep_rows_if_stuck(&rows, &changes, ordered, copy_limits, &mut plan.warnings) {
             Ok(layout) => (changes, layout),
             Err(Unread) => return Ok(None),
         }
@@ -75,7 +75,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         if protected::needs_all_rows(&rows, &changes.deletes) {
             return Ok(None);
         }
-        match compact::compact(stream.compaction, &rows, &changes, means) {
+        match compact::compact(stream.compaction, &rows, &changes, copy_limits) {
             Ok(layout) => (changes, layout),
             Err(Unread) => return Ok(None),
         }
@@ -103,11 +103,11 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     remember_deletes(tab, changes.tombstones, &mut plan);
     plan.state.generations = old_rows::after(stream, tab, chains, options.end.is_some_and(|end| end.completes));
     if let Some(end) = options.end {
-        plan.state.damage.take_if(|_| end.completes);
+        plan.state.stop.take_if(|_| end.completes);
         // The store clears a tab's secrets before it writes to it, but it cannot read a tab that it is only now adopting.
         let adopts_rows = tab.state.stamp.sequence == 0 && tab.map.keys_end() > header + 1;
         plan.state.is_without_secrets |= plan.state.may_hold_secrets(stream) && !adopts_rows;
-        plan.state.progress = end.progress.cloned().or(plan.state.progress);
+        plan.state.cursor = end.cursor.cloned().or(plan.state.cursor);
     }
     Ok(Some(plan))
 }

@@ -18,7 +18,7 @@ use crate::model::grid::{Column, Position, Row, onward};
 use crate::model::key::{Key, Version};
 use crate::model::stream::{Compaction, Mode, Stream};
 use crate::plan::*;
-use crate::tab::metadata::{Deletes, TabState};
+use crate::tab::metadata::{TabState, Tombstones};
 use crate::tab::rowmap::{Keys, Outline, RowMap};
 use crate::tab::snapshot::Snapshot;
 
@@ -40,7 +40,7 @@ pub struct Fixture {
     batch: Batch,
     before: Grid,
     state: TabState,
-    deletes: Deletes,
+    deletes: Tombstones,
     map: RowMap,
     pub snapshot: Snapshot,
 }
@@ -54,7 +54,7 @@ impl Fixture {
             setup,
             batch,
             state: state(),
-            deletes: Deletes::default(),
+            deletes: Tombstones::default(),
             map: row_map(&before),
             snapshot: snapshot(&before),
             before,
@@ -106,7 +106,7 @@ fn check(setup: Setup, case: &str) {
             assert_eq!(actual, expected, "{name}, with copy_rows = {copy_rows}");
         }
         let mut followed = fixture.map.clone();
-        followed.apply(plan.inserted, plan.keys, &plan.removed);
+        followed.apply(plan.inserted, plan.keys, &plan.deleted_rows);
         assert_eq!(followed.keys().collect::<Vec<_>>(), row_map(&after).keys().collect::<Vec<_>>(), "the row map");
     }
 }
@@ -174,7 +174,7 @@ fn apply(plan: &Plan, mut grid: Grid) -> Grid {
             grid[edit.row.index() as usize][column.index() as usize] = value.clone();
         }
     }
-    plan.removed.iter().rev().for_each(|row| _ = grid.remove(row.index() as usize));
+    plan.deleted_rows.iter().rev().for_each(|row| _ = grid.remove(row.index() as usize));
     grid
 }
 

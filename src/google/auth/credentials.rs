@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use yup_oauth2::ServiceAccountKey;
 
-use crate::error::{Error, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::net::secret::Secret;
 
 #[derive(Clone)]
@@ -165,7 +165,7 @@ impl Credentials {
         };
         let who = if matches!(self, Self::User { .. }) { "the user" } else { self.identity() };
         let description = description.map(|text| format!(": {text}")).unwrap_or_default();
-        Error::new(Kind::Access, format!("Google refused the credentials of {who} ({code}{description})"))
+        Error::new(ErrorKind::Access, format!("Google refused the credentials of {who} ({code}{description})"))
             .advise(advice)
     }
 }

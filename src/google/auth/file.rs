@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 
 use super::GOOGLE_TOKEN_URL;
 use super::credentials::{Credentials, ExternalAccount, Impersonation, TokenSource};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::http;
 use crate::net::secret::Secret;
 
@@ -31,11 +31,11 @@ impl CredentialsFile {
 }
 
 fn bad_key(why: &str) -> Error {
-    Error::new(Kind::Config, format!("the service account key {why}")).advise(NEW_KEY)
+    Error::new(ErrorKind::Config, format!("the service account key {why}")).advise(NEW_KEY)
 }
 
 fn bad_file(why: &str) -> Error {
-    Error::new(Kind::Config, format!("the credentials file {why}")).advise(NEW_FILE)
+    Error::new(ErrorKind::Config, format!("the credentials file {why}")).advise(NEW_FILE)
 }
 
 fn optional(file: &Json, pointer: &str) -> Option<String> {
@@ -185,7 +185,11 @@ mod tests {
         ] {
             let error = CredentialsFile::parse(&file.to_string()).unwrap_err();
             let text = error.to_string();
-            assert_eq!((error.kind, text.contains(part), text.contains("hush")), (Kind::Config, true, false), "{text}");
+            assert_eq!(
+                (error.kind, text.contains(part), text.contains("hush")),
+                (ErrorKind::Config, true, false),
+                "{text}"
+            );
         }
     }
 }

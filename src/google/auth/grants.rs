@@ -19,7 +19,7 @@ use yup_oauth2::{CustomHyperClientBuilder, ServiceAccountAuthenticator, ServiceA
 use super::GOOGLE_TOKEN_URL;
 use super::credentials::{Credentials, ExternalAccount, Impersonation, TokenSource};
 use super::file::NEW_KEY;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::connect;
 use crate::net::http::{self, Transport, TransportError};
 use crate::net::retry::TransientError;
@@ -91,7 +91,7 @@ impl Grants {
 
     /// Returns any reply but one that asks for another try.
     async fn send(&self, head: Builder, body: Bytes) -> Result<Response<Bytes>, NoToken> {
-        let malformed = |_| Error::new(Kind::Config, "the credentials hold a URL or a header that cannot be sent");
+        let malformed = |_| Error::new(ErrorKind::Config, "the credentials hold a URL or a header that cannot be sent");
         let reply = self.transport.send(head.body(body).map_err(malformed)?, DEADLINE).await?;
         match reply.status().as_u16() {
             status @ (408 | 429 | 500..) => Err(unanswered(format!("HTTP {status}"))),
@@ -121,7 +121,7 @@ impl Grants {
 
     async fn subject_token(&self, account: &ExternalAccount) -> Result<String, NoToken> {
         let missing = |why: String| {
-            Error::new(Kind::Access, format!("the workload's own token cannot be had: {why}")).advise(
+            Error::new(ErrorKind::Access, format!("the workload's own token cannot be had: {why}")).advise(
                 "Check `credential_source` in the credentials file. In GitHub Actions, the job needs the permission \
                  `id-token: write`.",
             )
@@ -185,7 +185,7 @@ impl Grants {
         let refusal = format!("Google refused to let the credentials act as {} (HTTP {status}: {why})", it.account);
         let advice = "Enable the IAM Service Account Credentials API. On that account, grant the caller the role \
                       Service Account Token Creator, or Workload Identity User if it is a workload with no `subject`.";
-        Err(Error::new(Kind::Access, refusal).advise(advice).into())
+        Err(Error::new(ErrorKind::Access, refusal).advise(advice).into())
     }
 
     /// The authenticator is made anew each time: its cache runs on the wall clock, and ours is the only one wanted.
@@ -204,7 +204,7 @@ impl Grants {
             builder = builder.subject(subject);
         }
         let authenticator = builder.build().await.map_err(|_| {
-            Error::new(Kind::Config, "the service account's `private_key` is not an RSA key in PEM form")
+            Error::new(ErrorKind::Config, "the service account's `private_key` is not an RSA key in PEM form")
                 .advise(NEW_KEY)
         })?;
         let late = |_| unanswered(format!("no reply within {} s", DEADLINE.as_secs()));
@@ -242,7 +242,7 @@ fn oauth_token(reply: &Response<Bytes>, credentials: &Credentials) -> Result<Tok
 }
 
 fn no_token(status: u16) -> Error {
-    Error::new(Kind::Unavailable, format!("the token endpoint sent no token (HTTP {status})"))
+    Error::new(ErrorKind::Unavailable, format!("the token endpoint sent no token (HTTP {status})"))
         .advise("Check `token_url` if you set it, and any proxy on the way.")
 }
 
@@ -256,7 +256,7 @@ pub struct Token {
 impl Token {
     pub fn new(token: &str, lifetime: Option<Duration>) -> Result<Self> {
         let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-            .map_err(|_| Error::new(Kind::Config, "the access token holds a line break or a control character"))?;
+            .map_err(|_| Error::new(ErrorKind::Config, "the access token holds a line break or a control character"))?;
         header.set_sensitive(true);
         let renew_at = lifetime.and_then(|life| Instant::now().checked_add(life - RENEW_EARLY.min(life / 2)));
         Ok(Self { header, renew_at })

@@ -62,7 +62,7 @@ impl Rig {
         Self::new(Credentials::User { client_id: "c".into(), client_secret, refresh_token, access_token }, 60, script)
     }
 
-    async fn read(&self) -> Result<Bytes, Kind> {
+    async fn read(&self) -> Result<Bytes, ErrorKind> {
         self.client.read(&call()).await.map_err(|error| error.kind)
     }
 
@@ -121,7 +121,7 @@ async fn a_call_becomes_an_escaped_url() {
 
 #[tokio::test(start_paused = true)]
 async fn a_read_outlasts_setbacks_for_a_bounded_time() {
-    let (done, gave_up) = (Ok(Bytes::from("{}")), Err(Kind::Unavailable));
+    let (done, gave_up) = (Ok(Bytes::from("{}")), Err(ErrorKind::Unavailable));
     for (script, outcome, seconds) in [
         (vec![(503, "<html>"), (409, ""), (LOST, ""), (200, r#"{"cut"#), OK], &done, 3..5),
         (vec![throttled(980), OK], &done, 41..42),
@@ -132,8 +132,8 @@ async fn a_read_outlasts_setbacks_for_a_bounded_time() {
         (vec![(429, "")], &gave_up, 268..301),
         (vec![(NOT_SENT, "")], &gave_up, 5..11),
         (vec![(503, ""), (NOT_SENT, "")], &gave_up, 268..301),
-        (vec![(400, "")], &Err(Kind::Rejected), 0..1),
-        (vec![(401, "")], &Err(Kind::Access), 0..1),
+        (vec![(400, "")], &Err(ErrorKind::Rejected), 0..1),
+        (vec![(401, "")], &Err(ErrorKind::Access), 0..1),
     ] {
         let rig = Rig::plain(&script);
         assert_eq!(&rig.read().await, outcome, "{script:?}");
@@ -220,7 +220,7 @@ async fn a_refused_grant_fails_at_once_with_its_remedy() {
     {
         let rig = Rig::user(None, &[(400, body)]);
         let error = rig.client.read(&call()).await.unwrap_err();
-        assert_eq!((error.kind, rig.tokens().len()), (Kind::Access, 1));
+        assert_eq!((error.kind, rig.tokens().len()), (ErrorKind::Access, 1));
         assert!(error.to_string().contains(remedy), "{error}");
     }
 }

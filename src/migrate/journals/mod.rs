@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 
 use self::format::{Entry, Journal, Outcome, Proof};
 use crate::commit::notices::Harm;
-use crate::commit::{Bookkeeping, Origin, Stop};
+use crate::commit::{Bookkeeping, NewStop, Origin};
 use crate::flush::bind::Binding;
 use crate::model::grid::{Position, Row, row_ranges, runs};
 use crate::plan;
-use crate::store::retry::{Reason, StepResult};
+use crate::store::retry::{Reason, Step};
 use crate::store::row_maps::RowMaps;
 use crate::store::session::{ReadRequest, Session};
 use crate::tab::metadata::{self, JournalRef, Kept};
@@ -22,7 +22,7 @@ use crate::text::list_truncated;
 const VISIBLE_TITLE: &str = "Overwritten rows";
 
 /// What a commit must do to settle the journals, if there are any.
-pub async fn verdicts(session: &mut Session, maps: &mut RowMaps) -> StepResult<Option<Bookkeeping>> {
+pub async fn verdicts(session: &mut Session, maps: &mut RowMaps) -> Step<Option<Bookkeeping>> {
     if session.spreadsheet.metadata.journals.is_empty() {
         return Ok(None);
     }
@@ -57,7 +57,7 @@ pub async fn verdicts(session: &mut Session, maps: &mut RowMaps) -> StepResult<O
     Ok(Some(bookkeeping))
 }
 
-async fn read_journal(session: &mut Session, reference: &JournalRef) -> StepResult<(Journal, Snapshot)> {
+async fn read_journal(session: &mut Session, reference: &JournalRef) -> Step<(Journal, Snapshot)> {
     match &reference.kept {
         Kept::Here(text) => Ok((metadata::decode(text)?, Snapshot::default())),
         Kept::Tab(grid) => {
@@ -67,7 +67,7 @@ async fn read_journal(session: &mut Session, reference: &JournalRef) -> StepResu
     }
 }
 
-async fn is_sound(session: &mut Session, maps: &mut RowMaps, entry: &Entry, copies: &Snapshot) -> StepResult<bool> {
+async fn is_sound(session: &mut Session, maps: &mut RowMaps, entry: &Entry, copies: &Snapshot) -> Step<bool> {
     // A tab that is gone, or no longer ours, leaves nothing to mend.
     let Some(state) = session.spreadsheet.sheet(entry.sheet).and_then(|sheet| sheet.state.clone()) else {
         return Ok(true);
@@ -88,7 +88,7 @@ async fn outcome_holds(
     entry: &Entry,
     outcome: &Outcome,
     binding: &Binding,
-) -> StepResult<bool> {
+) -> Step<bool> {
     maps.mark_outdated(entry.sheet);
     maps.ensure(session, &[binding]).await?;
     let mut rows = outcome.rows_to_read(maps.get(entry.sheet));
@@ -102,13 +102,13 @@ async fn outcome_holds(
 }
 
 /// A tab gets one notice, however many of its journals show a race. Each journal is older than the one before.
-fn add_stop(stops: &mut Vec<Stop>, entry: &Entry, harm: Harm) {
+fn add_stop(stops: &mut Vec<NewStop>, entry: &Entry, harm: Harm) {
     match stops.iter_mut().find(|stop| stop.sheet == entry.sheet) {
-        None => stops.push(Stop { sheet: entry.sheet, harm, progress: entry.progress.clone() }),
+        None => stops.push(NewStop { sheet: entry.sheet, harm, cursor: entry.progress.clone() }),
         Some(stop) => {
             stop.harm.summary = format!("{}; then {}", harm.summary, stop.harm.summary);
             stop.harm.details.splice(..0, harm.details);
-            stop.progress.clone_from(&entry.progress);
+            stop.cursor.clone_from(&entry.progress);
         }
     }
 }

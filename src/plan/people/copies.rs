@@ -8,14 +8,14 @@ use crate::plan::classify::{RowClassifier, Unread};
 use crate::plan::edits::{CellCopy, Plan};
 use crate::plan::layout::Layout;
 use crate::tab::formula;
-use crate::tab::snapshot::Filter;
+use crate::tab::snapshot::TabFilter;
 
 /// Each cell can take two sub-requests, and the precondition more. A batch holds 100,000.
 const MAX_CARRIED_CELLS: usize = 20_000;
 
 /// What a commit has to move cells with.
 #[derive(Clone, Copy)]
-pub struct Means {
+pub struct CopyLimits {
     /// A paste skips a hidden row without an error, so cells move by paste only behind the precondition.
     pub can_paste: bool,
     /// Cells that trade places wait on a scratch tab meanwhile.
@@ -23,7 +23,7 @@ pub struct Means {
 }
 
 /// Says why some cell cannot follow its record to the layout's row, as the end of a sentence that has "because".
-pub fn obstacle(rows: &RowClassifier<'_>, layout: &Layout, means: Means) -> Option<String> {
+pub fn obstacle(rows: &RowClassifier<'_>, layout: &Layout, copy_limits: CopyLimits) -> Option<String> {
     let snapshot = rows.tab.snapshot;
     let mut carried = 0;
     for (to, from) in layout.moves() {
@@ -38,18 +38,18 @@ pub fn obstacle(rows: &RowClassifier<'_>, layout: &Layout, means: Means) -> Opti
             }
             carried += 1;
             let scratch_cells = u64::from(snapshot.height) * u64::from(column.number());
-            let hindrance = if !means.can_paste {
+            let hindrance = if !copy_limits.can_paste {
                 "this write goes without the precondition"
             } else if cell.value.formula().is_some_and(|text| !formula::survives_paste(text, from)) {
                 "a copy would change its references to other rows; put a $ before their row numbers"
             } else if !layout.is_reordered {
                 // The whole row is pasted, straight from its place.
                 continue;
-            } else if snapshot.filter == Filter::Fixed {
+            } else if snapshot.filter == TabFilter::Fixed {
                 "a Table's filter is on"
             } else if touched().any(|row| snapshot.has_merge_in(row)) {
                 "its old or new row has merged cells"
-            } else if scratch_cells > means.free_cells || carried > MAX_CARRIED_CELLS {
+            } else if scratch_cells > copy_limits.free_cells || carried > MAX_CARRIED_CELLS {
                 "there is no room to copy all such cells"
             } else {
                 continue;
@@ -120,7 +120,7 @@ fn fill_source(rows: &RowClassifier<'_>, column: Column) -> Result<Option<Row>, 
     let snapshot = rows.tab.snapshot;
     let source = snapshot.below(rows.header).rev().find(|&(row, cells)| {
         cells.value(column).formula().is_some_and(|text| rows.defaults.is_filled_down(column, row, text))
-            && !(snapshot.filter == Filter::Fixed && snapshot.hidden.contains(&row))
+            && !(snapshot.filter == TabFilter::Fixed && snapshot.hidden.contains(&row))
             && !snapshot.has_merge_in(row)
     });
     if source.is_some() || rows.is_all_read() { Ok(source.map(|(row, _)| row)) } else { Err(Unread) }
@@ -139,7 +139,7 @@ fn leave_blank(plan: &mut Plan, column: Column, targets: &[PlannedRow]) {
 /// A Table's filter cannot be lifted, and a paste skips the rows that it hides. But it hides none outside the Table.
 fn clear_the_way_for_fills(rows: &RowClassifier<'_>, plan: &mut Plan) {
     let snapshot = rows.tab.snapshot;
-    let Some(table) = rows.table.filter(|_| snapshot.filter == Filter::Fixed) else { return };
+    let Some(table) = rows.table.filter(|_| snapshot.filter == TabFilter::Fixed) else { return };
     let last_in_table = plan.as_planned(table.area.rows.end - 1);
     let data_end = plan.as_planned(rows.end - 1) + 1;
     let may_be_hidden = |fill: &&CellCopy| {

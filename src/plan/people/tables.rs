@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::Chain;
 use crate::model::cell::Value;
 use crate::model::grid::{Column, PlannedRow, Row, Span};
@@ -29,7 +29,7 @@ pub fn check_values(rows: &RowClassifier<'_>, chains: &[Chain]) -> Result<()> {
     match cells.find(|(field, column)| table.is_checkbox_column(*column) && is_lost_in_checkbox(&field.value)) {
         None => Ok(()),
         Some((field, column)) => Err(Error::new(
-            Kind::Sheet,
+            ErrorKind::Sheet,
             format!(
                 "column {} of the Table {:?} has the type Checkbox, which would turn a value of field {:?} into FALSE",
                 column.letters(),

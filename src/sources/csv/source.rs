@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use tempfile::SpooledTempFile;
 
 use super::rows::Rows;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sources::decode;
 use crate::sources::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use crate::sources::table::{Quoting, excerpt, refusal};
@@ -28,7 +28,7 @@ pub struct SpooledInput {
 }
 
 pub fn unreadable(cause: io::Error) -> Error {
-    Error::new(Kind::Io, format!("cannot read the input or keep a temporary copy of it: {cause}"))
+    Error::new(ErrorKind::Io, format!("cannot read the input or keep a temporary copy of it: {cause}"))
 }
 
 impl SpooledInput {

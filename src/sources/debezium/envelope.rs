@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const EVENT: &str = "before after source op ts_ms ts_us ts_ns transaction message";
 const HEARTBEAT: &str = "ts_ms ts_us ts_ns serverName";
@@ -104,7 +104,7 @@ impl<'a> Envelope<'a> {
             None => Ok(self),
             Some((row, fields)) if self.full_table().is_none() => Ok(Self::flattened(self.schema, row, &fields)),
             Some(_) => Err(Error::new(
-                Kind::Record,
+                ErrorKind::Record,
                 "this could be an event or a flattened row, since it has the key beside `op` and `source`",
             )
             .advise("Mark flattened rows with `add.fields=op`, or keep `source.connector` in events.")),
@@ -162,7 +162,7 @@ fn text<'a>(fields: &Fields<'a>, name: &str) -> Option<Cow<'a, str>> {
 }
 
 pub fn unlike(why: &str) -> Error {
-    Error::new(Kind::Record, format!("not a Debezium event: {why}")).advise(
+    Error::new(ErrorKind::Record, format!("not a Debezium event: {why}")).advise(
         "Send each message as Kafka Connect's JSON converter writes it: its value alone, or after its key and a tab.",
     )
 }

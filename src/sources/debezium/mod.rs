@@ -23,7 +23,7 @@ use super::json::Documents;
 use super::lines::Line;
 use super::records::{Action, Item, RecordSink};
 use crate::convert::{Fields, Input};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
 
 const MAX_SCHEMAS: usize = 64;
@@ -45,7 +45,7 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     opening.release(&mut reader, records)?;
     match reader.open_key {
         Some((line, raw)) => {
-            let error = Error::new(Kind::Input, "the input is cut off: this message has its key and no value")
+            let error = Error::new(ErrorKind::Input, "the input is cut off: this message has its key and no value")
                 .advise("Check that the consumer finished, and that it prints a tab between a key and its value.");
             records.reject(None, line, &raw, error)
         }
@@ -193,8 +193,11 @@ impl Reader {
         event: &Envelope<'_>,
     ) -> Result<()> {
         if event.op == "t" {
-            return Err(Error::new(Kind::Input, format!("line {line}: the table of {:?} was truncated", stream.name))
-                .advise("A truncate names no rows. Load the events after it with `--mode replace`, then go on."));
+            return Err(Error::new(
+                ErrorKind::Input,
+                format!("line {line}: the table of {:?} was truncated", stream.name),
+            )
+            .advise("A truncate names no rows. Load the events after it with `--mode replace`, then go on."));
         }
         let name = Some(&*stream.name);
         let last_delete = self.last_deletes.remove(&stream.name);
@@ -225,7 +228,8 @@ impl Reader {
         let decoded = |side: &str, mut row: Fields<'a>| {
             let schema = if event.is_flattened { Some(&*schema) } else { schema.member(side) };
             schema.unwrap_or(&Schema::default()).decode_row(&mut row, stream).map(|()| row).map_err(|cause| {
-                Error::new(Kind::Record, cause).advise("Check that the event has the schema that it was written with.")
+                Error::new(ErrorKind::Record, cause)
+                    .advise("Check that the event has the schema that it was written with.")
             })
         };
         let before = event.before.map(|json| image("before", json)).transpose()?;
@@ -240,7 +244,7 @@ impl Reader {
                 return Ok(Rows { old: before.filter(lacks_key).or(old), new: None });
             }
             ("d", _) => {
-                return Err(Error::new(Kind::Record, "the delete has no `before`, so its key is unknown")
+                return Err(Error::new(ErrorKind::Record, "the delete has no `before`, so its key is unknown")
                     .advise("Give the table a primary key, or REPLICA IDENTITY FULL."));
             }
             ("c" | "r" | "u", Some(after)) => image("after", after)?,
@@ -318,7 +322,7 @@ fn identity<'a>(row: &Fields<'a>, stream: &Stream) -> Fields<'a> {
 
 fn image<'a>(side: &str, json: &'a str) -> Result<Fields<'a>> {
     Fields::parse(json).ok_or_else(|| {
-        Error::new(Kind::Record, format!("`{side}` is not an object"))
+        Error::new(ErrorKind::Record, format!("`{side}` is not an object"))
             .advise("Flatten MongoDB's events with ExtractNewDocumentState.")
     })
 }

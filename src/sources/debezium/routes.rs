@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::envelope::Envelope;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
 use crate::sources::records::RecordSink;
 
@@ -39,7 +39,7 @@ impl Routes {
                     "line {line}: the tables {first:?} and {table:?} would both go to the tab {:?}",
                     stream.tab
                 );
-                return Err(Error::new(Kind::Input, problem)
+                return Err(Error::new(ErrorKind::Input, problem)
                     .advise("Leave out `--stream` to give each table name a tab, or send one table a run."));
             }
         }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::StreamSettings;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::{Stream, distinct_tabs};
 use crate::sources::schema;
 
@@ -41,7 +41,7 @@ pub struct CatalogStream {
 impl Catalog {
     pub fn from_json(json: Value) -> Result<Self> {
         serde_path_to_error::deserialize(json).map_err(|error| {
-            Error::new(Kind::Config, format!("--catalog: {error}"))
+            Error::new(ErrorKind::Config, format!("--catalog: {error}"))
                 .advise(r#"A catalog looks like {"streams": [{"stream": {"name": "a", "primary_key": [["id"]]}}]}."#)
         })
     }

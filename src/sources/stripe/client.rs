@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use super::credentials::StripeCredentials;
 use super::cursor::Owner;
 use super::reply::{self, Page, Reply};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{Https, Transport, TransportError};
 use crate::net::retry::Backoff;
 
@@ -142,12 +142,12 @@ impl Client {
                     reply.status.to_string()
                 }
                 Err(cause @ TransportError::Blocked { .. }) if self.as_of.is_none() => {
-                    return Err(Error::new(Kind::Unavailable, format!("Stripe's API cannot be reached: {cause}")));
+                    return Err(Error::new(ErrorKind::Unavailable, format!("Stripe's API cannot be reached: {cause}")));
                 }
                 Err(cause) => cause.to_string(),
             };
             if start.elapsed() > if self.as_of.is_some() { RETRY_TIMEOUT } else { FIRST_CONTACT_TIMEOUT } {
-                return Err(Error::new(Kind::Unavailable, format!("Stripe's API keeps failing: {why}"))
+                return Err(Error::new(ErrorKind::Unavailable, format!("Stripe's API keeps failing: {why}"))
                     .advise("Check the network, and `stripe_url` if you set it. The next run carries on from here."));
             }
             tokio::time::sleep(backoff.next_wait()).await;
@@ -155,8 +155,9 @@ impl Client {
     }
 
     fn request(&self, path: &str) -> Result<Request<Bytes>> {
-        let unusable =
-            || Error::new(Kind::Config, "the Stripe key, `stripe_version` or `stripe_url` cannot be put in a request");
+        let unusable = || {
+            Error::new(ErrorKind::Config, "the Stripe key, `stripe_version` or `stripe_url` cannot be put in a request")
+        };
         let request = Request::get(format!("{}/v1/{path}", self.credentials.origin));
         let mut request = request.body(Bytes::new()).map_err(|_| unusable())?;
         *request.headers_mut() = self.credentials.headers().ok_or_else(unusable)?;

@@ -2,7 +2,7 @@
 
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::secret::Secret;
 
 pub const API_URL: &str = "https://api.stripe.com";
@@ -27,7 +27,7 @@ impl StripeCredentials {
         let can_read = ["rk_", "sk_", "rkcs_"].iter().any(|prefix| key.starts_with(prefix));
         if !can_read || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::new(
-                Kind::Config,
+                ErrorKind::Config,
                 "the Stripe API key is not a restricted key (rk_…) or a secret key (sk_…)",
             )
             .advise("Copy one from Stripe's Dashboard, under API keys. A publishable key cannot list anything."));
@@ -47,7 +47,7 @@ impl StripeCredentials {
             Some(account) if !account.split('/').all(is_id) => "is not the id of a Stripe account",
             _ => return Ok(Self { account: account.map(Into::into), ..self }),
         };
-        Err(Error::new(Kind::Config, format!("`stripe_account` {problem}"))
+        Err(Error::new(ErrorKind::Config, format!("`stripe_account` {problem}"))
             .advise("Set it, or `--stripe-account`, to the account's id, which starts with acct_."))
     }
 

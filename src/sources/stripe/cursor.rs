@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Money;
 
 /// Stripe keeps events for 30 days. The last is left for reading them.
@@ -79,11 +79,9 @@ pub fn is_whole(progress: &Json) -> bool {
 impl Cursor {
     /// Returns `None` if the progress is another source's.
     pub fn read(progress: &Json) -> Result<Option<Self>> {
-        progress
-            .get("stripe")
-            .map(Self::deserialize)
-            .transpose()
-            .map_err(|_| Error::new(Kind::Sheet, "the tab's Stripe cursor cannot be read").advise("Upgrade sheetsync."))
+        progress.get("stripe").map(Self::deserialize).transpose().map_err(|_| {
+            Error::new(ErrorKind::Sheet, "the tab's Stripe cursor cannot be read").advise("Upgrade sheetsync.")
+        })
     }
 
     pub fn has_expired(&self, now: i64) -> bool {
@@ -113,7 +111,7 @@ impl Owner {
         let differs = self.account.as_ref().zip(key.account.as_ref()).is_some_and(|(tab, key)| tab != key);
         if differs || self.livemode != key.livemode {
             let problem = format!("the tab holds {}, but the key reads {}", self.describe(), key.describe());
-            return Err(Error::new(Kind::Sheet, problem)
+            return Err(Error::new(ErrorKind::Sheet, problem)
                 .advise("Use that account's key, or another spreadsheet, or set `tab` for this stream."));
         }
         Ok(Self { account: self.account.clone().or(key.account.clone()), livemode: self.livemode })

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::client::{Client, List};
 use super::reply::Listed;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A span with more events than this is split in two.
 const MAX_HELD: usize = 2000;
@@ -61,7 +61,7 @@ impl Backlog {
             let mut began = None;
             let now = loop {
                 let page = client.page(&list, after.as_deref()).await?.ok_or_else(|| {
-                    Error::new(Kind::Unavailable, "an event expired while the list was read").advise("Run again.")
+                    Error::new(ErrorKind::Unavailable, "an event expired while the list was read").advise("Run again.")
                 })?;
                 let now = *began.get_or_insert(page.as_of);
                 for listed in page.items {
@@ -99,7 +99,10 @@ impl ListedEvent {
             object: Subject,
         }
         let Envelope { created, kind, data } = serde_json::from_str(listed.json.get()).map_err(|_| {
-            Error::new(Kind::Unavailable, format!("the event {:?} lacks `created`, `type` or `data.object`", listed.id))
+            Error::new(
+                ErrorKind::Unavailable,
+                format!("the event {:?} lacks `created`, `type` or `data.object`", listed.id),
+            )
         })?;
         Ok(Self { listed, created, kind, subject: data.object })
     }

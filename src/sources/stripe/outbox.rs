@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::objects::{KEY, VERSION};
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::{Change, Op};
 use crate::model::dates::Moment;
 use crate::model::dialect;
@@ -80,7 +80,7 @@ fn deliver(mut messages: mpsc::Receiver<Message>, sink: &dyn Sink) -> Result<()>
                 let cleaned = stream.dialect.and_then(|dialect| dialect::remove_from(dialect, &json));
                 delivery.send(action, &cleaned.unwrap_or(json), version)?;
             }
-            Message::Progress(stream, cursor) => sink.send(Event::Progress { stream: &stream, cursor })?,
+            Message::Progress(stream, cursor) => sink.send(Event::Cursor { stream: &stream, cursor })?,
             Message::Complete(stream) => sink.send(Event::Complete { stream: &stream, may_be_empty: true })?,
             Message::End(outcome) => return outcome,
         }
@@ -106,7 +106,7 @@ impl<'a> Delivery<'a> {
         let mut fields = Fields::parse(json).unwrap_or_default();
         let id = fields.get(KEY).and_then(Input::as_str).unwrap_or_default();
         let version = Timestamp::from_second(version)
-            .map_err(|_| Error::new(Kind::Unavailable, "the time of its change is out of range").at(&id))?;
+            .map_err(|_| Error::new(ErrorKind::Unavailable, "the time of its change is out of range").at(&id))?;
         fields.0.push((VERSION.into(), Input::Time(Moment::Instant(version))));
         self.count += 1;
         let action = match action {
@@ -126,5 +126,5 @@ impl<'a> Delivery<'a> {
 }
 
 fn stopped() -> Error {
-    Error::new(Kind::Io, "the run has stopped")
+    Error::new(ErrorKind::Io, "the run has stopped")
 }

@@ -7,12 +7,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{Account, HeldChildren, Outbox, Pace, Reader, Resource, Scope, StripeCredentials};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::{Mode, Stream};
 use crate::pipeline::rejects::Rejects;
 use crate::pipeline::{End, FlushPolicy, Hooks, Run, Summary};
 use crate::plan::Tally;
-use crate::store::{Report, Store};
+use crate::store::{Flushed, Store};
 
 /// How often a pull that follows a quiet account says that it is alive.
 const QUIET_LOG_GAP: Duration = Duration::from_secs(600);
@@ -39,7 +39,7 @@ pub async fn pull(
     store: &mut Store,
     pull: Pull,
     stop: impl Future<Output = ()> + Send + 'static,
-    mut stored: impl FnMut(&Report) -> Result<()>,
+    mut stored: impl FnMut(&Flushed) -> Result<()>,
     hooks: &mut impl Hooks,
 ) -> Result<Summary> {
     let (stopping, stopped) = watch::channel(false);
@@ -102,7 +102,7 @@ struct PullLoop<'a, H> {
     pull: Pull,
     hooks: &'a mut H,
     stop: Stop,
-    stored: &'a mut dyn FnMut(&Report) -> Result<()>,
+    stored: &'a mut dyn FnMut(&Flushed) -> Result<()>,
     total: Summary,
     /// When the log last said that the tabs are up to date.
     logged_at: Option<Instant>,
@@ -118,7 +118,7 @@ impl<H: Hooks> PullLoop<'_, H> {
                 self.stop.or(resume(self.store, &self.pull, &mut readers)).await?;
             }
             match self.round(&mut readers, pace.as_ref().is_none_or(Pace::polls_lists)).await {
-                Err(Halt::Failed(error)) if error.kind == Kind::CursorLost => {
+                Err(Halt::Failed(error)) if error.kind == ErrorKind::CursorLost => {
                     tracing::warn!("{}, so it is filled again", error.message);
                     must_resume = true;
                     continue;
@@ -274,7 +274,7 @@ async fn resume(store: &mut Store, pull: &Pull, readers: &mut Readers) -> Result
             if stream.mode == Mode::Replace {
                 state.rows_before = store.keys_where(stream, |_| false).await?.1;
             } else if stream.mode == Mode::FullCdc
-                && store.progress(stream).is_none()
+                && store.cursor(stream).is_none()
                 && store.keys_where(stream, |_| false).await?.1 > 0
             {
                 tracing::warn!(

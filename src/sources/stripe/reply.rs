@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// One element of a list. It stays text until it is sent on, since parsed JSON takes several times the room.
 pub struct Listed {
@@ -66,7 +66,7 @@ impl Reply {
             return Err(self.refusal(path));
         }
         self.as_page(after, as_of).ok_or_else(|| {
-            Error::new(Kind::Unavailable, format!("the reply to GET /v1/{path} is not a page of a Stripe list"))
+            Error::new(ErrorKind::Unavailable, format!("the reply to GET /v1/{path} is not a page of a Stripe list"))
                 .advise("Check `stripe_url` if you set it.")
         })
     }
@@ -115,19 +115,22 @@ impl Reply {
     /// The error is of the kind `Access` if this key cannot read `path`, though it may read other lists.
     pub fn refusal(&self, path: &str) -> Error {
         match (self.status, self.permission()) {
-            _ if self.is_for_wrong_account() => Error::new(Kind::Access, "the Stripe key cannot reach this account")
-                .advise("Check `stripe_account`. It must be connected to the key's platform, or in its organization."),
-            (StatusCode::UNAUTHORIZED, None) => Error::new(Kind::Access, "Stripe does not accept the API key")
+            _ if self.is_for_wrong_account() => {
+                Error::new(ErrorKind::Access, "the Stripe key cannot reach this account").advise(
+                    "Check `stripe_account`. It must be connected to the key's platform, or in its organization.",
+                )
+            }
+            (StatusCode::UNAUTHORIZED, None) => Error::new(ErrorKind::Access, "Stripe does not accept the API key")
                 .advise("It may be mistyped, expired or revoked. Check `stripe_api_key` or STRIPE_API_KEY."),
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, permission) => {
                 let permission = permission.map(|name| format!(" ({name})")).unwrap_or_default();
-                Error::new(Kind::Access, format!("the Stripe key lacks the permission to read {path}{permission}"))
+                Error::new(ErrorKind::Access, format!("the Stripe key lacks the permission to read {path}{permission}"))
                     .advise("Edit the key in Stripe's Dashboard, under API keys, and grant it Read on that resource.")
             }
             (status, _) => {
                 let said = ["/error/type", "/error/code", "/error/param"].map(|part| self.text(part));
                 let said: String = said.into_iter().flatten().map(|part| format!(", {part}")).collect();
-                let kind = if status == StatusCode::NOT_FOUND { Kind::Access } else { Kind::Unavailable };
+                let kind = if status == StatusCode::NOT_FOUND { ErrorKind::Access } else { ErrorKind::Unavailable };
                 Error::new(kind, format!("Stripe refused GET /v1/{path}: {status}{said}"))
                     .advise("The request's log in Stripe's Dashboard has the full message.")
             }
@@ -143,7 +146,7 @@ pub fn parse(json: &str) -> Result<Json> {
         serde_json::from_str(&escapes.replace_all(json, mend)).ok()
     };
     serde_json::from_str(json).ok().or_else(mended).filter(Json::is_object).ok_or_else(|| {
-        Error::new(Kind::Unavailable, "Stripe sent something other than an object")
+        Error::new(ErrorKind::Unavailable, "Stripe sent something other than an object")
             .advise("Check `stripe_url` if you set it.")
     })
 }

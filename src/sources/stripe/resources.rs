@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::children::Child;
 use super::client::List;
 use super::objects::KEY;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// These are synced when the user names no streams.
 pub const DEFAULT_STREAMS: [&str; 3] = ["customers", "subscriptions", "invoices"];
@@ -87,7 +87,7 @@ impl Resource {
         let stream = if name == "invoice_items" { "invoiceitems" } else { name };
         RESOURCES.iter().find(|resource| resource.stream == stream).ok_or_else(|| {
             let known: Vec<_> = RESOURCES.iter().map(|resource| resource.stream).collect();
-            Error::new(Kind::Config, format!("there is no Stripe stream {name:?}"))
+            Error::new(ErrorKind::Config, format!("there is no Stripe stream {name:?}"))
                 .advise(format!("The streams are {}.", known.join(", ")))
         })
     }

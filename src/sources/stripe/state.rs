@@ -11,7 +11,7 @@ use super::outbox::Outbox;
 use super::resources::{Resource, TRANSACTIONS};
 use super::since::Since;
 use super::units::{self, Units};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::{Mode, Stream};
 use crate::tab::metadata::TabState;
 
@@ -57,12 +57,15 @@ impl StreamState {
         (owner, now): (&Owner, i64),
         scope: &Scope,
     ) -> Result<Self> {
-        let progress = tab.and_then(|tab| tab.progress.as_ref());
+        let progress = tab.and_then(|tab| tab.cursor.as_ref());
         let stored = progress.map(Cursor::read).transpose()?.flatten();
         let owner = stored.as_ref().map_or(Ok(owner.clone()), |stored| stored.owner.admit(owner))?;
         if let Some(Cursor { resource: held, .. }) = stored.as_ref().filter(|it| it.resource != resource.stream) {
-            return Err(Error::new(Kind::Config, format!("the tab holds Stripe's {held}, not {}", resource.stream))
-                .advise("Set `tab` for this stream to a new tab."));
+            return Err(Error::new(
+                ErrorKind::Config,
+                format!("the tab holds Stripe's {held}, not {}", resource.stream),
+            )
+            .advise("Set `tab` for this stream to a new tab."));
         }
         let since = scope.since.as_ref().filter(|_| resource.is_dated());
         let listing = Listing { began: now, money: stream.money, selection: selection(stream, since) };
@@ -94,7 +97,7 @@ impl StreamState {
             Some((stored, tab)) if is_stale(&stored, tab) => (Mode::Mirror, fresh(Phase::Resync)),
             // The periodic resync can be resumed, without its deletes, so that one that times out blocks no later run.
             // It waits while the tab is stopped, since a mirror would lift the stop with nobody having looked.
-            Some((stored, tab)) if is_due(&stored, scope, now) && tab.damage.is_none() => {
+            Some((stored, tab)) if is_due(&stored, scope, now) && tab.stop.is_none() => {
                 let Cursor { phase, listing, .. } = fresh(Phase::Backfill(Position::default()));
                 (Mode::Mirror, Cursor { owner: owner.clone(), phase, listing, ..stored })
             }
@@ -182,7 +185,7 @@ impl StreamState {
         if self.stream.allow_mass_delete || rows_before <= 20 || sent * 2 >= rows_before {
             return Ok(());
         }
-        Err(Error::new(Kind::Input, format!("converting the tab would leave {sent} of its {rows_before} rows"))
+        Err(Error::new(ErrorKind::Input, format!("converting the tab would leave {sent} of its {rows_before} rows"))
             .advise("The tab is as it was. If that is all that Stripe has, pass `--allow-mass-delete`."))
     }
 }
@@ -224,9 +227,10 @@ fn needs_conversion(tab: Option<&TabState>, stream: &Stream, last: Option<&Listi
         Units::OutdatedMoney => Ok(resync || last.is_none()),
         Units::Changed(_) if resync => Ok(true),
         Units::Changed(old) => {
-            Err(Error::new(Kind::Config, format!("the tab was filled with `{old}`, and new rows would not be")).advise(
-                format!("Run `sheetsync stripe --resync` once with this config to convert it, or keep `{old}`."),
-            ))
+            Err(Error::new(ErrorKind::Config, format!("the tab was filled with `{old}`, and new rows would not be"))
+                .advise(format!(
+                    "Run `sheetsync stripe --resync` once with this config to convert it, or keep `{old}`."
+                )))
         }
     }
 }

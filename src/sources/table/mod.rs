@@ -20,7 +20,7 @@ pub use self::passes::{Table, Target};
 pub use self::row::{Form, Row, RowSource};
 use super::format::Format;
 use super::records::RecordSink;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::notation::{DateOrder, DecimalMark};
 
 /// What the user says of a CSV file or a workbook. Whatever is `None` is worked out from the input.
@@ -49,14 +49,14 @@ impl Options {
     /// Refuses flags that would have no effect.
     pub fn check(&self, format: Format) -> Result<()> {
         if self.sheet.is_some() && format != Format::Xlsx {
-            return Err(Error::new(Kind::Config, "`--sheet` is given, but the input is not read as a workbook")
+            return Err(Error::new(ErrorKind::Config, "`--sheet` is given, but the input is not read as a workbook")
                 .advise("Add `--format xlsx`, or drop the flag. `--stream` names the tab to write."));
         }
         let is_about_text = self.delimiter.is_some() || self.quoting.is_some() || self.encoding.is_some();
         if format == Format::Csv || (format == Format::Xlsx && !is_about_text) || *self == Self::default() {
             return Ok(());
         }
-        Err(Error::new(Kind::Config, "a CSV flag is given, but the input is not read as CSV")
+        Err(Error::new(ErrorKind::Config, "a CSV flag is given, but the input is not read as CSV")
             .advise("Add `--format csv`, or drop the flag."))
     }
 }
@@ -74,7 +74,7 @@ pub fn read(source: impl RowSource, options: &Options, records: &mut RecordSink<
 }
 
 pub fn refusal(line: u64, problem: impl Into<String>, advice: impl Into<String>) -> Error {
-    Error::new(Kind::Input, problem).advise(advice).at(format_args!("line {line}"))
+    Error::new(ErrorKind::Input, problem).advise(advice).at(format_args!("line {line}"))
 }
 
 /// Quotes the start of a value or a line, for a message.

@@ -8,7 +8,7 @@ use super::reading::ColumnReader;
 use super::row::{Row, RowSource};
 use super::{Options, excerpt, footer, header, refusal};
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::CellKind;
 use crate::model::notation::Notations;
 use crate::model::stream::Stream;
@@ -165,7 +165,7 @@ fn check_width(row: &Row, header: &Row) -> Result<()> {
         header.line,
         header.cells.len()
     );
-    Err(Error::new(Kind::Record, problem)
+    Err(Error::new(ErrorKind::Record, problem)
         .advise("Put a value that has the delimiter in quotes, or check `--delimiter` and `--header-row`."))
 }
 

@@ -12,7 +12,7 @@ use self::cell::NumberFormat;
 use super::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use super::records::RecordSink;
 use super::table::{self, Form, Options, Row, RowSource, excerpt, refusal};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::grid::{Column, Position};
 use crate::text::list_truncated;
 
@@ -32,10 +32,11 @@ pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -
 fn open(input: impl Read, max_mib: u64) -> Result<Workbook> {
     let mut room = max_mib << 20;
     let too_large = || {
-        Error::new(Kind::Input, format!("the workbook unpacks to over {max_mib} MiB")).advise("Save the sheet as CSV.")
+        Error::new(ErrorKind::Input, format!("the workbook unpacks to over {max_mib} MiB"))
+            .advise("Save the sheet as CSV.")
     };
     let io_failed =
-        |cause| Error::new(Kind::Io, format!("cannot read the input or keep a temporary copy of it: {cause}"));
+        |cause| Error::new(ErrorKind::Io, format!("cannot read the input or keep a temporary copy of it: {cause}"));
     let mut file = tempfile::tempfile().map_err(io_failed)?;
     if io::copy(&mut input.take(room + 1), &mut file).map_err(io_failed)? > room {
         return Err(too_large());
@@ -51,8 +52,11 @@ fn open(input: impl Read, max_mib: u64) -> Result<Workbook> {
 }
 
 fn damaged(cause: impl Display) -> Error {
-    Error::new(Kind::Input, format!("the input is not a whole .xlsx workbook: {}", cause.to_string().escape_debug()))
-        .advise("Check that the download finished. Save an .xls, .ods or password-protected file as plain .xlsx.")
+    Error::new(
+        ErrorKind::Input,
+        format!("the input is not a whole .xlsx workbook: {}", cause.to_string().escape_debug()),
+    )
+    .advise("Check that the download finished. Save an .xls, .ods or password-protected file as plain .xlsx.")
 }
 
 /// Without a name, it takes the one visible sheet that holds a table. Others may hold notes, in a single column.
@@ -62,7 +66,7 @@ fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String>
     let all = list_truncated(sheets.iter().map(|sheet| excerpt(&sheet.name)));
     if let Some(wanted) = wanted {
         let found = sheets.into_iter().find(|sheet| sheet.name.trim().to_lowercase() == wanted.trim().to_lowercase());
-        let unknown = || Error::new(Kind::Input, format!("the workbook has no sheet {wanted:?}, only {all}"));
+        let unknown = || Error::new(ErrorKind::Input, format!("the workbook has no sheet {wanted:?}, only {all}"));
         return found.map(|sheet| sheet.name).ok_or_else(|| unknown().advise("Check `--sheet`."));
     }
     let mut shapes = Vec::new();
@@ -77,7 +81,7 @@ fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String>
     shapes.retain(|(width, _)| *width == best);
     let [(_, name)] = &shapes[..] else {
         return Err(Error::new(
-            Kind::Input,
+            ErrorKind::Input,
             format!("the workbook has no single visible sheet with a table: it has {all}"),
         )
         .advise("Say which to read with `--sheet`."));
@@ -113,7 +117,7 @@ fn survey(workbook: &mut Workbook, name: &str) -> Result<usize> {
     drop(cells);
     if let Some(place) = uncomputed.map(a1) {
         return Err(Error::new(
-            Kind::Input,
+            ErrorKind::Input,
             format!("cell {place} has a formula whose result the workbook does not hold"),
         )
         .advise(RECOMPUTE));

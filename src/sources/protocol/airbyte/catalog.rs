@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::message::Descriptor;
 use super::types;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::load::generation::Generation;
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::sources::protocol::StreamSettings;
@@ -60,7 +60,7 @@ pub struct ResolvedStream {
 impl ConfiguredCatalog {
     pub fn from_json(json: Json) -> Result<Self> {
         serde_path_to_error::deserialize(json).map_err(|error| {
-            Error::new(Kind::Config, format!("--catalog: {error}")).advise(
+            Error::new(ErrorKind::Config, format!("--catalog: {error}")).advise(
                 r#"A catalog looks like {"streams": [{"stream": {"name": "a"}, "destination_sync_mode": "append"}]}."#,
             )
         })
@@ -139,7 +139,7 @@ impl ConfiguredStream {
     fn generation(&self) -> Result<Option<Generation>> {
         let minimum = self.minimum_generation_id.unwrap_or(0);
         if minimum > self.generation_id.unwrap_or(0) {
-            return Err(Error::new(Kind::Config, "`minimum_generation_id` is above `generation_id`")
+            return Err(Error::new(ErrorKind::Config, "`minimum_generation_id` is above `generation_id`")
                 .advise("That would delete the very records that are sent. Make it 0, or equal to `generation_id`."));
         }
         Ok(self.generation_id.map(|current| Generation { current, minimum, first: current }))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sources::protocol::in_line;
 
 pub enum Message<'a> {
@@ -117,7 +117,7 @@ impl<'a> State<'a> {
 pub fn parse(line: &str) -> Result<Message<'_>> {
     let Envelope { kind, record, state, trace } = serde_json::from_str(line).map_err(|cause| malformed(&cause))?;
     let lacks = |part: &str| {
-        Error::new(Kind::Input, format!("a {kind} message needs `{part}`")).advise("Mend the source that sent it.")
+        Error::new(ErrorKind::Input, format!("a {kind} message needs `{part}`")).advise("Mend the source that sent it.")
     };
     match &*kind {
         "RECORD" => record.map(Message::Record).ok_or_else(|| lacks("record")),
@@ -131,15 +131,16 @@ pub fn parse(line: &str) -> Result<Message<'_>> {
             _ => Message::Other,
         }),
         // If it were ignored, the next state would pass over its data.
-        _ if record.is_some() || state.is_some() => {
-            Err(Error::new(Kind::Input, format!("a message of the unknown type {kind:?} carries a record or a state"))
-                .advise("Airbyte's types are in upper case, such as RECORD and STATE."))
-        }
+        _ if record.is_some() || state.is_some() => Err(Error::new(
+            ErrorKind::Input,
+            format!("a message of the unknown type {kind:?} carries a record or a state"),
+        )
+        .advise("Airbyte's types are in upper case, such as RECORD and STATE.")),
         _ => Ok(Message::Other),
     }
 }
 
 fn malformed(cause: &serde_json::Error) -> Error {
-    Error::new(Kind::Input, format!("not an Airbyte message: {}", in_line(cause)))
+    Error::new(ErrorKind::Input, format!("not an Airbyte message: {}", in_line(cause)))
         .advise(r#"Each line must be one JSON object, such as {"type":"RECORD","record":{"stream":…,"data":{…}}}."#)
 }

@@ -17,7 +17,7 @@ use self::message::{Descriptor, Message, Record, State};
 use self::receipt::RecordCount;
 use super::numerals::Numerals;
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::paths;
@@ -125,7 +125,8 @@ impl Airbyte {
         let Some(incoming) = self.begin(&record.descriptor(), origin.sink)? else {
             let known = list_truncated(self.streams.iter().map(|incoming| &incoming.descriptor));
             let problem = format!("stream {:?} is not in the catalog", record.descriptor().to_string());
-            let error = Error::new(Kind::Record, problem).advise(format!("Add it to the catalog, which has: {known}."));
+            let error =
+                Error::new(ErrorKind::Record, problem).advise(format!("Add it to the catalog, which has: {known}."));
             return origin.reject(None, error, Identity::NoKey);
         };
         let mut fields = record.data;
@@ -156,7 +157,7 @@ impl Airbyte {
             count.rejected += rejected;
         }
         let line = receipt::with_count(origin.raw, count).map_err(|cause| {
-            Error::new(Kind::Input, format!("the state is not a JSON object: {cause}")).at(origin.place)
+            Error::new(ErrorKind::Input, format!("the state is not a JSON object: {cause}")).at(origin.place)
         })?;
         origin.sink.send(match only.flatten() {
             Some(at) => Event::StreamCheckpoint { stream: self.streams[at].converter.stream(), line },

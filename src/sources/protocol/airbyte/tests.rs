@@ -87,6 +87,6 @@ fn a_wrong_catalog_says_where() {
         ),
     ] {
         let error = resolve(json!([entry])).err().unwrap();
-        assert!(error.kind == Kind::Config && error.message.contains(expected), "{error}");
+        assert!(error.kind == ErrorKind::Config && error.message.contains(expected), "{error}");
     }
 }

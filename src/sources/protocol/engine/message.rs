@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::json_scan::{self, ObjectScanner};
 
 #[derive(Debug, Deserialize)]
@@ -39,10 +39,10 @@ pub fn parse(line: &str) -> Result<Parsed<'_>> {
     match (&*kind, record) {
         ("source_state", _) => Ok(Parsed::Checkpoint),
         ("record", Some(record)) => Ok(Parsed::Record(record)),
-        ("record", None) => Err(Error::new(Kind::Record, "a message of type `record` has no `record`")),
+        ("record", None) => Err(Error::new(ErrorKind::Record, "a message of type `record` has no `record`")),
         // Echoed, it would pass for a record that was stored, or for a checkpoint that was earned.
         _ if ["record", "source_state"].iter().any(|ours| kind.eq_ignore_ascii_case(ours)) => {
-            Err(Error::new(Kind::Input, format!("the sync engine has no message of type {kind:?}"))
+            Err(Error::new(ErrorKind::Input, format!("the sync engine has no message of type {kind:?}"))
                 .advise(format!("Write {:?}. Types are in lower case.", kind.to_ascii_lowercase())))
         }
         _ => Ok(Parsed::Other),
@@ -52,7 +52,7 @@ pub fn parse(line: &str) -> Result<Parsed<'_>> {
 fn malformed(cause: &serde_json::Error) -> Error {
     let text = cause.to_string();
     let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    Error::new(Kind::Input, format!("not a message of the sync engine: {problem}, at column {}", cause.column()))
+    Error::new(ErrorKind::Input, format!("not a message of the sync engine: {problem}, at column {}", cause.column()))
         .advise(r#"Each line must be one JSON object, such as {"type":"record","record":{"stream":…,"data":{…}}}."#)
 }
 

@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use self::message::{Parsed, Record, parse};
 use super::catalog::CatalogStream;
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::stream::Stream;
@@ -84,7 +84,7 @@ impl Engine {
         if !self.streams.contains_key(&*record.stream) {
             let mut known: Vec<_> = self.streams.keys().collect();
             known.sort();
-            return Err(Error::new(Kind::Record, format!("stream {:?} is not in the catalog", record.stream))
+            return Err(Error::new(ErrorKind::Record, format!("stream {:?} is not in the catalog", record.stream))
                 .advise(format!("Add it to the catalog, which has: {}.", list_truncated(known))));
         }
         let (converter, soft_delete_field) = self.streams.get_mut(&*record.stream).expect("it was just found");

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use crate::convert::Fields;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sources::gzip;
 use crate::sources::protocol::in_line;
 
@@ -43,7 +43,7 @@ pub fn files(line: &str) -> Result<Vec<PathBuf>> {
 /// The SDK gzips a file whatever its message says, so the file's first bytes decide.
 pub fn open(path: &Path) -> Result<impl BufRead> {
     let unreadable = |cause: &dyn std::fmt::Display| {
-        Error::new(Kind::Io, format!("cannot read it: {cause}"))
+        Error::new(ErrorKind::Io, format!("cannot read it: {cause}"))
             .advise("The tap must write its BATCH files where the target can read them.")
     };
     // Opening a pipe would wait for ever.
@@ -55,7 +55,7 @@ pub fn open(path: &Path) -> Result<impl BufRead> {
 
 pub fn record(line: &str) -> Result<Fields<'_>> {
     Fields::from_json(line).map_err(|cause| {
-        Error::new(Kind::Input, format!("not a record: {}", in_line(&cause)))
+        Error::new(ErrorKind::Input, format!("not a record: {}", in_line(&cause)))
             .advise("Each line of a BATCH file must be one JSON object.")
     })
 }
@@ -78,5 +78,5 @@ fn local_path(url: &str) -> Result<PathBuf> {
 }
 
 fn refusal(problem: String) -> Error {
-    Error::new(Kind::Input, problem).advise(ADVICE)
+    Error::new(ErrorKind::Input, problem).advise(ADVICE)
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::load::generation::Generation;
 use crate::model::change::{Change, Op};
 use crate::model::event::Identity;
@@ -29,7 +29,7 @@ pub struct Described {
 impl Described {
     pub fn new(settings: &dyn StreamSettings, name: &str, message: &Fields<'_>, validates: bool) -> Result<Self> {
         let invalid = |problem: &str| {
-            Error::new(Kind::Input, format!("stream {name:?}: the SCHEMA is invalid: {problem}"))
+            Error::new(ErrorKind::Input, format!("stream {name:?}: the SCHEMA is invalid: {problem}"))
                 .advise("Mend the tap that sent it, or its catalog.")
         };
         let schema: Json = part(message, "schema").ok_or_else(|| invalid("`schema` cannot be read"))?;
@@ -64,7 +64,7 @@ impl Described {
         if old.key != new.key {
             let name = &old.name;
             let problem = format!("stream {name:?}: a SCHEMA changes the key from {:?} to {:?}", old.key, new.key);
-            return Err(Error::new(Kind::Input, problem)
+            return Err(Error::new(ErrorKind::Input, problem)
                 .advise(format!("A tab has one key. Set `streams.{name}.key` to the one that identifies a record.")));
         }
         let fields: IndexSet<_> = old.fields.iter().chain(&new.fields).cloned().collect();
@@ -96,7 +96,9 @@ impl Described {
         if let Some(field) = self.required.iter().find(|field| fields.get(field).is_none()) {
             let key = self.converter.key(fields).map(|key| format!(", key {key}")).unwrap_or_default();
             let problem = format!("stream {:?}{key}: the required property {field:?} is missing", self.stream().name);
-            return Err(Error::new(Kind::Record, problem).advise("Mend the record at its source, or the tap's schema."));
+            return Err(
+                Error::new(ErrorKind::Record, problem).advise("Mend the record at its source, or the tap's schema.")
+            );
         }
         fields.0.retain(|(name, _)| name != DELETED_AT);
         self.converter.upsert(fields)

@@ -19,7 +19,7 @@ use self::described::Described;
 use self::versions::{Activation, Versions};
 use super::{StreamSettings, in_line};
 use crate::convert::{Fields, Input};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::Change;
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::stream::{Stream, distinct_tabs};
@@ -212,8 +212,11 @@ impl<'a> Singer<'a> {
     /// Singer allows any type. One that carries data is not ignored, or the next STATE would pass over it.
     fn unknown(&mut self, kind: &str, message: &Fields<'_>) -> Result<Step> {
         if let Some(part) = ["record", "records", "manifest"].iter().find(|part| message.get(part).is_some()) {
-            return Err(Error::new(Kind::Record, format!("a message of the unknown type {kind:?} carries `{part}`"))
-                .advise("Have the tap send its data as RECORD messages."));
+            return Err(Error::new(
+                ErrorKind::Record,
+                format!("a message of the unknown type {kind:?} carries `{part}`"),
+            )
+            .advise("Have the tap send its data as RECORD messages."));
         }
         if self.warnings.insert(kind.into()) {
             tracing::warn!("messages of the unknown type {kind:?} are ignored");
@@ -230,7 +233,7 @@ fn versions_of<'a>(all: &'a mut IndexMap<String, Versions>, name: &str) -> &'a m
 /// A message's type and its parts.
 fn parse(line: &str) -> Result<(Cow<'_, str>, Fields<'_>)> {
     let unreadable = |problem: &str| {
-        Error::new(Kind::Input, format!("not a Singer message: {problem}"))
+        Error::new(ErrorKind::Input, format!("not a Singer message: {problem}"))
             .advise("Each line must be one JSON object with a `type`. A tap's logs belong on stderr.")
     };
     let message = Fields::from_json(line).map_err(|cause| unreadable(&in_line(&cause)))?;
@@ -249,10 +252,10 @@ fn state(message: &Fields<'_>) -> Result<String> {
 }
 
 fn lacks(kind: &str, part: &str) -> Error {
-    Error::new(Kind::Input, format!("a {kind} message needs {part}")).advise("Mend the tap that sent it.")
+    Error::new(ErrorKind::Input, format!("a {kind} message needs {part}")).advise("Mend the tap that sent it.")
 }
 
 fn before_schema(kind: &str, stream: &str) -> Error {
-    Error::new(Kind::Record, format!("stream {stream:?}: a {kind} came before its SCHEMA"))
+    Error::new(ErrorKind::Record, format!("stream {stream:?}: a {kind} came before its SCHEMA"))
         .advise("The tap must send a stream's SCHEMA first, since it names the key.")
 }

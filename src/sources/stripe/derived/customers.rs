@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 
 use super::json::id;
-use crate::error::{Kind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::sources::stripe::client::{Client, List, object_path};
 use crate::sources::stripe::reply;
 
@@ -34,7 +34,7 @@ impl CustomerDiscounts {
     pub async fn of(&mut self, client: &mut Client, customer: &str) -> Result<Json> {
         if !self.known.contains_key(customer) && !self.is_refused {
             match self.read(client, customer).await {
-                Err(error) if error.kind == Kind::Access => {
+                Err(error) if error.kind == ErrorKind::Access => {
                     super::warn_of(&error);
                     self.is_refused = true;
                 }

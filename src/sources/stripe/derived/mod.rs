@@ -20,7 +20,7 @@ pub use self::dialect::FinanceDialect;
 use self::json::{id, list};
 pub use self::mrr::{UNDISCOUNTED, UNPRICED};
 use super::client::{Client, List, object_path};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
 
 pub fn is_wanted_by(stream: &Stream) -> bool {
@@ -129,7 +129,7 @@ fn request(path: &str, id: &str, expansions: &[&str]) -> String {
 /// A key that may not read coupons, say, should not stop the sync. The items that it affects say so in `mrr_note`.
 async fn fetch(client: &mut Client, request: &str) -> Result<Option<Json>> {
     match client.object(request).await {
-        Err(error) if error.kind == Kind::Access => {
+        Err(error) if error.kind == ErrorKind::Access => {
             warn_of(&error);
             Ok(None)
         }

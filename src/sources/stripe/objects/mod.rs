@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use self::ties::{Revision, Ties};
 use super::StripeDialect;
 use crate::convert::{Fields, Input};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::dates::Moment;
 use crate::model::dialect;
 use crate::model::stream::Mode;
@@ -182,7 +182,7 @@ impl ObjectReader {
                 }
                 let problem = format!("line {line}: the last page of {stream:?} says `has_more`, so some are missing");
                 if needs_all_records(records, &stream)? {
-                    return Err(Error::new(Kind::Input, problem)
+                    return Err(Error::new(ErrorKind::Input, problem)
                         .advise("No row was removed for being absent. Send every page, or use `--mode full_cdc`."));
                 }
                 self.warn(problem);
@@ -208,7 +208,7 @@ impl ObjectReader {
             return Ok(());
         }
         let problem = format!("line {line}: the input mixes live and test data (`livemode` turns {is_live} here)");
-        Err(Error::new(Kind::Input, problem).advise("Send live data and test data to different spreadsheets."))
+        Err(Error::new(ErrorKind::Input, problem).advise("Send live data and test data to different spreadsheets."))
     }
 
     fn warn(&mut self, warning: String) {
@@ -232,7 +232,7 @@ impl<'a> ParsedEvent<'a> {
     fn parse(json: &'a str) -> Result<Self> {
         let envelope = Fields::parse(json).ok_or_else(|| unlike("it is not a whole JSON object"))?;
         if text(&envelope, "object").as_deref() == Some("v2.core.event") {
-            return Err(Error::new(Kind::Record, "a thin event names its object but does not hold it")
+            return Err(Error::new(ErrorKind::Record, "a thin event names its object but does not hold it")
                 .advise("Give the event destination the snapshot payload style."));
         }
         let kind = text(&envelope, "type").ok_or_else(|| unlike("the event has no `type`"))?;
@@ -287,7 +287,7 @@ fn set<'a>(fields: &mut Fields<'a>, name: &'static str, value: Input<'a>) {
 }
 
 fn unlike(why: &str) -> Error {
-    Error::new(Kind::Record, format!("not a Stripe event, list or object: {why}"))
+    Error::new(ErrorKind::Record, format!("not a Stripe event, list or object: {why}"))
         .advise("Send the bodies as Stripe gave them, or name another `--format`.")
 }
 
@@ -295,6 +295,6 @@ fn unlike(why: &str) -> Error {
 fn api_error(body: &Fields<'_>) -> Error {
     let said = ["error.type", "error.code"].map(|path| body.at_path(path).and_then(|part| part.as_str()));
     let said: Vec<_> = said.into_iter().flatten().collect();
-    Error::new(Kind::Input, format!("this is an error from Stripe's API, not data: {:?}", said.join(", ")))
+    Error::new(ErrorKind::Input, format!("this is an error from Stripe's API, not data: {:?}", said.join(", ")))
         .advise("Read its `message`, mend the request and fetch again.")
 }

@@ -19,7 +19,7 @@ use super::events::Backlog;
 use super::reply::Page;
 use super::resources::Resource;
 use super::state::{Scope, StreamState};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
 use crate::tab::metadata::TabState;
 
@@ -128,7 +128,7 @@ impl Reader {
             Err(error) => error,
         };
         let error = error.at(members.iter().map(|&at| self.states[at].place()).collect::<Vec<_>>().join(", "));
-        if error.kind != Kind::Access {
+        if error.kind != ErrorKind::Access {
             return Err(error);
         }
         members.iter().for_each(|&at| self.states[at].refusal = Some(error.clone()));
@@ -150,7 +150,7 @@ impl Reader {
         *restarts += 1;
         if *restarts > MAX_RESTARTS {
             let problem = "records keep being deleted under the listing";
-            return Err(Error::new(Kind::Unavailable, problem).advise("Try again later."));
+            return Err(Error::new(ErrorKind::Unavailable, problem).advise("Try again later."));
         }
         self.client.page(list, None).await
     }
@@ -158,7 +158,7 @@ impl Reader {
     /// As `page`, for a list that has no parent.
     async fn top_page(&mut self, list: &List, after: Option<String>, restarts: &mut usize) -> Result<Page> {
         self.page(list, after, restarts).await?.ok_or_else(|| {
-            Error::new(Kind::Access, format!("Stripe refused GET /v1/{}: resource_missing", list.path))
+            Error::new(ErrorKind::Access, format!("Stripe refused GET /v1/{}: resource_missing", list.path))
                 .advise("The request's log in Stripe's Dashboard has the full message.")
         })
     }
