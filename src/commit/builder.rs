@@ -115,7 +115,7 @@ pub fn build_plans(context: &Context<'_>, parts: &[TabCommit<'_>], guard: Guard<
     }
     let forgotten = builder.add_news(&news)?;
     let lacks_styling = context.skips_optional_requests
-        && parts.iter().any(|part| part.stream.style == Style::Rich && !part.plan.tags.is_empty());
+        && parts.iter().any(|part| part.stream.options.style == Style::Rich && !part.plan.tags.is_empty());
     let follows_read = !parts.is_empty() && parts.iter().all(|part| part.origin == Origin::Ours);
     let sheets = parts.iter().map(|part| part.plan.state.sheet).collect();
     Ok(Commit { precondition, lacks_styling, checks, sheets, follows_read, forgotten, ..builder.finish(&returned) })
@@ -152,7 +152,7 @@ impl<'a> Builder<'a> {
     }
 
     fn is_styled(&self, part: &TabCommit<'_>) -> bool {
-        part.stream.style == Style::Rich && !self.context.skips_optional_requests
+        part.stream.options.style == Style::Rich && !self.context.skips_optional_requests
     }
 
     /// Adds an extra's requests, unless the API has refused it.

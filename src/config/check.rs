@@ -1,12 +1,19 @@
 //! Checks a config against its own schema before serde sees it, so that an error names the key and what is wanted,
 //! and never the value. It knows only the keywords that the config types produce.
 
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::child_path;
 use crate::error::{Error, ErrorKind, Result, invalid};
 
 const MAX_SHOWN_KEY_LEN: usize = 32;
+
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
 
 /// Reduces a derived schema to plain keywords, and lets every key be null.
 pub fn tidy(schema: &mut Value) {

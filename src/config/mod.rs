@@ -1,8 +1,5 @@
 //! The config, checked once as it is loaded. Its types are the only source of the `spec` schema, the checks and the
 //! reference tables. No error quotes the config's text or one of its credentials.
-//!
-//! To add a key, add a documented field to [`Config`] and to its `Default`. A stream's key goes in [`StreamConfig`], and
-//! `Config::stream` copies it to [`Stream`](crate::model::stream::Stream).
 
 mod address;
 mod airbyte;
@@ -37,7 +34,7 @@ pub use self::jobs::{Entry, Fetch, Job, Jobs, Source, StripeSource};
 pub use self::preset::Preset;
 pub use self::streams::{Choices, StreamConfig, zone};
 use crate::error::{Result, invalid};
-use crate::model::stream::{Absent, Compaction, Money, OnBadRecord, Oversize, Style};
+use crate::model::stream::{Absent, Compaction, Money, OnBadRecord, Oversize, StreamOptions, Style};
 use crate::net::secret::Secret;
 use crate::pipeline::FlushPolicy;
 use crate::pipeline::rejects::Rejects;
@@ -49,7 +46,8 @@ pub(crate) const MAX_CELLS: u64 = 20_000_000;
 
 /// Settings of the Google Sheets destination.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Config {
     /// The spreadsheet's id, or its URL. With none, `setup` and `write` create a spreadsheet and report its id.
     pub spreadsheet_id: Option<String>,
@@ -122,27 +120,10 @@ pub struct Config {
     /// Ignored. Configs stored for the TypeScript connector carry it.
     #[serde(rename = "batch_size")]
     _batch_size: Option<f64>,
-    /// Whether a field that a record lacks clears its cell. Use `keep` for partial updates.
-    absent: Absent,
-    /// Whether text past a cell's 50,000 UTF-16 units is cut, with a mark and a warning, or fails the run.
-    oversize: Oversize,
-    /// How a deleted record's row is closed: `swap` fills it with another record, and `shift` deletes the row, which
-    /// keeps the order.
-    compaction: Compaction,
-    /// Whether a bad record fails the run, or is skipped and kept in `rejects_file`.
-    on_bad_record: OnBadRecord,
     /// The file that skipped records are appended to. Its name must end in `.jsonl`.
     rejects_file: String,
-    /// Whether `mirror` may delete over half of a tab of more than 20 rows.
-    allow_mass_delete: bool,
-    /// The clock that date cells show, as an IANA name such as `Europe/Berlin`.
-    timezone: String,
-    /// Whether Stripe's amounts are shown as sent, or in major units by each row's currency.
-    money: Money,
-    /// Whether objects are spread into columns such as `address.city`.
-    flatten: bool,
-    /// `plain` turns off the header style, widths, colours, named ranges, edit warnings, links and the Overview.
-    style: Style,
+    #[serde(flatten)]
+    options: StreamOptions,
     /// Settings of single streams, by name.
     #[schemars(with = "std::collections::BTreeMap<String, StreamConfig>")]
     #[serde(skip_serializing)]
@@ -192,16 +173,8 @@ impl Default for Config {
             max_cells: MAX_CELLS,
             cache_dir: None,
             _batch_size: None,
-            absent: Absent::default(),
-            oversize: Oversize::default(),
-            compaction: Compaction::default(),
-            on_bad_record: OnBadRecord::default(),
             rejects_file: "sheetsync-rejects.jsonl".into(),
-            allow_mass_delete: false,
-            timezone: "UTC".into(),
-            money: Money::default(),
-            flatten: false,
-            style: Style::default(),
+            options: StreamOptions::default(),
             streams: IndexMap::new(),
             given: Given::default(),
             is_untrusted: false,
@@ -258,7 +231,7 @@ impl Config {
         if let Some(named) = config.spreadsheet_id.take().filter(|id| !id.trim().is_empty()) {
             config.set_spreadsheet(&named)?;
         }
-        streams::zone(&config.timezone)?;
+        streams::zone(&config.options.timezone)?;
         config.streams.iter().try_for_each(|(name, own)| own.selection(name).map(drop))?;
         config.api_url = address::origin("api_url", &config.api_url)?;
         config.stripe_url = address::origin("stripe_url", &config.stripe_url)?;
@@ -275,8 +248,7 @@ impl Config {
 
     /// The JSON Schema of a config: one object with everything inlined, as the sync engine needs it.
     pub fn schema() -> Value {
-        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-        let mut schema = settings.into_generator().into_root_schema_for::<Self>().to_value();
+        let mut schema = check::schema_of::<Self>();
         check::tidy(&mut schema);
         schema
     }
@@ -298,7 +270,7 @@ impl Config {
     }
 
     pub fn rejects(&self) -> Rejects {
-        Rejects::new(self.rejects_file.clone().into(), self.on_bad_record)
+        Rejects::new(self.rejects_file.clone().into(), self.options.on_bad_record)
     }
 
     /// The config as the user gave it, plus the id. It holds their credentials, and nothing from the environment.

@@ -42,7 +42,7 @@ impl Config {
         }
         let given = |key: &str| self.given.0.get(key).unwrap_or(&Value::Null);
         if given("money").is_null() && given("streams")[&stream.name]["money"].is_null() {
-            stream.money = Money::Major;
+            stream.options.money = Money::Major;
         }
         stream.columns = stream.columns.or_else(|| tabs::columns(resource.stream));
         for day in tabs::DAYS.into_iter().filter(|day| stream.columns.as_ref().is_some_and(|it| it.contains_key(*day)))

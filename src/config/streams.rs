@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::Config;
 use super::document::Document;
 use super::jobs::SourceConfig;
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::paths::Exclusions;
-use crate::model::stream::{Absent, Compaction, FieldType, Mode, Money, OnBadRecord, Oversize, Stream, Style};
+use crate::model::stream::{
+    Absent, Compaction, FieldType, Mode, Money, OnBadRecord, Oversize, Stream, StreamOptions, Style,
+};
 use crate::selection::filter::Filter;
 use crate::selection::options;
 use crate::sources::format::Format;
@@ -24,7 +26,7 @@ use crate::sources::stripe::{StripeDialect, objects};
 const MAX_TAB_TITLE_LEN: usize = 100;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields, transform = add_overrides)]
 pub struct StreamConfig {
     /// Required, except under the sync engine and Singer, where a key means `full_cdc` and none `append_only`, and
     /// under Airbyte, whose catalog has it.
@@ -48,17 +50,9 @@ pub struct StreamConfig {
     /// any of `not`, `gt`, `gte`, `lt` and `lte`, as in `{status: open, created: {gte: 12 months ago}}`.
     #[serde(rename = "where")]
     #[schemars(with = "Option<Value>", extend("type" = "object"))]
-    pub(super) filter: Option<serde_json::Map<String, Value>>,
+    pub(super) filter: Option<Map<String, Value>>,
     /// The dotted paths that reach no cell, not inside JSON either. The key and the version cannot be excluded.
     pub(super) exclude: Option<Vec<String>>,
-    /// Overrides the top-level `timezone`.
-    timezone: Option<String>,
-    /// Overrides the top-level `money`.
-    money: Option<Money>,
-    /// Overrides the top-level `flatten`.
-    flatten: Option<bool>,
-    /// Overrides the top-level `style`.
-    style: Option<Style>,
     /// Overrides the top-level `stripe_account`.
     pub(super) stripe_account: Option<String>,
     /// Where `run` and `refresh` get the data; see the table below.
@@ -67,19 +61,31 @@ pub struct StreamConfig {
     pub(super) refresh: Option<String>,
     /// The streams that are refreshed before this one.
     pub(super) depends_on: Option<Vec<String>>,
-    /// Overrides the top-level `absent`.
-    absent: Option<Absent>,
-    /// Overrides the top-level `oversize`.
-    oversize: Option<Oversize>,
-    /// Overrides the top-level `compaction`.
-    compaction: Option<Compaction>,
-    /// Overrides the top-level `on_bad_record`.
-    on_bad_record: Option<OnBadRecord>,
-    /// Overrides the top-level `allow_mass_delete`.
-    allow_mass_delete: Option<bool>,
+    /// The keys of [`StreamOptions`] that this stream sets for itself.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    overrides: Map<String, Value>,
+}
+
+/// Adds the keys of [`StreamOptions`] to the schema of a stream's section.
+fn add_overrides(schema: &mut Schema) {
+    let options = super::check::schema_of::<StreamOptions>();
+    let Some(Value::Object(properties)) = schema.get_mut("properties") else { return };
+    for (key, option) in options["properties"].as_object().into_iter().flatten() {
+        let mut option = option.clone();
+        option["description"] = format!("Overrides the top-level `{key}`.").into();
+        option["default"] = Value::Null;
+        properties.insert(key.clone(), option);
+    }
 }
 
 impl StreamConfig {
+    fn options(&self, top_level: &StreamOptions) -> StreamOptions {
+        let mut options = json!(top_level);
+        self.overrides.iter().for_each(|(key, value)| options[key] = value.clone());
+        serde_json::from_value(options).expect("the overrides were checked against the schema")
+    }
+
     pub(super) fn selection(&self, name: &str) -> Result<(Filter, Exclusions)> {
         Ok((
             options::read_filter(name, self.filter.as_ref())?,
@@ -187,7 +193,7 @@ impl Config {
                 .advise("Pass `--mode full_cdc` and `--key`."));
         }
         let mut stream = self.stream(own, Stream { newer_than, ..Stream::new(name, mode, key) })?;
-        stream.allow_mass_delete |= choices.allow_mass_delete;
+        stream.options.allow_mass_delete |= choices.allow_mass_delete;
         stream.in_log_order = choices.format == Format::Debezium;
         Ok(stream)
     }
@@ -201,22 +207,16 @@ impl Config {
     /// Adds the options to a stream whose mode, key and version are settled.
     fn stream(&self, own: StreamConfig, settled: Stream) -> Result<Stream> {
         let (filter, exclude) = own.selection(&settled.name)?;
+        let options = own.options(&self.options);
         let mut stream = Stream {
             filter,
             exclude,
             tab: own.tab.unwrap_or_else(|| settled.tab.clone()),
             newer_than: settled.newer_than.clone().filter(|field| !field.is_empty()),
             types: own.types.unwrap_or_default(),
-            absent: own.absent.unwrap_or(self.absent),
-            oversize: own.oversize.unwrap_or(self.oversize),
-            compaction: own.compaction.unwrap_or(self.compaction),
-            on_bad_record: own.on_bad_record.unwrap_or(self.on_bad_record),
-            allow_mass_delete: own.allow_mass_delete.unwrap_or(self.allow_mass_delete),
-            zone: zone(own.timezone.as_deref().unwrap_or(&self.timezone))?,
-            money: own.money.unwrap_or(self.money),
+            zone: zone(&options.timezone)?,
+            options,
             columns: own.columns.map(|columns| read_columns(&settled.name, columns)).transpose()?,
-            flatten: own.flatten.unwrap_or(self.flatten),
-            style: own.style.unwrap_or(self.style),
             // Any format may carry Stripe's objects, so every stream looks for them.
             dialect: Some(&StripeDialect),
             ..settled

@@ -84,7 +84,7 @@ impl Config {
 
     pub fn since(&self) -> Result<Option<Since>> {
         let Some(text) = self.since.as_deref().filter(|text| !text.trim().is_empty()) else { return Ok(None) };
-        Since::parse(text, streams::zone(&self.timezone)?).map(Some).ok_or_else(|| {
+        Since::parse(text, streams::zone(&self.options.timezone)?).map(Some).ok_or_else(|| {
             Error::new(ErrorKind::Config, format!("`since` is {text:?}, which is not a day"))
                 .advise("Write the year first, as in `2026-01-01`, or a length such as `12 months ago`.")
         })

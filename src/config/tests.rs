@@ -4,7 +4,7 @@ use serde_json::json;
 use super::*;
 use crate::error::{Error, ErrorKind};
 use crate::google::Credentials;
-use crate::model::stream::{FieldType, Mode, Stream, distinct_tabs};
+use crate::model::stream::{FieldType, Mode, Stream, StreamOptions, distinct_tabs};
 use crate::sources::stripe::StripeDialect;
 
 fn env(name: &str) -> Option<String> {
@@ -229,8 +229,7 @@ fn stream(settings: &str, key: &[&str]) -> Result<Stream> {
 #[test]
 fn the_config_overrides_the_source() {
     let keyless = Stream {
-        absent: Absent::Keep,
-        oversize: Oversize::Fail,
+        options: StreamOptions { absent: Absent::Keep, oversize: Oversize::Fail, ..StreamOptions::default() },
         dialect: Some(&StripeDialect),
         ..Stream::new("s", Mode::AppendOnly, vec![])
     };
@@ -247,7 +246,13 @@ fn the_config_overrides_the_source() {
         (
             "tab: T, absent: clear, types: {n: date}",
             &["x", "y"],
-            Stream { tab: "T".into(), absent: Absent::Clear, types, named_paths: vec![("types", "n".into())], ..keyed },
+            Stream {
+                tab: "T".into(),
+                options: StreamOptions { oversize: Oversize::Fail, ..StreamOptions::default() },
+                types,
+                named_paths: vec![("types", "n".into())],
+                ..keyed
+            },
         ),
     ];
     for (settings, key, expected) in cases {

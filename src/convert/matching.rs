@@ -24,11 +24,11 @@ impl RecordConverter {
             let (kind, value) = self.cell_at(stream, op, fields, path, in_dialect)?;
             let holds = condition.test.holds(kind, &value, clock).unwrap_or_else(|Incomparable| {
                 if self.incomparable.insert(path.into()) {
-                    tracing::warn!(
+                    self.warnings.warn(format!(
                         "stream {:?}: field {path:?} has a value that `where` cannot compare with its bound, so such \
                          records are left out. Numbers compare with numbers, and ISO 8601 or Unix seconds with times",
                         stream.name
-                    );
+                    ));
                 }
                 false
             });
@@ -36,7 +36,7 @@ impl RecordConverter {
             match holds {
                 true => {}
                 // A partial update says nothing of the fields that it lacks. If its record has a row, they matched.
-                false if op == Op::Patch && !stream.key.is_empty() && !stream.is_atomic() && !is_sent() => {
+                false if op == Op::Patch && !stream.key.is_empty() && !self.is_atomic && !is_sent() => {
                     filtered = Op::Amend;
                 }
                 false => return Ok(Op::LeaveOut),

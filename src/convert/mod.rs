@@ -10,6 +10,7 @@ mod tests;
 mod typing;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use hashbrown::DefaultHashBuilder;
@@ -18,15 +19,44 @@ use indexmap::IndexMap;
 use self::field_checks::{UnknownPaths, Width};
 pub use self::fields::{Fields, Input, compact};
 use self::rule::Rule;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::Value;
 use crate::model::change::{Change, Field, Op};
 use crate::model::dates::Moment;
+use crate::model::event::{BadRecord, Event, Identity};
 use crate::model::key::Version;
 use crate::model::stream::{Absent, Stream};
 
+/// What a source says has happened to a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Upsert,
+    /// Fields that it lacks keep their cells.
+    Patch,
+    Delete,
+    /// A delete that may be half of an update, so it waits a flush interval for its create.
+    Retract,
+    /// The source no longer selects the record. Unlike a deleted one it can come back, even at the same version.
+    LeaveOut,
+}
+
+/// One record as a source has read it.
+pub struct Incoming<'a> {
+    /// Where the record is in the input, such as `line 7`.
+    pub place: &'a dyn Display,
+    /// The record's own text goes to the rejects file if it is skipped.
+    pub raw: &'a str,
+    pub action: Action,
+    pub fields: &'a Fields<'a>,
+    /// The record gives way to an earlier one with the same version.
+    pub loses_ties: bool,
+}
+
 pub struct RecordConverter {
     stream: Arc<Stream>,
+    /// The records are the tab's whole data and land at once, so none of them is a partial update.
+    pub is_atomic: bool,
+    warnings: Warnings,
     rules: IndexMap<String, Rule, DefaultHashBuilder>,
     width: Width,
     unknown_paths: UnknownPaths,
@@ -35,8 +65,10 @@ pub struct RecordConverter {
 }
 
 impl RecordConverter {
-    pub fn new(stream: Arc<Stream>) -> Self {
+    pub fn new(stream: Arc<Stream>, warnings: &Warnings) -> Self {
         Self {
+            is_atomic: stream.is_atomic(),
+            warnings: warnings.clone(),
             unknown_paths: UnknownPaths::new(&stream),
             stream,
             rules: IndexMap::default(),
@@ -49,9 +81,28 @@ impl RecordConverter {
         &self.stream
     }
 
+    /// Converts a record into the event that stores it or, if it is bad, into the one that rejects it.
+    pub fn event<'a>(&'a mut self, record: Incoming<'a>) -> Event<'a> {
+        let Incoming { place, raw, action, fields, loses_ties } = record;
+        let converted = match action {
+            Action::Upsert => self.upsert(fields),
+            Action::Patch => self.change(Op::Patch, fields),
+            Action::Delete | Action::Retract => self.change(Op::Delete, fields),
+            Action::LeaveOut => self.change(Op::Delete, fields).map(|change| Change { op: Op::LeaveOut, ..change }),
+        };
+        match converted {
+            Ok(change) if action == Action::Retract => Event::Retract { stream: &self.stream, change },
+            Ok(change) => Event::Change { stream: &self.stream, change: Change { loses_ties, ..change } },
+            Err(error) => {
+                let identity = self.key(fields).map_or(Identity::NoKey, Identity::Key);
+                Event::Reject(BadRecord { stream: Some(&self.stream), place, raw, error, identity })
+            }
+        }
+    }
+
     pub fn upsert(&mut self, fields: &Fields<'_>) -> Result<Change> {
         self.change(
-            if self.stream.absent == Absent::Keep && !self.stream.is_atomic() { Op::Patch } else { Op::Put },
+            if self.stream.options.absent == Absent::Keep && !self.is_atomic { Op::Patch } else { Op::Put },
             fields,
         )
     }
@@ -143,7 +194,7 @@ impl RecordConverter {
         in_dialect: bool,
         mut version: Option<Field>,
     ) -> Result<()> {
-        if stream.flatten && stream.columns.is_none() && change.op != Op::Put {
+        if stream.options.flatten && stream.columns.is_none() && change.op != Op::Put {
             // A patch that names an object replaces all of it, so the columns made from the old one are cleared.
             let replaced = fields.0.iter().filter(|(_, input)| input.is_nested() || input.json() == Some("null"));
             change.fields.extend(replaced.map(|(name, _)| Field::clearing(name)));

@@ -59,7 +59,7 @@ impl Rule {
             warned_of_date: false,
             is_stored: !is_key && !POSITION_FIELDS.contains(&name),
             is_version,
-            is_amount: stream.money == Money::Major
+            is_amount: stream.options.money == Money::Major
                 && stream.dialect.is_some_and(|dialect| dialect.is_amount(name))
                 && declared.is_none()
                 && !identifies,
@@ -119,7 +119,7 @@ impl Rule {
                 return Err(Error::new(ErrorKind::Record, problem)
                     .advise("A key or a version is never cut. Choose a shorter one."));
             }
-            if stream.oversize == Oversize::Fail {
+            if stream.options.oversize == Oversize::Fail {
                 return Err(Error::new(ErrorKind::Record, problem).advise("Shorten it, or set `oversize: truncate`."));
             }
             if !std::mem::replace(&mut self.warned, true) {

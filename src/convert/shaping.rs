@@ -33,7 +33,7 @@ impl RecordConverter {
     fn picked<'a, 'b>(&self, fields: &'b Fields<'a>) -> Cow<'b, Fields<'a>> {
         let mut selected = Fields::default();
         match &self.stream.columns {
-            None if !self.stream.flatten => return Cow::Borrowed(fields),
+            None if !self.stream.options.flatten => return Cow::Borrowed(fields),
             None => fields
                 .0
                 .iter()

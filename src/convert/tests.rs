@@ -1,6 +1,7 @@
 use pretty_assertions::assert_eq;
 
 use super::*;
+use crate::error::Warnings;
 use crate::model::cell::CellKind::{self, Text, Time};
 use crate::model::stream::{FieldType, Mode};
 
@@ -8,7 +9,7 @@ fn shape(json: &str) -> Result<Change> {
     let mut stream = Stream::new("s", Mode::FullCdc, vec!["id".into()]);
     stream.newer_than = Some("v".into());
     stream.types.extend(["v", "at"].map(|field| (field.to_owned(), FieldType::Time)));
-    RecordConverter::new(Arc::new(stream)).upsert(&Fields::parse(json).unwrap())
+    RecordConverter::new(Arc::new(stream), &Warnings::default()).upsert(&Fields::parse(json).unwrap())
 }
 
 fn last_cell(more: &str) -> (CellKind, Value) {

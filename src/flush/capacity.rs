@@ -117,7 +117,7 @@ pub fn overview_news<'a>(
     };
     let shown = streams
         .into_iter()
-        .filter(|stream| stream.style == Style::Rich && (error.is_some() || own_tab(stream).is_some()));
+        .filter(|stream| stream.options.style == Style::Rich && (error.is_some() || own_tab(stream).is_some()));
     let name = |stream: &Stream| own_tab(stream).map_or(&stream.tab, |(_, tab)| &tab.name).clone();
     shown.map(|stream| (name(stream), outcome(stream))).collect()
 }

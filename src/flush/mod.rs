@@ -186,7 +186,10 @@ impl Flush<'_> {
     fn credit(&mut self, credits: Vec<CommitCredit>) {
         let lead = if self.workbook.session.settings.is_dry_run() { "dry run: " } else { "" };
         for credit in credits {
-            credit.warnings.iter().for_each(|warning| self.workbook.warnings.warn(format!("{lead}{warning}")));
+            credit
+                .warnings
+                .iter()
+                .for_each(|warning| self.workbook.warnings.warn_now_and_then(format!("{lead}{warning}")));
             self.batches[credit.batch].credit(credit);
         }
     }
@@ -216,7 +219,7 @@ impl Flush<'_> {
                     self.workbook.maps.follow(&self.workbook.session.spreadsheet, update.sheet, rows)
                 }
                 MapChange::HeaderRestored { warnings } => {
-                    warnings.into_iter().for_each(|warning| self.workbook.warnings.warn(warning));
+                    warnings.into_iter().for_each(|warning| self.workbook.warnings.warn_now_and_then(warning));
                     self.workbook.maps.mark_outdated(update.sheet);
                 }
             }

@@ -32,7 +32,7 @@ impl Loss {
 
     pub fn check(&self, stream: &Stream) -> Result<()> {
         let Self { cause, rows, going, keys } = self;
-        if stream.allow_mass_delete || *rows <= SMALL_TAB || going * 2 <= *rows {
+        if stream.options.allow_mass_delete || *rows <= SMALL_TAB || going * 2 <= *rows {
             return Ok(());
         }
         let which = if keys.is_empty() { String::new() } else { format!(": {}", list_truncated(keys)) };

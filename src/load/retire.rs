@@ -18,7 +18,7 @@ use crate::model::cell::Value;
 use crate::model::change::{Change, Op};
 use crate::model::grid::{Position, Row, Span};
 use crate::model::key::Key;
-use crate::model::stream::{Compaction, Mode, Stream};
+use crate::model::stream::{Compaction, Mode, Stream, StreamOptions};
 use crate::plan::Tally;
 use crate::store::fields::column_filter;
 use crate::store::retry::{Reason, Step};
@@ -112,8 +112,11 @@ pub async fn retire(store: &mut Store, retirement: &Retirement, so_far: Tally) -
     }
 
     // Rows without a key have nothing but their order, which a tail swap would upset.
-    let compaction = if stream.key.is_empty() { Compaction::Shift } else { stream.compaction };
-    let mut sweep = Batch::new(Arc::new(Stream { compaction, ..Stream::clone(stream) }));
+    let compaction = if stream.key.is_empty() { Compaction::Shift } else { stream.options.compaction };
+    let mut sweep = Batch::new(Arc::new(Stream {
+        options: StreamOptions { compaction, ..stream.options.clone() },
+        ..Stream::clone(stream)
+    }));
     let (keys, blanks): (Vec<_>, Vec<_>) = census.old.into_iter().partition(Option::is_some);
     keys.into_iter().chain(blanks.into_iter().take(1)).for_each(|key| sweep.push(Change::sweep_row(key)));
     sweep.completes = true;

@@ -9,7 +9,7 @@ use super::change::Change;
 use super::key::Key;
 use super::notation::Notations;
 use super::stream::Stream;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warnings};
 
 /// One thing that an input says. An event carries its stream's latest description, which may gain fields mid-run.
 pub enum Event<'a> {
@@ -90,4 +90,7 @@ pub trait Sink {
 
     /// Returns how earlier files wrote the stream's columns. It blocks in the same way.
     fn notations(&self, stream: &Stream) -> Notations;
+
+    /// Where the source and its converters put their warnings.
+    fn warnings(&self) -> &Warnings;
 }

@@ -100,6 +100,47 @@ pub enum Style {
     Plain,
 }
 
+// The config takes each of these keys both at its top level and in a stream's own section.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct StreamOptions {
+    /// Whether a field that a record lacks clears its cell. Use `keep` for partial updates.
+    pub absent: Absent,
+    /// Whether text past a cell's 50,000 UTF-16 units is cut, with a mark and a warning, or fails the run.
+    pub oversize: Oversize,
+    /// How a deleted record's row is closed: `swap` fills it with another record, and `shift` deletes the row, which
+    /// keeps the order.
+    pub compaction: Compaction,
+    /// Whether a bad record fails the run, or is skipped and kept in `rejects_file`.
+    pub on_bad_record: OnBadRecord,
+    /// Whether a full load, such as a `mirror`, may delete over half of a tab of more than 20 rows.
+    pub allow_mass_delete: bool,
+    /// The clock that date cells show, as an IANA name such as `Europe/Berlin`.
+    pub timezone: String,
+    /// Whether amounts in minor units, such as cents, are shown as sent, or in major units by each row's currency.
+    pub money: Money,
+    /// Whether objects are spread into columns such as `address.city`.
+    pub flatten: bool,
+    /// `plain` turns off the header style, widths, colours, named ranges, edit warnings, links and the Overview.
+    pub style: Style,
+}
+
+impl Default for StreamOptions {
+    fn default() -> Self {
+        Self {
+            absent: Absent::default(),
+            oversize: Oversize::default(),
+            compaction: Compaction::default(),
+            on_bad_record: OnBadRecord::default(),
+            allow_mass_delete: false,
+            timezone: "UTC".into(),
+            money: Money::default(),
+            flatten: false,
+            style: Style::default(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stream {
     pub name: String,
@@ -123,16 +164,11 @@ pub struct Stream {
     pub in_log_order: bool,
     /// Of two changes with equal versions the later wins, even if the earlier is a delete.
     pub ties_undo_deletes: bool,
-    pub absent: Absent,
-    pub oversize: Oversize,
-    pub compaction: Compaction,
-    pub allow_mass_delete: bool,
     /// A scheduled snapshot that is appended has this time in each row. It is stored whole or not at all, and only once.
     pub refreshed_at: Option<jiff::Timestamp>,
-    pub on_bad_record: OnBadRecord,
-    /// The clock that date cells show.
+    pub options: StreamOptions,
+    /// The clock that date cells show, which `options.timezone` names.
     pub zone: TimeZone,
-    pub money: Money,
     /// The dotted paths to store, in order, each with its header if that is not the path.
     pub columns: Option<indexmap::IndexMap<String, Option<String>>>,
     /// Only the records that match it have rows.
@@ -140,8 +176,6 @@ pub struct Stream {
     pub exclude: Exclusions,
     /// The paths that the user wrote in the options, each with its option. One that no record has is pointed out.
     pub named_paths: Vec<(&'static str, String)>,
-    pub flatten: bool,
-    pub style: Style,
     /// A new tab of Stripe objects gets a column of links to the dashboard.
     pub links: bool,
     pub look: Look,
@@ -168,20 +202,13 @@ impl Stream {
             notations: Notations::new(),
             in_log_order: false,
             ties_undo_deletes: false,
-            absent: Absent::default(),
-            oversize: Oversize::default(),
-            compaction: Compaction::default(),
-            allow_mass_delete: false,
             refreshed_at: None,
-            on_bad_record: OnBadRecord::default(),
+            options: StreamOptions::default(),
             zone: TimeZone::UTC,
-            money: Money::default(),
             columns: None,
             filter: Filter::default(),
             exclude: Exclusions::default(),
             named_paths: Vec::new(),
-            flatten: false,
-            style: Style::default(),
             links: false,
             look: Look::default(),
             accounts: Vec::new(),
@@ -194,7 +221,7 @@ impl Stream {
         let mut declared = match &self.columns {
             Some(columns) => columns.keys().map(String::as_str).collect(),
             // Which of them are objects, to be spread, shows only in the records.
-            None if self.flatten => Vec::new(),
+            None if self.options.flatten => Vec::new(),
             None => self.fields.iter().map(String::as_str).collect(),
         };
         declared.retain(|field| !self.exclude.covers(field));

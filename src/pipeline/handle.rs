@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::buffer::{Buffer, FlushPolicy};
 use super::rejects::{Reject, Rejects};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::google::state::SpreadsheetState;
 use crate::load::retire::{Retirement, Stamper, refuse_reserved_field, warn_of_unnumbered_rows};
 use crate::load::seen::MirrorState;
@@ -68,6 +68,7 @@ pub struct BufferHandle {
     /// This is set once the spreadsheet has been read.
     pub tabs: OnceLock<SpreadsheetState>,
     room: Condvar,
+    warnings: Warnings,
     pub wake_flusher: Notify,
 }
 
@@ -123,6 +124,10 @@ impl Sink for BufferHandle {
         tab.flat_map(|(_, tab)| &tab.columns).filter_map(|column| Some((column.0.clone(), column.1?))).collect()
     }
 
+    fn warnings(&self) -> &Warnings {
+        &self.warnings
+    }
+
     fn notations(&self, stream: &Stream) -> Notations {
         self.tabs.wait().own_tab(stream).map(|(_, tab)| tab.notations.clone()).unwrap_or_default()
     }
@@ -140,6 +145,7 @@ impl BufferHandle {
             rejects: Mutex::new(rejects),
             tabs: OnceLock::new(),
             room: Condvar::new(),
+            warnings: Warnings::default(),
             wake_flusher: Notify::new(),
         }
     }

@@ -41,7 +41,7 @@ impl Rejects {
     }
 
     pub fn skips(&self, stream: Option<&Stream>) -> bool {
-        stream.map_or(self.fallback, |stream| stream.on_bad_record) == OnBadRecord::Skip
+        stream.map_or(self.fallback, |stream| stream.options.on_bad_record) == OnBadRecord::Skip
     }
 
     pub fn add(&mut self, reject: &Reject<'_>) -> Result<()> {

@@ -20,7 +20,7 @@ use crate::model::cell::Value;
 use crate::model::change::{Change, Op};
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::key::Key;
-use crate::model::stream::{Compaction, Mode, Stream};
+use crate::model::stream::{Compaction, Mode, Stream, StreamOptions};
 use crate::pipeline::End;
 use crate::store::Store;
 use crate::store::retry::{Retry, Step};
@@ -100,7 +100,10 @@ impl Reviews {
         let as_increments = Arc::new(Stream {
             mode: if stream.key.is_empty() { Mode::AppendOnly } else { Mode::FullCdc },
             // Without a key, the order of the rows is all that tells them apart.
-            compaction: if stream.key.is_empty() { Compaction::Shift } else { stream.compaction },
+            options: StreamOptions {
+                compaction: if stream.key.is_empty() { Compaction::Shift } else { stream.options.compaction },
+                ..stream.options.clone()
+            },
             refreshed_at: None,
             ..stream.clone()
         });

@@ -54,7 +54,8 @@ impl<'a> RowReviewer<'a> {
             let current = columns.all().filter(|&(field, column)| is_kept_current(field, column));
             let sources = current.filter_map(|(field, column)| Some((column, paths::under(path, field)?)));
             // JSON keeps its amounts in minor units.
-            let is_converted = stream.money == Money::Major && stream.dialect.is_some_and(|it| it.is_amount(path));
+            let is_converted =
+                stream.options.money == Money::Major && stream.dialect.is_some_and(|it| it.is_amount(path));
             let source = sources.min_by_key(|(_, rest)| rest.len());
             source.filter(|(_, rest)| !stream.exclude.covers(path) && (rest.is_empty() || !is_converted))
         };

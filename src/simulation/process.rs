@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::BOOK;
 use super::script::SourceChange;
 use crate::convert::{Fields, RecordConverter};
-use crate::error::Result;
+use crate::error::{Result, Warnings};
 use crate::google::{Client, Connection, Credentials};
 use crate::model::change::Op;
 use crate::model::event::{Event, Sink};
@@ -93,7 +93,8 @@ impl ScriptedInput<'_> {
     pub fn push(&self, stream: &Arc<Stream>, event: &SourceChange) -> Result<()> {
         let json = Json::from_iter(event.fields()).to_string();
         let op = if event.deletes && !event.is_left_out { Op::Delete } else { Op::Put };
-        let change = RecordConverter::new(stream.clone()).change(op, &Fields::parse(&json).unwrap())?;
+        let change =
+            RecordConverter::new(stream.clone(), &Warnings::default()).change(op, &Fields::parse(&json).unwrap())?;
         self.0.send(Event::Change { stream, change })
     }
 

@@ -54,7 +54,7 @@ fn needed(tabs: &[Tab], script: &Script, stream: &Stream, history: &History) -> 
     // The first restore adds a column to `Removed`.
     let entries = tabs.iter().find(|tab| tab.title == "Removed").map_or(0, |tab| tab.row_count);
     let archive = if history.remarks.is_empty() { 0 } else { (history.remarks.len() + 2) * REMOVED_WIDTH + entries };
-    let overview = if stream.style == Style::Rich { OVERVIEW_CELLS } else { 0 };
+    let overview = if stream.options.style == Style::Rich { OVERVIEW_CELLS } else { 0 };
     let growth = new_height * new_width - height * width + archive + overview;
 
     // A replace is one commit, after a stage. A Table's hidden rows are read from a copy of the tab.

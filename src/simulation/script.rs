@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use crate::model::stream::{Compaction, Mode, Stream, Style};
+use crate::model::stream::{Compaction, Mode, Stream, StreamOptions, Style};
 use crate::selection::filter::{Condition, Filter, Literal, Test};
 
 /// The fields that a record can have.
@@ -117,7 +117,9 @@ impl Script {
 impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for stream in &self.streams {
-            let Stream { name, mode, key, newer_than, compaction, style, filter, .. } = &**stream;
+            let Stream {
+                name, mode, key, newer_than, options: StreamOptions { compaction, style, .. }, filter, ..
+            } = &**stream;
             let has_filter = !filter.is_empty();
             writeln!(
                 f,
@@ -139,8 +141,8 @@ fn random_stream(rng: &mut Rng, index: usize) -> Stream {
     };
     let mut stream = Stream::new(format!("t{index}"), mode, Vec::from_iter(has_key.then(|| "id".into())));
     stream.newer_than = (has_key && rng.bool()).then(|| "version".into());
-    stream.compaction = if one_in(rng, 4) { Compaction::Shift } else { Compaction::Swap };
-    stream.style = if one_in(rng, 10) { Style::Rich } else { Style::Plain };
+    stream.options.compaction = if one_in(rng, 4) { Compaction::Shift } else { Compaction::Swap };
+    stream.options.style = if one_in(rng, 10) { Style::Rich } else { Style::Plain };
     if has_key && one_in(rng, 2) {
         let test = Test::NoneOf(vec![Literal::Text(LEFT_OUT.into())]);
         stream.filter = Filter(vec![Condition { path: "group".into(), test, text: format!("group not {LEFT_OUT}") }]);

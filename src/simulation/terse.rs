@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::{BOOK, process, wire};
 use crate::convert::{Fields, RecordConverter};
 use crate::emulator::{Emulator, Options};
+use crate::error::Warnings;
 use crate::model::batch::Batch;
 use crate::model::change::Op;
 use crate::model::stream::{Mode, Stream};
@@ -50,7 +51,9 @@ async fn put(sheets: &Emulator, omits: Omits, name: &str) {
     let stream = Arc::new(Stream::new("s", Mode::FullCdc, vec!["id".into()]));
     let record = json!({"id": "a", "name": name}).to_string();
     let mut batch = Batch::new(stream.clone());
-    batch.push(RecordConverter::new(stream).change(Op::Put, &Fields::parse(&record).unwrap()).unwrap());
+    batch.push(
+        RecordConverter::new(stream, &Warnings::default()).change(Op::Put, &Fields::parse(&record).unwrap()).unwrap(),
+    );
     store.flush(vec![batch]).await.unwrap();
 }
 

@@ -15,7 +15,7 @@ use super::script::SourceChange;
 use super::{BOOK, oracle, wire};
 use crate::emulator::{Emulator, Options};
 use crate::error::Result;
-use crate::model::stream::{Mode, Stream, Style};
+use crate::model::stream::{Mode, Stream, StreamOptions, Style};
 use crate::net::http::{Sending, Transport};
 use crate::store::Settings;
 
@@ -113,8 +113,10 @@ fn check(writer_count: u32, tab_count: u32, budget: u32) {
 async fn play(writer_count: u32, tab_count: u32, budget: u32) {
     let service = Service { sheets: Emulator::new(Options::unmetered()), start: Instant::now(), usage: Arc::default() };
     service.sheets.add_spreadsheet(BOOK);
-    let stream =
-        |tab| Stream { style: Style::Plain, ..Stream::new(format!("t{tab}"), Mode::FullCdc, vec!["id".into()]) };
+    let stream = |tab| Stream {
+        options: StreamOptions { style: Style::Plain, ..StreamOptions::default() },
+        ..Stream::new(format!("t{tab}"), Mode::FullCdc, vec!["id".into()])
+    };
     let mut tabs: Vec<_> = (0..tab_count).map(|tab| (Arc::new(stream(tab)), History::default())).collect();
     let mut writers = Vec::new();
     for writer in 0..writer_count {

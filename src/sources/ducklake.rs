@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 
 use super::json::Documents;
 use super::lines::Line;
-use super::records::{Action, Item, RecordSink};
-use crate::convert::Fields;
+use super::records::{Item, RecordSink};
+use crate::convert::{Action, Fields};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::key::Key;
 

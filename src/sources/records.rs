@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 
 use super::repeats::Repeats;
-use crate::convert::{Fields, RecordConverter};
+use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::CellKind;
 use crate::model::change::{Change, Op};
@@ -15,16 +15,6 @@ use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
 use crate::model::stream::{Mode, Stream, distinct_tabs};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Upsert,
-    /// Fields that it lacks keep their cells.
-    Patch,
-    Delete,
-    /// A delete that may be half of an update, so it waits a flush interval for its create.
-    Retract,
-}
 
 pub struct Item<'a> {
     /// This is `None` for the stream that the command names.
@@ -94,8 +84,10 @@ impl<'a> RecordSink<'a> {
                 self.converters.values().map(|converter| Stream::clone(converter.stream())).collect();
             streams.push((self.resolver.resolve)(name)?);
             distinct_tabs(&streams)?;
-            self.converters
-                .extend(streams.pop().map(|stream| (name.to_owned(), RecordConverter::new(Arc::new(stream)))));
+            let warnings = self.sink.warnings();
+            self.converters.extend(
+                streams.pop().map(|stream| (name.to_owned(), RecordConverter::new(Arc::new(stream), warnings))),
+            );
         }
         Ok(self.converters.get_mut(name).expect("it was just added"))
     }
@@ -110,18 +102,21 @@ impl<'a> RecordSink<'a> {
 
     /// Says that the input has this stream, with these fields, even if no record follows.
     pub fn declare(&mut self, stream: Option<&str>, fields: Vec<String>) -> Result<()> {
-        let sink = self.sink;
+        let (sink, warnings) = (self.sink, self.sink.warnings());
         let converter = self.converter(stream)?;
         if !fields.is_empty() {
-            *converter = RecordConverter::new(Arc::new(Stream { fields, ..Stream::clone(converter.stream()) }));
+            *converter =
+                RecordConverter::new(Arc::new(Stream { fields, ..Stream::clone(converter.stream()) }), warnings);
         }
         sink.send(Event::Begin { stream: converter.stream() })
     }
 
     /// Says that the input is a table with these columns, even if no row follows.
     pub fn declare_columns(&mut self, fields: Vec<String>, notations: Notations) -> Result<()> {
+        let warnings = self.sink.warnings();
         let converter = self.converter(None)?;
-        *converter = RecordConverter::new(Arc::new(Stream { notations, ..Stream::clone(converter.stream()) }));
+        *converter =
+            RecordConverter::new(Arc::new(Stream { notations, ..Stream::clone(converter.stream()) }), warnings);
         self.declare(None, fields)
     }
 
@@ -168,30 +163,12 @@ impl<'a> RecordSink<'a> {
         let place = format_args!("line {}", item.line);
         let converter = self.converter(item.stream)?;
         refuse_misread_feed(converter.stream(), &item).map_err(|error| error.at(place))?;
-        let converted = match item.action {
-            Action::Upsert => converter.upsert(item.fields),
-            Action::Patch => converter.change(Op::Patch, item.fields),
-            Action::Delete | Action::Retract => converter.change(Op::Delete, item.fields),
-        };
-        if let Ok(Change { key: Some(key), .. }) = &converted {
-            see_key(converter.stream(), key);
+        let Item { raw, action, fields, loses_ties, .. } = item;
+        let event = converter.event(Incoming { place: &place, raw, action, fields, loses_ties });
+        if let Event::Change { stream, change: Change { key: Some(key), .. } } = &event {
+            see_key(stream, key);
         }
-        sink.send(match converted {
-            Ok(change) if item.action == Action::Retract => Event::Retract { stream: converter.stream(), change },
-            Ok(change) => {
-                Event::Change { stream: converter.stream(), change: Change { loses_ties: item.loses_ties, ..change } }
-            }
-            Err(error) => {
-                let identity = converter.key(item.fields).map_or(Identity::NoKey, Identity::Key);
-                Event::Reject(BadRecord {
-                    stream: Some(converter.stream()),
-                    place: &place,
-                    raw: item.raw,
-                    error,
-                    identity,
-                })
-            }
-        })
+        sink.send(event)
     }
 
     /// A command that failed prints nothing too, so nothing at all is not taken to mean no rows.

@@ -22,7 +22,6 @@ pub mod teardown;
 #[cfg(test)]
 pub mod tests;
 pub mod turns;
-pub mod warnings;
 pub mod workbook;
 
 use std::collections::BTreeSet;
@@ -125,8 +124,12 @@ impl Store {
         bind::warn_if_unused(session, streams.iter().map(Arc::as_ref).collect()).await;
         for stream in streams {
             self.cursors.remember(&session.spreadsheet, stream);
-            capacity::dropped_columns(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
-            secrets::keyless_warning(&session.spreadsheet, stream).into_iter().for_each(|it| warnings.warn(it));
+            capacity::dropped_columns(&session.spreadsheet, stream)
+                .into_iter()
+                .for_each(|it| warnings.warn_now_and_then(it));
+            secrets::keyless_warning(&session.spreadsheet, stream)
+                .into_iter()
+                .for_each(|it| warnings.warn_now_and_then(it));
         }
         streams.iter().try_for_each(|stream| bind::check_tab(&session.spreadsheet, stream, &self.old_stops))
     }

@@ -12,9 +12,10 @@ use serde_json::{Value as Json, json};
 use super::{Settings, Store};
 use crate::convert::{Fields, RecordConverter};
 use crate::emulator::{Emulator, Options};
+use crate::error::Warnings;
 use crate::google::{Client, Connection, Credentials};
 use crate::model::batch::Batch;
-use crate::model::stream::{Mode, Stream, Style};
+use crate::model::stream::{Mode, Stream, StreamOptions, Style};
 use crate::net::http::{Sending, Transport};
 use crate::net::secret::Secret;
 
@@ -63,8 +64,12 @@ impl Wire {
         let settings = Settings { page_bytes: PAGE_BYTES, ..Settings::new(4_000_000, 1_000_000, None) };
         let mut store = Store::new(Client::new(connection, self.clone()), BOOK.into(), settings);
         let key = key.iter().map(|&field| field.into()).collect();
-        let stream = Arc::new(Stream { style: Style::Plain, ..Stream::new("s", Mode::Replace, key) });
-        let (mut batch, mut converter) = (Batch::new(stream.clone()), RecordConverter::new(stream));
+        let stream = Arc::new(Stream {
+            options: StreamOptions { style: Style::Plain, ..StreamOptions::default() },
+            ..Stream::new("s", Mode::Replace, key)
+        });
+        let (mut batch, mut converter) =
+            (Batch::new(stream.clone()), RecordConverter::new(stream, &Warnings::default()));
         records.for_each(|it| batch.push(converter.upsert(&Fields::parse(&it.to_string()).unwrap()).unwrap()));
         store.flush(vec![batch]).await.unwrap();
     }

@@ -9,9 +9,8 @@ use super::retry::{Reason, Retry, Step};
 use super::row_maps::RowMaps;
 use super::session::Session;
 use super::settings::Settings;
-use super::warnings::RecentWarnings;
 use crate::commit::{self, Bookkeeping};
-use crate::error::Result;
+use crate::error::{Result, Warnings};
 use crate::flush::bind::{self, Binding};
 use crate::google::Client;
 use crate::migrate::journals;
@@ -28,7 +27,7 @@ pub struct Workbook {
     pub session: Session,
     pub maps: RowMaps,
     pub committer: Committer,
-    pub warnings: RecentWarnings,
+    pub warnings: Warnings,
 }
 
 impl Workbook {
@@ -38,7 +37,7 @@ impl Workbook {
             session: Session::new(client, id, settings),
             maps,
             committer: Committer::new(),
-            warnings: RecentWarnings::default(),
+            warnings: Warnings::default(),
         }
     }
 

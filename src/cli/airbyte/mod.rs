@@ -133,7 +133,7 @@ fn error_trace(error: &Error) -> Json {
     let failure_type = match error.kind {
         // A person must change the config, the sharing or the spreadsheet.
         ErrorKind::Config | ErrorKind::Access | ErrorKind::Sheet | ErrorKind::CursorLost => "config_error",
-        ErrorKind::Unavailable => "transient_error",
+        ErrorKind::Unavailable | ErrorKind::Stopped => "transient_error",
         ErrorKind::Input | ErrorKind::Record | ErrorKind::Rejected | ErrorKind::Io => "system_error",
     };
     let now = jiff::Timestamp::now().as_millisecond() as f64;

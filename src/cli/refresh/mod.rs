@@ -82,7 +82,7 @@ impl Declared {
 fn runner(mut all: Jobs, config: Config, overrides: Option<&Overrides>, access: Access) -> Result<Runner> {
     all.jobs
         .iter_mut()
-        .for_each(|job| job.stream.allow_mass_delete |= overrides.is_some_and(|it| it.allow_mass_delete));
+        .for_each(|job| job.stream.options.allow_mass_delete |= overrides.is_some_and(|it| it.allow_mass_delete));
     let (stop, stopping) = watch::channel(false);
     if overrides.is_some() {
         let signal = stdio::stop_signal()?;

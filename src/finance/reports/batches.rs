@@ -13,7 +13,7 @@ use crate::model::change::{Change, Field, Op};
 use crate::model::dates::Moment;
 use crate::model::key::Key;
 use crate::model::look::{Chart, CurrencyIn, Look, NOTE, PARTIAL};
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::{Mode, Stream, StreamOptions};
 use crate::sources::stripe::StripeDialect;
 
 /// A monthly share of a price need not end. Sums of them are cut here, far below any currency's smallest coin.
@@ -34,8 +34,9 @@ impl Output {
     /// `configured` gives the settings of the stream with a name. Only its tab and its style apply to a report.
     pub fn all(configured: impl Fn(&str) -> Result<Stream>, named_by_user: &[String]) -> Result<Vec<Self>> {
         let stream = |name: &str, key: Vec<String>, look: Look| -> Result<Stream> {
-            let Stream { tab, style, .. } = configured(name)?;
-            Ok(Stream { tab, style, look, dialect: Some(&StripeDialect), ..Stream::new(name, Mode::Replace, key) })
+            let Stream { tab, options, .. } = configured(name)?;
+            let options = StreamOptions { style: options.style, ..StreamOptions::default() };
+            Ok(Stream { tab, options, look, dialect: Some(&StripeDialect), ..Stream::new(name, Mode::Replace, key) })
         };
         let output = |(report, index): (&'static Report, u32)| {
             let fields: Vec<String> = report.columns.iter().map(|(field, _)| (*field).into()).collect();

@@ -75,7 +75,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         if protected::needs_all_rows(&rows, &changes.deletes) {
             return Ok(None);
         }
-        match compact::compact(stream.compaction, &rows, &changes, copy_limits) {
+        match compact::compact(stream.options.compaction, &rows, &changes, copy_limits) {
             Ok(layout) => (changes, layout),
             Err(Unread) => return Ok(None),
         }

@@ -16,7 +16,7 @@ use crate::model::cell::{Cell, CellKind, RowCells, Value};
 use crate::model::change::{Change, Field, Op};
 use crate::model::grid::{Column, Position, Row, onward};
 use crate::model::key::{Key, Version};
-use crate::model::stream::{Compaction, Mode, Stream};
+use crate::model::stream::{Compaction, Mode, Stream, StreamOptions};
 use crate::plan::*;
 use crate::tab::metadata::{TabState, Tombstones};
 use crate::tab::rowmap::{Keys, Outline, RowMap};
@@ -114,7 +114,10 @@ fn check(setup: Setup, case: &str) {
 fn stream(setup: Setup) -> Stream {
     let mode = if setup == Setup::Replace { Mode::Replace } else { Mode::FullCdc };
     Stream {
-        compaction: if setup == Setup::Shift { Compaction::Shift } else { Compaction::Swap },
+        options: StreamOptions {
+            compaction: if setup == Setup::Shift { Compaction::Shift } else { Compaction::Swap },
+            ..StreamOptions::default()
+        },
         newer_than: (setup == Setup::Versioned).then(|| "v".into()),
         ..Stream::new("s", mode, vec!["id".into()])
     }

@@ -21,8 +21,8 @@ use self::opening::Opening;
 use self::routes::Routes;
 use super::json::Documents;
 use super::lines::Line;
-use super::records::{Action, Item, RecordSink};
-use crate::convert::{Fields, Input};
+use super::records::{Item, RecordSink};
+use crate::convert::{Action, Fields, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
 

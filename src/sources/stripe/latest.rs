@@ -5,8 +5,8 @@ use serde_json::Value as Json;
 use super::events::ListedEvent;
 use super::objects::CANCELLATION;
 use super::objects::ties::{self, Revision};
-use super::outbox::Action;
 use super::reply;
+use crate::convert::Action;
 use crate::error::Result;
 
 pub struct Latest {

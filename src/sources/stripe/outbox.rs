@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use tokio::sync::mpsc;
 
 use super::objects::{KEY, VERSION};
-use crate::convert::{Fields, Input, RecordConverter};
+use crate::convert::{Action, Fields, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::{Change, Op};
 use crate::model::dates::Moment;
@@ -19,16 +19,6 @@ use crate::sources::records::{self, Item, RecordSink, StreamResolver};
 
 /// There is room for a page or two, so that the next is fetched while these are converted.
 const CAPACITY: usize = 200;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Upsert,
-    /// Fields that the record lacks keep their cells.
-    Patch,
-    Delete,
-    /// The record is from before `since`. Unlike a deleted one it can come back, even within the same second.
-    LeaveOut,
-}
 
 enum Message {
     Record { stream: Arc<Stream>, action: Action, json: String, version: i64 },
@@ -89,17 +79,15 @@ fn deliver(mut messages: mpsc::Receiver<Message>, sink: &dyn Sink) -> Result<()>
 
 /// Converts the records of one stream.
 struct Delivery<'a> {
-    sink: &'a dyn Sink,
     records: RecordSink<'a>,
-    /// It reads the key and the version of a record that is left out.
-    keys: RecordConverter,
+
     count: u64,
 }
 
 impl<'a> Delivery<'a> {
     fn new(sink: &'a dyn Sink, stream: &Arc<Stream>) -> Self {
         let records = RecordSink::new(sink, StreamResolver::single(Stream::clone(stream)));
-        Self { sink, records, keys: RecordConverter::new(stream.clone()), count: 0 }
+        Self { records, count: 0 }
     }
 
     fn send(&mut self, action: Action, json: &str, version: i64) -> Result<()> {
@@ -109,17 +97,7 @@ impl<'a> Delivery<'a> {
             .map_err(|_| Error::new(ErrorKind::Unavailable, "the time of its change is out of range").at(&id))?;
         fields.0.push((VERSION.into(), Input::Time(Moment::Instant(version))));
         self.count += 1;
-        let action = match action {
-            Action::Upsert => records::Action::Upsert,
-            Action::Patch => records::Action::Patch,
-            Action::Delete => records::Action::Delete,
-            Action::LeaveOut => {
-                // A record that has no key has no row to lose.
-                let Ok(change) = self.keys.change(Op::Delete, &fields) else { return Ok(()) };
-                let change = Change { op: Op::LeaveOut, ..change };
-                return self.sink.send(Event::Change { stream: self.keys.stream(), change });
-            }
-        };
+
         let item = Item { stream: None, line: self.count, raw: json, action, fields: &fields, loses_ties: false };
         self.records.send(item).map_err(|error| error.at(id))
     }

@@ -241,7 +241,7 @@ impl<H: Hooks> PullLoop<'_, H> {
         let goes_on = self.pull.follow.is_some() && refused.len() < self.pull.streams.len();
         let Some((_, first)) = refused.first().filter(|_| !goes_on) else { return Ok(()) };
         let messages: indexmap::IndexSet<_> = refused.iter().map(|(_, refusal)| refusal.message.as_str()).collect();
-        Err(Halt::Refused(Error { message: Vec::from_iter(messages).join("; "), ..Error::clone(first) }))
+        Err(Halt::Refused(Error::clone(first)))
     }
 
     async fn show_life(&mut self) {

@@ -68,7 +68,7 @@ impl StreamState {
             .advise("Set `tab` for this stream to a new tab."));
         }
         let since = scope.since.as_ref().filter(|_| resource.is_dated());
-        let listing = Listing { began: now, money: stream.money, selection: selection(stream, since) };
+        let listing = Listing { began: now, money: stream.options.money, selection: selection(stream, since) };
         let fresh = |phase| Cursor {
             owner: owner.clone(),
             resource: resource.stream.into(),
@@ -103,7 +103,8 @@ impl StreamState {
             }
             Some((stored, _)) => {
                 let polled = stored.polled.or(resource.is_polled.then_some(stored.since));
-                let listing = Some(Listing { money: stream.money, ..last_listing.clone().unwrap_or(listing.clone()) });
+                let listing =
+                    Some(Listing { money: stream.options.money, ..last_listing.clone().unwrap_or(listing.clone()) });
                 (Mode::FullCdc, Cursor { owner: owner.clone(), polled, listing, ..stored })
             }
         };
@@ -182,7 +183,7 @@ impl StreamState {
     /// Holds a conversion to the limit that a mirror has.
     fn check_share(&self) -> Result<()> {
         let Self { rows_before, sent, .. } = *self;
-        if self.stream.allow_mass_delete || rows_before <= 20 || sent * 2 >= rows_before {
+        if self.stream.options.allow_mass_delete || rows_before <= 20 || sent * 2 >= rows_before {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Input, format!("converting the tab would leave {sent} of its {rows_before} rows"))
@@ -208,8 +209,13 @@ fn is_due(cursor: &Cursor, scope: &Scope, now: i64) -> bool {
 fn selection(stream: &Stream, since: Option<&Since>) -> String {
     let mut columns: Vec<_> = stream.columns.iter().flat_map(|columns| columns.keys()).collect();
     columns.sort();
-    let settings =
-        json!([columns, stream.flatten, stream.filter.digest(), stream.exclude.digest(), since.map(Since::to_string)]);
+    let settings = json!([
+        columns,
+        stream.options.flatten,
+        stream.filter.digest(),
+        stream.exclude.digest(),
+        since.map(Since::to_string)
+    ]);
     format!("{:x}", xxh3_64(settings.to_string().as_bytes()))
 }
 

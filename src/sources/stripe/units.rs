@@ -22,7 +22,8 @@ pub fn compare(tab: &TabState, stream: &Stream, listed_in: Option<Money>) -> Uni
         return Units::Changed(format!("timezone: {}", tab.zone.as_deref().unwrap_or("UTC")));
     }
     let dialect = |field: &str| stream.dialect.filter(|_| !stream.types.contains_key(field));
-    let is_money = |field: &str| stream.money == Money::Major && dialect(field).is_some_and(|it| it.is_amount(field));
+    let is_money =
+        |field: &str| stream.options.money == Money::Major && dialect(field).is_some_and(|it| it.is_amount(field));
     let has_other_money = tab.columns.iter().any(|ColumnState(field, kind)| match kind {
         Some(CellKind::Money) => !is_money(field),
         Some(CellKind::Number) => is_money(field),
@@ -32,8 +33,12 @@ pub fn compare(tab: &TabState, stream: &Stream, listed_in: Option<Money>) -> Uni
         *kind == Some(CellKind::Number) && dialect(field).is_some_and(|it| it.is_time(field))
     });
     match listed_in.unwrap_or(if holds(CellKind::Money) { Money::Major } else { Money::Minor }) {
-        Money::Major if has_other_money && stream.money == Money::Minor => Units::Changed("money: major".into()),
-        Money::Minor if has_other_money && stream.money == Money::Major => Units::Changed("money: minor".into()),
+        Money::Major if has_other_money && stream.options.money == Money::Minor => {
+            Units::Changed("money: major".into())
+        }
+        Money::Minor if has_other_money && stream.options.money == Money::Major => {
+            Units::Changed("money: minor".into())
+        }
         _ if has_other_money => Units::OutdatedMoney,
         _ if has_raw_times => Units::RawTimes,
         _ => Units::Same,

@@ -17,7 +17,7 @@ use self::message::{Descriptor, Message, Record, State};
 use self::receipt::RecordCount;
 use super::numerals::Numerals;
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::paths;
@@ -63,7 +63,7 @@ impl Airbyte {
     pub fn new(catalog: Vec<ResolvedStream>) -> Self {
         let incoming = |ResolvedStream { descriptor, stream, numerals, .. }| Incoming {
             descriptor,
-            converter: RecordConverter::new(Arc::new(stream)),
+            converter: RecordConverter::new(Arc::new(stream), &Warnings::default()),
             numerals,
             count: RecordCount::default(),
             has_begun: false,

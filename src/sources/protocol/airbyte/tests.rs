@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::catalog::ConfiguredCatalog;
 use super::*;
+use crate::error::Warnings;
 use crate::model::cell::CellKind;
 use crate::model::notation::Notations;
 use crate::sources::fuzz;
@@ -16,6 +17,11 @@ use crate::sources::protocol::NoSettings;
 struct Checkpoints(RefCell<Vec<String>>);
 
 impl Sink for Checkpoints {
+    fn warnings(&self) -> &Warnings {
+        static WARNINGS: std::sync::LazyLock<Warnings> = std::sync::LazyLock::new(Warnings::default);
+        &WARNINGS
+    }
+
     fn send(&self, event: Event<'_>) -> Result<()> {
         match event {
             Event::Checkpoint(line) | Event::StreamCheckpoint { line, .. } => self.0.borrow_mut().push(line),

@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use self::message::{Parsed, Record, parse};
 use super::catalog::CatalogStream;
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::stream::Stream;
@@ -28,7 +28,10 @@ pub struct Engine {
 impl Engine {
     pub fn new(catalog: Vec<CatalogStream>) -> Self {
         let entry = |it: CatalogStream| {
-            (it.stream.name.clone(), (RecordConverter::new(Arc::new(it.stream)), it.soft_delete_field))
+            (
+                it.stream.name.clone(),
+                (RecordConverter::new(Arc::new(it.stream), &Warnings::default()), it.soft_delete_field),
+            )
         };
         Self { streams: catalog.into_iter().map(entry).collect() }
     }

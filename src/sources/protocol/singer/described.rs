@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::convert::{Fields, Input, RecordConverter};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::load::generation::Generation;
 use crate::model::change::{Change, Op};
 use crate::model::event::Identity;
@@ -48,7 +48,7 @@ impl Described {
             format => format == Some("singer.decimal"),
         });
         Ok(Self {
-            converter: RecordConverter::new(Arc::new(stream)),
+            converter: RecordConverter::new(Arc::new(stream), &Warnings::default()),
             required: required.filter(|_| validates).unwrap_or_default(),
             decimals,
         })
@@ -71,7 +71,7 @@ impl Described {
         let stream = Stream { fields: fields.into_iter().collect(), generation: old.generation, ..Stream::clone(new) };
         // Some taps repeat the SCHEMA before every record, and a new converter would repeat its warnings.
         if stream != **old {
-            self.converter = RecordConverter::new(Arc::new(stream));
+            self.converter = RecordConverter::new(Arc::new(stream), &Warnings::default());
         }
         (self.required, self.decimals) = (next.required, next.decimals);
         Ok(())
@@ -79,7 +79,10 @@ impl Described {
 
     pub fn set_generation(&mut self, generation: Option<Generation>) {
         if self.stream().generation != generation {
-            self.converter = RecordConverter::new(Arc::new(Stream { generation, ..Stream::clone(self.stream()) }));
+            self.converter = RecordConverter::new(
+                Arc::new(Stream { generation, ..Stream::clone(self.stream()) }),
+                &Warnings::default(),
+            );
         }
     }
 

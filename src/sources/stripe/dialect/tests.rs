@@ -5,20 +5,23 @@ use pretty_assertions::assert_eq;
 
 use super::*;
 use crate::convert::{Fields, RecordConverter};
+use crate::error::Warnings;
 use crate::model::cell::CellKind::{self, Money as Major, Number, Time};
 use crate::model::change::{Field, Op};
-use crate::model::stream::{Mode, Money, Stream};
+use crate::model::stream::{Mode, Money, Stream, StreamOptions};
 
 /// Converts a record for a tab in major units whose clock is six hours behind UTC.
 fn convert(json: &str, flatten: bool) -> Vec<Field> {
     let stream = Stream {
         dialect: Some(&StripeDialect),
-        money: Money::Major,
-        flatten,
+        options: StreamOptions { money: Money::Major, flatten, ..StreamOptions::default() },
         zone: TimeZone::fixed(jiff::tz::offset(-6)),
         ..Stream::new("s", Mode::AppendOnly, vec![])
     };
-    RecordConverter::new(Arc::new(stream)).change(Op::Put, &Fields::parse(json).unwrap()).unwrap().fields
+    RecordConverter::new(Arc::new(stream), &Warnings::default())
+        .change(Op::Put, &Fields::parse(json).unwrap())
+        .unwrap()
+        .fields
 }
 
 /// Checks the cell of the record's last field.

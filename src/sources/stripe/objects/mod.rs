@@ -12,14 +12,14 @@ use serde_json::value::RawValue;
 
 use self::ties::{Revision, Ties};
 use super::StripeDialect;
-use crate::convert::{Fields, Input};
+use crate::convert::{Action, Fields, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::dates::Moment;
 use crate::model::dialect;
 use crate::model::stream::Mode;
 use crate::sources::json::Documents;
 use crate::sources::lines::Line;
-use crate::sources::records::{Action, Item, RecordSink};
+use crate::sources::records::{Item, RecordSink};
 
 /// Every Stripe object is identified by this field.
 pub const KEY: &str = "id";

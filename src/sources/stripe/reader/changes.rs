@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::Reader;
 use super::family::{HeldChildren, Update};
+use crate::convert::Action;
 use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::sources::stripe::children::Child;
@@ -14,7 +15,7 @@ use crate::sources::stripe::client::object_path;
 use crate::sources::stripe::cursor::OVERLAP;
 use crate::sources::stripe::events::{Backlog, EventWindow, ListedEvent};
 use crate::sources::stripe::latest::{Latest, latest};
-use crate::sources::stripe::outbox::{Action, Outbox};
+use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::resources::{PAYOUTS, Resource};
 use crate::sources::stripe::state::{MAX_LAG, StreamState};
 

@@ -4,10 +4,11 @@ use indexmap::IndexMap;
 
 use super::Reader;
 use super::family::{HeldChildren, Update};
+use crate::convert::Action;
 use crate::error::Result;
 use crate::sources::stripe::client::List;
 use crate::sources::stripe::events::EventWindow;
-use crate::sources::stripe::outbox::{Action, Outbox};
+use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::{derived, reply};
 
 impl Reader {

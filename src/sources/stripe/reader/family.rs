@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use serde_json::{Value as Json, json};
 
 use super::Reader;
+use crate::convert::Action;
 use crate::error::Result;
 use crate::model::key::Key;
 use crate::sources::stripe::children::Child;
 use crate::sources::stripe::objects::KEY;
-use crate::sources::stripe::outbox::{Action, Outbox};
+use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply;
 
 /// The children that tabs hold already: their ids, by the stream's name and the parent's id.
@@ -89,7 +90,7 @@ impl Reader {
                 _ if all.iter().any(|known| known.kind == kind) => {}
                 Action::Upsert => all.push(self.children(kind, update).await?),
                 Action::Patch => {}
-                Action::Delete | Action::LeaveOut => {
+                Action::Delete | Action::Retract | Action::LeaveOut => {
                     all.push(Children { kind, records: Vec::new(), version: update.version })
                 }
             }

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use super::Reader;
 use super::family::{HeldChildren, Update};
+use crate::convert::Action;
 use crate::error::Result;
 use crate::model::stream::Mode;
 use crate::sources::stripe::children::{self, Child};
 use crate::sources::stripe::client::List;
 use crate::sources::stripe::cursor::{Phase, Position};
 use crate::sources::stripe::derived;
-use crate::sources::stripe::outbox::{Action, Outbox};
+use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply::{self, Page};
 use crate::sources::stripe::resources::PAYOUTS;
 use crate::sources::stripe::state::StreamState;

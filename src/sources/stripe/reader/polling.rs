@@ -5,10 +5,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Reader;
 use super::family::{HeldChildren, Update};
+use crate::convert::Action;
 use crate::error::Result;
 use crate::sources::stripe::client::List;
 use crate::sources::stripe::objects::KEY;
-use crate::sources::stripe::outbox::{Action, Outbox};
+use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply;
 use crate::sources::stripe::resources::TRANSACTIONS;
 use crate::sources::stripe::state::PAYOUT;

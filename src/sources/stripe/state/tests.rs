@@ -43,7 +43,7 @@ fn a_column_that_it_lacks_is_filled() {
 
 #[test]
 fn a_percentage_that_it_took_for_money_is_converted_unasked_but_its_units_are_not() {
-    let major = |stream: &mut Stream| stream.money = Money::Major;
+    let major = |stream: &mut Stream| stream.options.money = Money::Major;
     let columns = r#"["total","money"],["transfer_data.amount_percent","money"]"#;
     assert_eq!(resume(columns, FOLLOW, major).unwrap().stream.mode, Mode::Replace);
     for (refused, old) in [
