@@ -14,9 +14,9 @@ use tokio::time::Instant;
 
 use super::auth::{Auth, Credentials};
 use super::diagnose::{Action, Failure};
-use super::quota::Budget;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{self, Transport};
+use crate::net::limiter::Budget;
 use crate::net::retry::{self, Backoff, RetryBudget, TransientError};
 
 const SERVICE: &str = "the Sheets API";

@@ -6,7 +6,6 @@ mod client;
 mod diagnose;
 pub mod login;
 pub mod obstacles;
-mod quota;
 pub mod ranges;
 pub mod reply;
 pub mod requests;

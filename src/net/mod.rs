@@ -2,5 +2,6 @@
 
 pub mod connect;
 pub mod http;
+pub mod limiter;
 pub mod retry;
 pub mod secret;
