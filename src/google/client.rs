@@ -16,7 +16,7 @@ use super::auth::{Auth, Credentials};
 use super::diagnose::{Action, Failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{self, Transport};
-use crate::net::limiter::Budget;
+use crate::net::limiter::Limiter;
 use crate::net::retry::{self, Backoff, RetryBudget, TransientError};
 
 const SERVICE: &str = "the Sheets API";
@@ -71,8 +71,9 @@ pub struct Client {
     transport: Arc<dyn Transport>,
     auth: Auth,
     quota_project: Option<HeaderValue>,
-    reads: Budget,
-    writes: Budget,
+    reads: Limiter,
+    writes: Limiter,
+    calls_per_minute: u32,
     /// Grows while writes are throttled. Every other back-off is forked from it.
     backoff: Mutex<Backoff>,
     ever_answered: AtomicBool,
@@ -89,8 +90,9 @@ impl Client {
             auth: Auth::new(connection.credentials, connection.token_url, transport.clone()),
             quota_project: connection.quota_project,
             transport,
-            reads: Budget::per_minute(connection.reads_per_minute),
-            writes: Budget::per_minute(connection.writes_per_minute),
+            reads: Limiter::per_minute(connection.reads_per_minute),
+            writes: Limiter::per_minute(connection.writes_per_minute),
+            calls_per_minute: connection.reads_per_minute.min(connection.writes_per_minute),
             backoff: Mutex::default(),
             ever_answered: AtomicBool::new(false),
             is_failing: AtomicBool::new(false),
@@ -162,7 +164,7 @@ impl Client {
 
     /// The smaller of the two budgets.
     pub fn calls_per_minute(&self) -> u32 {
-        self.reads.per_minute.min(self.writes.per_minute)
+        self.calls_per_minute
     }
 
     /// Makes a spreadsheet and returns its id.

@@ -1,61 +1,103 @@
-//! A budget of calls. No 60 s window ever holds more than the configured count.
+//! The rate limiter that paces calls to Google and to Stripe. governor does the arithmetic, on tokio's clock.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::num::NonZeroU32;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use governor::clock::Clock;
+use governor::middleware::NoOpMiddleware;
+use governor::nanos::Nanos;
+use governor::state::StateStore;
+use governor::{Quota, RateLimiter};
 use tokio::time::{Instant, sleep_until};
 
 /// A second over Google's minute, since calls do not arrive spaced exactly as they were sent.
 const WINDOW: Duration = Duration::from_secs(61);
 
-/// A leaky bucket. Unlike the usual rate limiters, it can say when the next call is due without spending it.
-pub struct Budget {
-    pub per_minute: u32,
-    /// The time in which one call is refilled.
-    period: Duration,
-    /// How far ahead of the refill a burst may run.
-    burst: Duration,
-    /// When every call spent so far will have been refilled.
-    refilled_at: Mutex<Instant>,
-}
+/// A token bucket that can also say when the next call is due, without spending that call.
+pub struct Limiter(RateLimiter<Check, Bucket, TokioClock, NoOpMiddleware<Duration>>);
 
-impl Budget {
-    /// A window can hold a full burst and all that is refilled meanwhile, so the two share the count.
+impl Limiter {
+    /// Allows no more than `count` calls in any minute. A minute can hold a full burst and all that is refilled
+    /// meanwhile, so the two share the count.
     pub fn per_minute(count: u32) -> Self {
-        let burst = (count / 5).max(1);
-        let period = WINDOW / (count.saturating_sub(burst) + 1);
-        Self { per_minute: count, period, burst: period * (burst - 1), refilled_at: Mutex::new(Instant::now()) }
+        let burst = NonZeroU32::new(count / 5).unwrap_or(NonZeroU32::MIN);
+        Self::new(WINDOW / (count.saturating_sub(burst.get()) + 1), burst)
+    }
+
+    /// Keeps calls at least `gap` apart.
+    pub fn with_gap(gap: Duration) -> Self {
+        Self::new(gap, NonZeroU32::MIN)
+    }
+
+    fn new(period: Duration, burst: NonZeroU32) -> Self {
+        let quota = Quota::with_period(period).expect("no caller's period is zero").allow_burst(burst);
+        Self(RateLimiter::new(quota, Bucket::default(), TokioClock(Instant::now())))
     }
 
     /// When a call can next be spent.
     pub fn ready_at(&self) -> Instant {
-        let now = Instant::now();
-        now + self.refilled_at().saturating_duration_since(now).saturating_sub(self.burst)
+        self.check(Check::Peek).err().unwrap_or_else(Instant::now)
     }
 
     /// Waits for a turn and spends it. Spends nothing, and returns false, once `not_after` has passed.
     pub async fn spend(&self, not_after: Option<Instant>) -> bool {
         while not_after.is_none_or(|limit| Instant::now() <= limit) {
-            let ready_at = self.ready_at();
-            if ready_at <= Instant::now() {
-                let mut refilled_at = self.refilled_at();
-                *refilled_at = Instant::now().max(*refilled_at) + self.period;
-                return true;
+            match self.check(Check::Spend) {
+                Ok(()) => return true,
+                Err(ready_at) => sleep_until(ready_at).await,
             }
-            sleep_until(ready_at).await;
         }
         false
     }
 
-    fn refilled_at(&self) -> MutexGuard<'_, Instant> {
-        self.refilled_at.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The error is the time at which a call will be allowed.
+    fn check(&self, check: Check) -> Result<(), Instant> {
+        self.0.check_key(&check).map_err(|refusal| self.0.clock().0 + refusal.earliest_possible())
+    }
+}
+
+/// Whether a check uses up the call that it is allowed. governor hands this to the [`Bucket`] as a key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Check {
+    Spend,
+    Peek,
+}
+
+/// governor's state. Both kinds of check read it, and only [`Check::Spend`] writes it.
+#[derive(Default)]
+struct Bucket(Mutex<Option<Nanos>>);
+
+impl StateStore for Bucket {
+    type Key = Check;
+
+    fn measure_and_replace<T, F, E>(&self, check: &Check, decide: F) -> Result<T, E>
+    where
+        F: Fn(Option<Nanos>) -> Result<(T, Nanos), E>,
+    {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (outcome, next) = decide(*state)?;
+        if *check == Check::Spend {
+            *state = Some(next);
+        }
+        Ok(outcome)
+    }
+}
+
+/// The time since an instant on tokio's clock, so that a paused runtime governs the limiter too.
+struct TokioClock(Instant);
+
+impl Clock for TokioClock {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.elapsed()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use pretty_assertions::assert_eq;
-
     use tokio::time::sleep;
 
     use super::*;
@@ -63,7 +105,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn no_minute_holds_more_than_the_count() {
         for count in [1, 2, 5, 9, 10, 60, 300] {
-            let budget = Budget::per_minute(count as u32);
+            let budget = Limiter::per_minute(count as u32);
             let mut times = Vec::new();
             for call in 0..count * 6 {
                 if call == count * 3 {
@@ -80,7 +122,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn short_runs_and_steady_streams_never_wait() {
         for (calls, gap) in [(12, Duration::ZERO), (500, Duration::from_secs(60) / 45)] {
-            let budget = Budget::per_minute(60);
+            let budget = Limiter::per_minute(60);
             for _ in 0..calls {
                 assert!(budget.spend(Some(Instant::now())).await);
                 sleep(gap).await;
@@ -90,9 +132,20 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_turn_that_comes_too_late_is_kept_for_the_next_call() {
-        let budget = Budget::per_minute(1);
+        let budget = Limiter::per_minute(1);
         assert!(budget.spend(None).await);
         assert!(!budget.spend(Some(Instant::now() + Duration::from_secs(60))).await);
         assert!(budget.spend(Some(Instant::now())).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn ready_at_is_exact_and_spends_nothing() {
+        let (start, gap) = (Instant::now(), Duration::from_millis(50));
+        let limiter = Limiter::with_gap(gap);
+        for call in 0..3 {
+            assert_eq!([limiter.ready_at(), limiter.ready_at()], [start + gap * call; 2]);
+            limiter.spend(None).await;
+            assert_eq!(Instant::now(), start + gap * call);
+        }
     }
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::{Request, StatusCode};
 use serde_json::Value as Json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::credentials::StripeCredentials;
 use super::cursor::Owner;
 use super::reply::{self, Page, Reply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{Https, Transport, TransportError};
+use crate::net::limiter::Limiter;
 use crate::net::retry::Backoff;
 
 /// This gap allows 20 requests a second. Stripe allows 25 in a sandbox, and 25 on one endpoint.
@@ -83,14 +84,14 @@ impl List {
 pub struct Client {
     credentials: StripeCredentials,
     transport: Arc<dyn Transport>,
-    free_at: Instant,
+    limiter: Limiter,
     /// This is `None` until Stripe has answered.
     as_of: Option<i64>,
 }
 
 impl Client {
     pub fn new(credentials: StripeCredentials) -> Self {
-        Self { credentials, transport: Arc::new(Https::new()), free_at: Instant::now(), as_of: None }
+        Self { credentials, transport: Arc::new(Https::new()), limiter: Limiter::with_gap(GAP), as_of: None }
     }
 
     /// A second on Stripe's clock that began before the last reply was read. Any change that the reply lacks has a later
@@ -129,9 +130,8 @@ impl Client {
         let start = Instant::now();
         let mut backoff = Backoff::new();
         loop {
-            sleep_until(self.free_at).await;
+            self.limiter.spend(None).await;
             let sent = Instant::now();
-            self.free_at = sent + GAP;
             let why = match self.transport.send(self.request(path)?, DEADLINE).await {
                 Ok(response) => {
                     let reply = Reply::new(response, sent.elapsed());
