@@ -119,11 +119,18 @@ pub struct RetryBudget {
     service: &'static str,
     since: Instant,
     backoff: Backoff,
+    advice: Option<&'static str>,
 }
 
 impl RetryBudget {
     pub fn new(service: &'static str, backoff: Backoff) -> Self {
-        Self { service, since: Instant::now(), backoff }
+        Self { service, since: Instant::now(), backoff, advice: None }
+    }
+
+    /// Sets the advice for when the time runs out. The default advice names Google's settings.
+    #[must_use]
+    pub fn advising(self, advice: &'static str) -> Self {
+        Self { advice: Some(advice), ..self }
     }
 
     /// Sleeps until the next attempt is due, or gives up.
@@ -134,7 +141,9 @@ impl RetryBudget {
         let no_contact = !ever_answered && matches!(setback, TransientError::Unreachable(_));
         let (wait, spent) = (self.backoff.after(&setback), self.since.elapsed());
         if spent + wait > if no_contact { FIRST_CONTACT_PATIENCE } else { PATIENCE } {
-            return Err(setback.into_error(&format!("gave up on {} after {} s", self.service, spent.as_secs())));
+            let advice = self.advice.filter(|_| !matches!(setback, TransientError::Blocked { .. }));
+            let error = setback.into_error(&format!("gave up on {} after {} s", self.service, spent.as_secs()));
+            return Err(advice.into_iter().fold(error, Error::advise));
         }
         pause(self.service, &setback, wait).await;
         Ok(())

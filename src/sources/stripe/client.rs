@@ -14,14 +14,12 @@ use super::reply::{self, Page, Reply};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{Https, Transport, TransportError};
 use crate::net::limiter::Limiter;
-use crate::net::retry::Backoff;
+use crate::net::retry::{Backoff, RetryBudget, TransientError};
 
 /// This gap allows 20 requests a second. Stripe allows 25 in a sandbox, and 25 on one endpoint.
 const GAP: Duration = Duration::from_millis(50);
 const DEADLINE: Duration = Duration::from_secs(80);
-const RETRY_TIMEOUT: Duration = Duration::from_secs(300);
-/// A server that has never answered is more likely a wrong address than an outage.
-const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_ADVICE: &str = "Check the network, and `stripe_url` if you set it. The next run carries on from here.";
 
 /// The account that a key reads, and a client for it.
 pub struct Account {
@@ -127,30 +125,24 @@ impl Client {
 
     /// Sends a GET, and retries it after a broken connection or a reply that asks for that.
     async fn get(&mut self, path: &str) -> Result<Reply> {
-        let start = Instant::now();
-        let mut backoff = Backoff::new();
+        let mut budget = RetryBudget::new("Stripe's API", Backoff::new()).advising(RETRY_ADVICE);
         loop {
             self.limiter.spend(None).await;
             let sent = Instant::now();
-            let why = match self.transport.send(self.request(path)?, DEADLINE).await {
+            let setback = match self.transport.send(self.request(path)?, DEADLINE).await {
                 Ok(response) => {
                     let reply = Reply::new(response, sent.elapsed());
                     self.as_of = self.as_of.max(Some(reply.as_of));
                     if !reply.should_retry {
                         return Ok(reply);
                     }
-                    reply.status.to_string()
+                    TransientError::OutcomeUnknown(reply.status.to_string())
                 }
-                Err(cause @ TransportError::Blocked { .. }) if self.as_of.is_none() => {
-                    return Err(Error::new(ErrorKind::Unavailable, format!("Stripe's API cannot be reached: {cause}")));
-                }
-                Err(cause) => cause.to_string(),
+                // A GET changes nothing, so one whose reply is lost counts as one that was not sent.
+                Err(TransportError::Lost(why)) => TransientError::Unreachable(why),
+                Err(cause) => cause.into(),
             };
-            if start.elapsed() > if self.as_of.is_some() { RETRY_TIMEOUT } else { FIRST_CONTACT_TIMEOUT } {
-                return Err(Error::new(ErrorKind::Unavailable, format!("Stripe's API keeps failing: {why}"))
-                    .advise("Check the network, and `stripe_url` if you set it. The next run carries on from here."));
-            }
-            tokio::time::sleep(backoff.next_wait()).await;
+            budget.wait_or_give_up(setback, self.as_of.is_some()).await?;
         }
     }
 
