@@ -24,7 +24,7 @@ pub async fn run(args: Args) -> Result<()> {
     let config = args.named.config()?;
     if config.has_sources() {
         // A schedule or a source that `run` would refuse must not pass.
-        config.jobs(super::csv::parse_csv_flags)?;
+        config.jobs()?;
     }
     let target = connect::client_and_id(&config)?;
     let mut printed = stdio::print((!args.json).then(|| format!("sheetsync {VERSION} on {OS} {ARCH}")));

@@ -3,7 +3,6 @@
 mod airbyte;
 mod connect;
 mod connector;
-mod csv;
 mod demo;
 mod doctor;
 mod emulator;
@@ -16,14 +15,11 @@ pub mod status;
 mod stdio;
 mod stripe;
 mod sync;
-mod values;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-#[cfg(test)]
-pub use self::csv::CsvFlags;
 use crate::error::{Error, ErrorKind, Result};
 
 macro_rules! examples {

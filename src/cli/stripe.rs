@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use clap::builder::PossibleValue;
-
 use super::{connect, report, stdio};
 use crate::config::Preset;
 use crate::error::{Error, ErrorKind, Result};
@@ -48,17 +46,6 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
-}
-
-impl clap::ValueEnum for Preset {
-    fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Finance]
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        let Self::Finance = self;
-        Some(PossibleValue::new("finance").help("Readable tabs, with MRR, revenue, receivables and payouts reconciled"))
-    }
 }
 
 pub async fn run(args: Args) -> Result<()> {

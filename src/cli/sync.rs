@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    csv: super::csv::CsvFlags,
+    csv: crate::sources::csv::Options,
 }
 
 fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
@@ -77,7 +77,7 @@ impl Args {
 
     fn format(&self) -> Result<Format> {
         let format = self.format.map_or_else(|| self.path().map_or(Ok(Format::Jsonl), Format::of_file), Ok)?;
-        self.csv.to_options().check(format)?;
+        self.csv.check(format)?;
         Ok(format)
     }
 
@@ -194,7 +194,7 @@ async fn sync(
 
     let progress = report::progress(size);
     let input = BufReader::with_capacity(1 << 16, progress.wrap_read(input));
-    let csv = args.csv.to_options();
+    let csv = args.csv.clone();
     let source = Box::new(move |sink: &dyn Sink| {
         let mut records = RecordSink::new(sink, resolver);
         pipeline::read(format, input, &csv, &mut records)?;

@@ -72,9 +72,6 @@ pub struct Entry {
     pub depends_on: Vec<usize>,
 }
 
-/// Parses the CSV flags of `sync`. The command line owns them, so it hands this in.
-pub type ParseCsvFlags = fn(Vec<String>) -> Result<csv::Options, String>;
-
 /// The two lists are in the same order, in which a stream follows all that it depends on.
 #[derive(Default)]
 pub struct Jobs {
@@ -136,13 +133,13 @@ impl Config {
     }
 
     /// Returns the streams that have a `source`.
-    pub fn jobs(&self, parse_csv_flags: ParseCsvFlags) -> Result<Jobs> {
+    pub fn jobs(&self) -> Result<Jobs> {
         let order = self.dependency_order()?;
         let mut all = Jobs { entries: Vec::new(), jobs: Vec::new() };
         for name in &order {
             let Some(source) = &self.streams[*name].source else { continue };
             let entry = self.entry(name, &order)?;
-            let job = self.job(name, source, parse_csv_flags)?;
+            let job = self.job(name, source)?;
             all.entries.push(Entry { cadence: entry.cadence.map(|it| it.in_zone(&job.stream.zone)), ..entry });
             all.jobs.push(job);
         }
@@ -178,8 +175,8 @@ impl Config {
         Ok(Entry { name: name.into(), cadence, depends_on: depends_on.collect() })
     }
 
-    fn job(&self, name: &str, source: &SourceConfig, parse_csv_flags: ParseCsvFlags) -> Result<Job> {
-        let csv = parse_csv_flags(as_words(source.csv.as_deref().unwrap_or_default()))
+    fn job(&self, name: &str, source: &SourceConfig) -> Result<Job> {
+        let csv = csv::Options::from_flags(as_words(source.csv.as_deref().unwrap_or_default()))
             .map_err(|why| invalid(&format!("streams.{name}.source.csv"), format!("cannot be used: {why}")))?;
         let (source, format) = source.resolve(&format!("streams.{name}.source"), &self.folder)?;
         let mode = matches!(source, Source::Stripe(_)).then_some(Mode::FullCdc);
@@ -231,4 +228,28 @@ fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
     let mut known: Vec<_> = known.collect();
     known.sort_by_key(|other| strsim::damerau_levenshtein(name, other));
     format!("Did you mean `{}`?", known.first().unwrap_or(&""))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+    use pretty_assertions::assert_eq;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_config_takes_every_format_that_the_flag_does() {
+        let format_of = |name: &str| {
+            let config = json!({"streams": {"a": {"key": ["id"], "source": {"file": "rows", "format": name}}}});
+            Config::load(Some(&config.to_string())).map(|config| config.streams["a"].source.as_ref().unwrap().format)
+        };
+        for format in Format::value_variants() {
+            for name in format.to_possible_value().unwrap().get_name_and_aliases() {
+                assert_eq!(format_of(name), Ok(Some(*format)), "{name}");
+            }
+        }
+        assert_eq!(format_of("json"), Ok(Some(Format::Jsonl)));
+        assert!(format_of("parquet").is_err());
+    }
 }

@@ -23,7 +23,6 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -34,7 +33,7 @@ pub use self::jobs::{Entry, Fetch, Job, Jobs, Source, StripeSource};
 pub use self::preset::Preset;
 pub use self::streams::{Choices, StreamConfig, zone};
 use crate::error::{Result, invalid};
-use crate::model::stream::{Absent, Compaction, Money, OnBadRecord, Oversize, StreamOptions, Style};
+use crate::model::stream::StreamOptions;
 use crate::net::secret::Secret;
 use crate::pipeline::FlushPolicy;
 use crate::pipeline::rejects::Rejects;

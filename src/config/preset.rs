@@ -17,9 +17,10 @@ use crate::sources::stripe::Resource;
 use crate::sources::stripe::derived::FinanceDialect;
 use crate::sources::stripe::pull::StripeStream;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Preset {
+    #[value(help = "Readable tabs, with MRR, revenue, receivables and payouts reconciled")]
     Finance,
 }
 

@@ -13,9 +13,7 @@ use super::document::Document;
 use super::jobs::SourceConfig;
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::paths::Exclusions;
-use crate::model::stream::{
-    Absent, Compaction, FieldType, Mode, Money, OnBadRecord, Oversize, Stream, StreamOptions, Style,
-};
+use crate::model::stream::{FieldType, Mode, Stream, StreamOptions};
 use crate::selection::filter::Filter;
 use crate::selection::options;
 use crate::sources::format::Format;

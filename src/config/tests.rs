@@ -4,7 +4,7 @@ use serde_json::json;
 use super::*;
 use crate::error::{Error, ErrorKind};
 use crate::google::Credentials;
-use crate::model::stream::{FieldType, Mode, Stream, StreamOptions, distinct_tabs};
+use crate::model::stream::{Absent, FieldType, Mode, Oversize, Stream, StreamOptions, distinct_tabs};
 use crate::sources::stripe::StripeDialect;
 
 fn env(name: &str) -> Option<String> {

@@ -18,12 +18,18 @@ use crate::selection::filter::Filter;
 /// Row positions that the sync engine remembers for the TypeScript connector. They are never trusted or stored.
 pub const POSITION_FIELDS: [&str; 2] = ["_row_key", "_row_number"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum Mode {
+    // Doc comments here would turn the config schema's plain `enum` into a `oneOf`.
+    #[value(help = "Upserts and deletes by key")]
     FullCdc,
+    #[value(help = "Adds rows, and has no key")]
     AppendOnly,
+    #[value(help = "Upserts, then deletes the keys that the input lacks")]
     Mirror,
+    #[value(help = "The tab's data becomes the input, in one step")]
     Replace,
 }
 

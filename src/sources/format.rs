@@ -1,24 +1,51 @@
 //! The formats that `sync` reads.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
+use clap::ValueEnum;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer};
 
 use super::records::RecordSink;
 use super::{csv, debezium, ducklake, gzip, plain, stripe, xlsx};
 use crate::error::{Error, ErrorKind, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+/// An input format. clap's derive spells the names, for `--format` and for a config's `format` alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
+    /// JSON Lines, a JSON array, or JSON objects one after another
+    #[value(alias = "json")]
     Jsonl,
+    /// CSV or TSV with a header
     Csv,
+    /// One sheet of an Excel workbook
     Xlsx,
+    /// Debezium change events
     Debezium,
+    /// A DuckLake change feed
     Ducklake,
+    /// Stripe events, event lists and object lists
     Stripe,
+}
+
+impl<'de> Deserialize<'de> for Format {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_str(&String::deserialize(deserializer)?, false).map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for Format {
+    fn schema_name() -> Cow<'static, str> {
+        "Format".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let values: Vec<_> = Self::value_variants().iter().filter_map(Self::to_possible_value).collect();
+        let spellings: Vec<_> = values.iter().flat_map(|value| value.get_name_and_aliases()).collect();
+        json_schema!({"type": "string", "enum": spellings})
+    }
 }
 
 /// Returns the name that a file has once it is unpacked, which is its own unless it ends in `.gz`.

@@ -1,8 +1,7 @@
 //! Adapters, which turn bytes into events for a [`Sink`](crate::model::event::Sink). None knows the spreadsheet or the config.
 //!
 //! To add a file format, write a module here whose `read` sends each record to a [`records::RecordSink`], as [`plain`]
-//! does, and add a variant to [`format::Format`]. The compiler then asks for its arm in `pipeline::read` and its name in
-//! `cli::values`; list it in `value_variants` there too.
+//! does, and add a variant to [`format::Format`]. The compiler then asks for its arm in [`format::read`].
 
 pub mod csv;
 pub mod debezium;

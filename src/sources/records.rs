@@ -10,7 +10,7 @@ use super::repeats::Repeats;
 use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::CellKind;
-use crate::model::change::{Change, Op};
+use crate::model::change::Change;
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;

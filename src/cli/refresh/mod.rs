@@ -75,7 +75,7 @@ impl Declared {
                  current, run that command with `--follow`, or from cron"
             );
         }
-        runner(config.jobs(super::csv::parse_csv_flags)?, config, Some(overrides), access)
+        runner(config.jobs()?, config, Some(overrides), access)
     }
 }
 
@@ -117,7 +117,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
 
 pub async fn status(args: StatusArgs) -> Result<()> {
     let config = args.named.config()?;
-    let all = if config.has_sources() { config.jobs(super::csv::parse_csv_flags)? } else { Jobs::default() };
+    let all = if config.has_sources() { config.jobs()? } else { Jobs::default() };
     status::run(runner(all, config, None, Access::DryRun)?, args.json).await
 }
 

@@ -14,7 +14,7 @@ use crate::sources::table::{Table, Target};
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]
-    options: crate::cli::CsvFlags,
+    options: Options,
     #[arg(long)]
     key: Vec<String>,
     /// Of column `v`.
@@ -31,8 +31,7 @@ fn table(flags: &Flags, input: &[u8]) -> Result<String> {
     }
     let stream = Stream { types: for_v(flags.declared.as_ref()), ..Stream::new("s", Mode::Replace, flags.key.clone()) };
     let held: BTreeMap<_, CellKind> = for_v(flags.held.as_ref());
-    let (options, target) =
-        (flags.options.to_options(), Target { stream: stream.into(), held, notations: BTreeMap::new() });
+    let (options, target) = (flags.options.clone(), Target { stream: stream.into(), held, notations: BTreeMap::new() });
     let Some(mut table) = Table::analyze(CsvFile::open(input, &options)?, &options, &target)? else {
         return Ok(String::new());
     };
@@ -186,7 +185,7 @@ const COLUMNS: &[(&str, &str, &str)] = &[
     ("", "1/13/2024 13:00 PM", "'1/13/2024 13:00 PM'"),
     ("", "1/13/2024 3:00 EST", "'1/13/2024 3:00 EST'"),
     ("", "1/13/0024", "'1/13/0024'"),
-    ("--decimal ,", "1.234", "1234"),
+    ("--decimal comma", "1.234", "1234"),
     ("--decimal point", "1.234", "1.234"),
     ("--date-order dmy", "01/02/24|2024-01-02", "<2024-02-01>|<2024-01-02>"),
     ("--key v", "1|2", "1|2"),

@@ -8,14 +8,13 @@ use serde_json::Value as Json;
 use tokio::sync::mpsc;
 
 use super::objects::{KEY, VERSION};
-use crate::convert::{Action, Fields, Input, RecordConverter};
+use crate::convert::{Action, Fields, Input};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::change::{Change, Op};
 use crate::model::dates::Moment;
 use crate::model::dialect;
 use crate::model::event::{Event, Sink};
 use crate::model::stream::Stream;
-use crate::sources::records::{self, Item, RecordSink, StreamResolver};
+use crate::sources::records::{Item, RecordSink, StreamResolver};
 
 /// There is room for a page or two, so that the next is fetched while these are converted.
 const CAPACITY: usize = 200;

@@ -12,9 +12,9 @@ mod passes;
 mod reading;
 mod row;
 
+use clap::{Args, FromArgMatches, ValueEnum};
 use encoding_rs::Encoding;
 
-pub use self::candidates::ValueFormat;
 pub use self::header::{most_common, sample};
 pub use self::passes::{Table, Target};
 pub use self::row::{Form, Row, RowSource};
@@ -23,29 +23,52 @@ use super::records::RecordSink;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::notation::{DateOrder, DecimalMark};
 
-/// What the user says of a CSV file or a workbook. Whatever is `None` is worked out from the input.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// The flags for CSV files and workbooks, which `sync` takes and a scheduled source lists in the config.
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "CSV and workbooks (each is worked out from the input if it is left out)")]
 pub struct Options {
+    /// What separates fields: one character, or `tab`
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     pub delimiter: Option<u8>,
+    /// Whether fields are quoted
+    #[arg(long, value_name = "STYLE")]
     pub quoting: Option<Quoting>,
+    /// Such as utf-8, windows-1250 or shift_jis; a byte-order mark wins over it
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,
+    /// The sheet of a workbook to read
+    #[arg(long, value_name = "NAME")]
     pub sheet: Option<String>,
+    /// The decimal mark
+    #[arg(long, value_name = "MARK")]
     pub decimal: Option<DecimalMark>,
+    /// How to read a date such as 01/02/2024
+    #[arg(long, value_name = "ORDER")]
     pub date_order: Option<DateOrder>,
-    /// The line with the column names is counted from 1.
+    /// The line that has the column names, counted from 1
+    #[arg(long, value_name = "LINE", value_parser = clap::value_parser!(u64).range(1..))]
     pub header_row: Option<u64>,
+    /// How many rows at the end, not counting empty ones, are not records
+    #[arg(long, value_name = "N")]
     pub footer_rows: Option<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Quoting {
-    /// A field may be in double quotes, and then may hold delimiters and line breaks.
+    /// A field may be in double quotes
     Double,
-    /// A quote is a character like any other.
+    /// A quote is a character like any other
     None,
 }
 
 impl Options {
+    /// Parses the flags that a config gives a scheduled source. An error is the first line of clap's message.
+    pub fn from_flags(words: Vec<String>) -> Result<Self, String> {
+        let command = Self::augment_args(clap::Command::new("csv").no_binary_name(true).disable_help_flag(true));
+        let options = command.try_get_matches_from(words).and_then(|matches| Self::from_arg_matches(&matches));
+        options.map_err(|cause| cause.to_string().lines().next().unwrap_or("").trim_start_matches("error: ").to_owned())
+    }
+
     /// Refuses flags that would have no effect.
     pub fn check(&self, format: Format) -> Result<()> {
         if self.sheet.is_some() && format != Format::Xlsx {
@@ -59,6 +82,19 @@ impl Options {
         Err(Error::new(ErrorKind::Config, "a CSV flag is given, but the input is not read as CSV")
             .advise("Add `--format csv`, or drop the flag."))
     }
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("give one ASCII character other than a quote, or `tab`"),
+    }
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("give a name such as utf-8, utf-16le, windows-1252, macintosh or shift_jis")
 }
 
 pub fn read(source: impl RowSource, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
