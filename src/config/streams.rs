@@ -238,7 +238,7 @@ pub fn zone(name: &str) -> Result<TimeZone> {
     })
 }
 
-/// Takes a list of `path`, `{path: header}` or `{field: path, label: header}`, or one map of paths to headers.
+/// Takes a list of `path` or `{path: header}`, or one map of paths to headers.
 fn read_columns(stream: &str, columns: Value) -> Result<IndexMap<String, Option<String>>> {
     let wrong = |why: &str| {
         invalid(&format!("streams.{stream}.columns"), why)
@@ -248,11 +248,6 @@ fn read_columns(stream: &str, columns: Value) -> Result<IndexMap<String, Option<
     for entry in if let Value::Array(entries) = columns { entries } else { vec![columns] } {
         let pairs = match entry {
             Value::String(path) => vec![(path, Value::Null)],
-            Value::Object(mut pair)
-                if pair.contains_key("field") && pair.keys().all(|key| key == "field" || key == "label") =>
-            {
-                vec![(pair["field"].as_str().unwrap_or("").to_owned(), pair.remove("label").unwrap_or_default())]
-            }
             Value::Object(pairs) => pairs.into_iter().collect(),
             _ => return Err(wrong("has an entry that is not a field")),
         };

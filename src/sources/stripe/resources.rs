@@ -83,9 +83,7 @@ static RESOURCES: &[Resource] = &[
 
 impl Resource {
     pub fn named(name: &str) -> Result<&'static Self> {
-        // Stripe's own name for invoice items lacks the underscore that people expect.
-        let stream = if name == "invoice_items" { "invoiceitems" } else { name };
-        RESOURCES.iter().find(|resource| resource.stream == stream).ok_or_else(|| {
+        RESOURCES.iter().find(|resource| resource.stream == name).ok_or_else(|| {
             let known: Vec<_> = RESOURCES.iter().map(|resource| resource.stream).collect();
             Error::new(ErrorKind::Config, format!("there is no Stripe stream {name:?}"))
                 .advise(format!("The streams are {}.", known.join(", ")))
