@@ -19,6 +19,7 @@ use crate::net::retry::{Backoff, RetryBudget, TransientError};
 /// This gap allows 20 requests a second. Stripe allows 25 in a sandbox, and 25 on one endpoint.
 const GAP: Duration = Duration::from_millis(50);
 const DEADLINE: Duration = Duration::from_secs(80);
+const MAX_RESTARTS: usize = 5;
 const RETRY_ADVICE: &str = "Check the network, and `stripe_url` if you set it. The next run carries on from here.";
 
 /// The account that a key reads, and a client for it.
@@ -79,6 +80,87 @@ impl List {
     }
 }
 
+/// What a [`Pager`] does when Stripe answers `resource_missing`, as it does if the last record of the page before, or
+/// the list's parent, has been deleted.
+#[derive(Clone, Copy)]
+pub enum OnMissing {
+    /// Begin the list again. The list has no parent, so a missing first page is a refusal.
+    Restart,
+    /// Begin the list again. If its parent is gone, the list is empty.
+    RestartOrEmpty,
+    /// End the listing early.
+    Stop,
+    Fail(fn() -> Error),
+}
+
+/// Walks through the pages of one list.
+pub struct Pager {
+    list: List,
+    /// The id of the record that the next page follows.
+    after: Option<String>,
+    on_missing: OnMissing,
+    restarts: usize,
+    is_done: bool,
+}
+
+impl Pager {
+    pub fn new(list: List, on_missing: OnMissing) -> Self {
+        Self { list, after: None, on_missing, restarts: 0, is_done: false }
+    }
+
+    #[must_use]
+    pub fn starting_after(self, after: Option<String>) -> Self {
+        Self { after, ..self }
+    }
+
+    /// The list and the `starting_after` of the next page, or `None` after the last page.
+    pub fn position(&self) -> Option<(List, Option<String>)> {
+        (!self.is_done).then(|| (self.list.clone(), self.after.clone()))
+    }
+
+    /// Fetches the next page. Returns `None` after the last.
+    pub async fn next(&mut self, client: &mut Client) -> Result<Option<Page>> {
+        if self.is_done {
+            return Ok(None);
+        }
+        let page = loop {
+            if let Some(page) = client.page(&self.list, self.after.as_deref()).await? {
+                break page;
+            }
+            match self.on_missing {
+                OnMissing::Restart | OnMissing::RestartOrEmpty if self.after.is_some() => self.restart()?,
+                OnMissing::Restart => {
+                    let problem = format!("Stripe refused GET /v1/{}: resource_missing", self.list.path);
+                    return Err(Error::new(ErrorKind::Access, problem)
+                        .advise("The request's log in Stripe's Dashboard has the full message."));
+                }
+                OnMissing::RestartOrEmpty | OnMissing::Stop => {
+                    break Page { items: Vec::new(), next: None, is_first: self.after.is_none(), as_of: client.now() };
+                }
+                OnMissing::Fail(error) => return Err(error()),
+            }
+        };
+        self.move_past(&page);
+        Ok(Some(page))
+    }
+
+    /// Moves on from the page at [`Self::position`], which the caller may have fetched earlier.
+    pub fn move_past(&mut self, page: &Page) {
+        self.after.clone_from(&page.next);
+        self.is_done = page.next.is_none();
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.after = None;
+        self.restarts += 1;
+        if self.restarts > MAX_RESTARTS {
+            let problem = "records keep being deleted under the listing";
+            return Err(Error::new(ErrorKind::Unavailable, problem).advise("Try again later."));
+        }
+        Ok(())
+    }
+}
+
 pub struct Client {
     credentials: StripeCredentials,
     transport: Arc<dyn Transport>,
@@ -99,10 +181,12 @@ impl Client {
     }
 
     /// Fetches one page. It returns `None` if the record `after`, or the parent whose list this is, is gone.
-    pub async fn page(&mut self, list: &List, after: Option<&str>) -> Result<Option<Page>> {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query.append_pair("limit", "100").extend_pairs(&list.query);
-        let query = query.extend_pairs(after.map(|id| ("starting_after", id))).finish();
+    async fn page(&mut self, list: &List, after: Option<&str>) -> Result<Option<Page>> {
+        let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("limit", "100")
+            .extend_pairs(&list.query)
+            .extend_pairs(after.map(|id| ("starting_after", id)))
+            .finish();
         let reply = self.get(&format!("{}?{query}", list.path)).await?;
         if reply.is_missing() { Ok(None) } else { reply.page(&list.path, after, self.now()).map(Some) }
     }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::client::{Client, List};
+use super::client::{Client, List, OnMissing, Pager};
 use super::reply::Listed;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -56,33 +56,30 @@ impl Backlog {
         'spans: while let Some(span) = self.spans.pop() {
             let end = span.to.map(|to| format!("created[lte]={to}")).unwrap_or_default();
             let list = List::new("events").with("created[gte]", span.from).with_query(&end);
-            let mut events = Vec::new();
-            let mut after = None;
-            let mut began = None;
-            let now = loop {
-                let page = client.page(&list, after.as_deref()).await?.ok_or_else(|| {
-                    Error::new(ErrorKind::Unavailable, "an event expired while the list was read").advise("Run again.")
-                })?;
-                let now = *began.get_or_insert(page.as_of);
+            let mut pager = Pager::new(list, OnMissing::Fail(expired));
+            let (mut events, mut began) = (Vec::new(), None);
+            while let Some(page) = pager.next(client).await? {
+                began.get_or_insert(page.as_of);
                 for listed in page.items {
                     events.push(ListedEvent::parse(listed)?);
                 }
-                after = page.next;
-                if after.is_none() {
-                    break now;
-                }
                 let oldest = events.iter().map(|event| event.created).min().unwrap_or(span.from);
-                if events.len() >= MAX_HELD && oldest > span.from {
+                if page.next.is_some() && events.len() >= MAX_HELD && oldest > span.from {
                     self.spans.extend([TimeRange { from: oldest, ..span }, TimeRange { to: Some(oldest - 1), ..span }]);
                     continue 'spans;
                 }
-            };
+            }
+            let now = began.expect("a list has at least one page");
             events.reverse();
             events.sort_by_key(|event| event.created);
             return Ok(Some(EventWindow { events, reached: span.to.map_or(now, |to| to.min(now)) }));
         }
         Ok(None)
     }
+}
+
+fn expired() -> Error {
+    Error::new(ErrorKind::Unavailable, "an event expired while the list was read").advise("Run again.")
 }
 
 impl ListedEvent {

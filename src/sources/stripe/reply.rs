@@ -24,6 +24,8 @@ pub struct Page {
     pub items: Vec<Listed>,
     /// The `starting_after` of the next page, if there is one.
     pub next: Option<String>,
+    /// The page is the start of its list, as it also is when a listing has had to begin again.
+    pub is_first: bool,
     /// The time at which the records were in this state.
     pub as_of: i64,
 }
@@ -87,7 +89,7 @@ impl Reply {
         let items: Vec<_> = data.into_iter().map(listed).collect::<Option<_>>()?;
         // A page that promises more and does not advance would be asked for without end.
         let next = if has_more { Some(items.last().filter(|last| Some(&*last.id) != after)?.id.clone()) } else { None };
-        Some(Page { items, next, as_of })
+        Some(Page { items, next, is_first: after.is_none(), as_of })
     }
 
     pub fn text(&self, pointer: &str) -> Option<String> {

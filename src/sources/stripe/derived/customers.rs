@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::json::id;
 use crate::error::{ErrorKind, Result};
-use crate::sources::stripe::client::{Client, List, object_path};
+use crate::sources::stripe::client::{Client, List, OnMissing, Pager, object_path};
 use crate::sources::stripe::reply;
 
 /// After this many customers have been fetched singly, the rest are listed, at a hundred to a request.
@@ -53,14 +53,10 @@ impl CustomerDiscounts {
 
     /// Any customers that this misses, as when one is deleted under it, are fetched singly.
     async fn list(&mut self, client: &mut Client) -> Result<()> {
-        let (list, mut after) = (List::new("customers"), None);
-        while let Some(page) = client.page(&list, after.as_deref()).await? {
+        let mut pager = Pager::new(List::new("customers"), OnMissing::Stop);
+        while let Some(page) = pager.next(client).await? {
             for item in &page.items {
                 self.learn(&reply::parse(item.json.get())?);
-            }
-            after = page.next;
-            if after.is_none() {
-                break;
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use super::Reader;
 use super::family::{HeldChildren, Update};
 use crate::convert::Action;
 use crate::error::Result;
-use crate::sources::stripe::client::List;
+use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::events::EventWindow;
 use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::{derived, reply};
@@ -50,16 +50,12 @@ impl Reader {
         outbox: &Outbox,
     ) -> Result<()> {
         let list = derived::expanded(List::new("subscriptions").with("customer", customer));
-        let (mut after, mut restarts) = (None, 0);
-        while let Some(page) = self.page(&list, after, &mut restarts).await? {
+        let mut pager = Pager::new(list, OnMissing::RestartOrEmpty);
+        while let Some(page) = self.next_page(&mut pager).await? {
             for item in &page.items {
                 let object = reply::parse(item.json.get())?;
                 let update = Update { action: Action::Upsert, object, version: page.as_of.max(second) };
                 self.send(members, update, &HeldChildren::default(), outbox).await?;
-            }
-            after = page.next;
-            if after.is_none() {
-                break;
             }
         }
         Ok(())

@@ -9,6 +9,7 @@ use crate::convert::Action;
 use crate::error::Result;
 use crate::model::key::Key;
 use crate::sources::stripe::children::Child;
+use crate::sources::stripe::client::{OnMissing, Pager};
 use crate::sources::stripe::objects::KEY;
 use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply;
@@ -119,22 +120,16 @@ impl Reader {
     async fn list_children(&mut self, kind: Child, parent: &Update) -> Result<Children> {
         let list = kind.list(parent.object[KEY].as_str().unwrap_or_default());
         let mut children = Children { kind, records: Vec::new(), version: parent.version };
-        let (mut after, mut restarts) = (None, 0);
-        loop {
-            let (is_first, restarts_before) = (after.is_none(), restarts);
-            let page = self.page(&list, after, &mut restarts).await?;
-            if is_first || restarts > restarts_before {
+        let mut pager = Pager::new(list, OnMissing::RestartOrEmpty);
+        while let Some(page) = self.next_page(&mut pager).await? {
+            if page.is_first {
                 children.records.clear();
                 children.version = self.client.now().max(parent.version);
             }
-            let Some(page) = page else { return Ok(children) };
             for item in &page.items {
                 children.records.push(reply::parse(item.json.get())?);
             }
-            after = page.next;
-            if after.is_none() {
-                return Ok(children);
-            }
         }
+        Ok(children)
     }
 }

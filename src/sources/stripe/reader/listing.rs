@@ -8,7 +8,7 @@ use crate::convert::Action;
 use crate::error::Result;
 use crate::model::stream::Mode;
 use crate::sources::stripe::children::{self, Child};
-use crate::sources::stripe::client::List;
+use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::cursor::{Phase, Position};
 use crate::sources::stripe::derived;
 use crate::sources::stripe::outbox::Outbox;
@@ -42,8 +42,10 @@ impl Reader {
         let Position { list: first, mut after } = self.in_listing_order(family)[0].1.clone();
         for list in self.lists(family).await?.into_iter().skip(first) {
             let after = after.take();
-            let page = self.top_page(&list, after.clone(), &mut 0).await?;
-            self.first_pages.insert((list, after), page);
+            let mut pager = Pager::new(list.clone(), OnMissing::Restart).starting_after(after.clone());
+            if let Some(page) = self.next_page(&mut pager).await? {
+                self.first_pages.insert((list, after), page);
+            }
         }
         Ok(())
     }
@@ -78,20 +80,22 @@ impl Reader {
         let mut waiting = self.in_listing_order(family);
         while !waiting.is_empty() {
             let (leader, mut position) = waiting.remove(0);
-            let (mut members, mut restarts, mut paid_out) = (vec![leader], 0, HashSet::new());
+            let (mut members, mut paid_out) = (vec![leader], HashSet::new());
             while let Some(list) = lists.get(position.list) {
-                let page = self.top_page(list, position.after.clone(), &mut restarts).await?;
-                let is_reached = |(_, own): &mut (usize, Position)| {
-                    let is_on_page = page.items.iter().any(|item| Some(&item.id) == own.after.as_ref());
-                    *own == position || (own.list == position.list && is_on_page)
-                };
-                members.extend(waiting.extract_if(.., is_reached).map(|(at, _)| at));
-                members.sort_unstable();
-                self.send_page(&members, list, &page, &mut paid_out, outbox).await?;
-                position = Position { list: position.list + usize::from(page.next.is_none()), after: page.next };
-                let is_done = position.list == lists.len();
-                for &at in &members {
-                    save_position(&mut self.states[at], &position, is_done, outbox).await?;
+                let mut pager = Pager::new(list.clone(), OnMissing::Restart).starting_after(position.after.clone());
+                while let Some(page) = self.next_page(&mut pager).await? {
+                    let is_reached = |(_, own): &mut (usize, Position)| {
+                        let is_on_page = page.items.iter().any(|item| Some(&item.id) == own.after.as_ref());
+                        *own == position || (own.list == position.list && is_on_page)
+                    };
+                    members.extend(waiting.extract_if(.., is_reached).map(|(at, _)| at));
+                    members.sort_unstable();
+                    self.send_page(&members, list, &page, &mut paid_out, outbox).await?;
+                    position = Position { list: position.list + usize::from(page.next.is_none()), after: page.next };
+                    let is_done = position.list == lists.len();
+                    for &at in &members {
+                        save_position(&mut self.states[at], &position, is_done, outbox).await?;
+                    }
                 }
             }
             for at in members {

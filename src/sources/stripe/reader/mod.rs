@@ -12,18 +12,17 @@ mod polling;
 use std::collections::HashMap;
 
 pub use self::family::HeldChildren;
-use super::client::{Account, Client, List};
+use super::client::{Account, Client, List, Pager};
 use super::cursor::Owner;
 use super::derived::{self, Deriver};
 use super::events::Backlog;
 use super::reply::Page;
 use super::resources::Resource;
 use super::state::{Scope, StreamState};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::model::stream::Stream;
 use crate::tab::metadata::TabState;
 
-const MAX_RESTARTS: usize = 5;
 /// How many seconds pass before a stream that Stripe refused is tried again.
 const REFUSAL_TTL: i64 = 3600;
 
@@ -138,28 +137,14 @@ impl Reader {
         Ok(None)
     }
 
-    /// The page after a record, or the first if that record has been deleted. It is `None` if the list's parent is gone.
-    async fn page(&mut self, list: &List, after: Option<String>, restarts: &mut usize) -> Result<Option<Page>> {
-        if let Some(page) = self.first_pages.remove(&(list.clone(), after.clone())) {
-            return Ok(Some(page));
+    /// The pager's next page, which is not fetched again if the check of permissions has fetched it.
+    async fn next_page(&mut self, pager: &mut Pager) -> Result<Option<Page>> {
+        match pager.position().and_then(|position| self.first_pages.remove(&position)) {
+            Some(page) => {
+                pager.move_past(&page);
+                Ok(Some(page))
+            }
+            None => pager.next(&mut self.client).await,
         }
-        let page = self.client.page(list, after.as_deref()).await?;
-        if page.is_some() || after.is_none() {
-            return Ok(page);
-        }
-        *restarts += 1;
-        if *restarts > MAX_RESTARTS {
-            let problem = "records keep being deleted under the listing";
-            return Err(Error::new(ErrorKind::Unavailable, problem).advise("Try again later."));
-        }
-        self.client.page(list, None).await
-    }
-
-    /// As `page`, for a list that has no parent.
-    async fn top_page(&mut self, list: &List, after: Option<String>, restarts: &mut usize) -> Result<Page> {
-        self.page(list, after, restarts).await?.ok_or_else(|| {
-            Error::new(ErrorKind::Access, format!("Stripe refused GET /v1/{}: resource_missing", list.path))
-                .advise("The request's log in Stripe's Dashboard has the full message.")
-        })
     }
 }

@@ -7,7 +7,7 @@ use super::Reader;
 use super::family::{HeldChildren, Update};
 use crate::convert::Action;
 use crate::error::Result;
-use crate::sources::stripe::client::List;
+use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::objects::KEY;
 use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply;
@@ -53,10 +53,9 @@ impl Reader {
     async fn list_since(&mut self, at: usize, since: i64, outbox: &Outbox) -> Result<i64> {
         let list = List::new(self.states[at].resource.path).with("created[gte]", since.max(self.start().unwrap_or(0)));
         let action = if self.states[at].names_payouts() { Action::Patch } else { Action::Upsert };
-        let (mut after, mut restarts, mut began) = (None, 0, None);
-        loop {
-            let page = self.top_page(&list, after, &mut restarts).await?;
-            let began = *began.get_or_insert(page.as_of);
+        let (mut pager, mut began) = (Pager::new(list, OnMissing::Restart), None);
+        while let Some(page) = self.next_page(&mut pager).await? {
+            began.get_or_insert(page.as_of);
             for item in &page.items {
                 let object = reply::parse(item.json.get())?;
                 let state = &mut self.states[at];
@@ -66,11 +65,8 @@ impl Reader {
                         .await?;
                 }
             }
-            after = page.next;
-            if after.is_none() {
-                return Ok(began);
-            }
         }
+        Ok(began.expect("a list has at least one page"))
     }
 
     /// Sends a payout's transactions with its id, and returns their ids. Stripe can tell them only for an automatic payout
@@ -86,18 +82,14 @@ impl Reader {
             return Ok(Vec::new());
         };
         let list = List::new(TRANSACTIONS.path).with(PAYOUT, id);
-        let (mut after, mut restarts, mut sent) = (None, 0, Vec::new());
-        while let Some(page) = self.page(&list, after, &mut restarts).await? {
+        let (mut pager, mut sent) = (Pager::new(list, OnMissing::RestartOrEmpty), Vec::new());
+        while let Some(page) = self.next_page(&mut pager).await? {
             for item in page.items {
                 let mut object = reply::parse(item.json.get())?;
                 object[PAYOUT] = id.into();
                 let update = Update { action: Action::Upsert, object, version: page.as_of };
                 self.send(members, update, &HeldChildren::default(), outbox).await?;
                 sent.push(item.id);
-            }
-            after = page.next;
-            if after.is_none() {
-                break;
             }
         }
         Ok(sent)
