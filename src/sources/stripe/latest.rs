@@ -3,7 +3,6 @@
 use serde_json::Value as Json;
 
 use super::events::ListedEvent;
-use super::objects::CANCELLATION;
 use super::objects::ties::{self, Revision};
 use super::reply;
 use crate::convert::Action;
@@ -23,14 +22,13 @@ pub fn latest(tie: &[&ListedEvent]) -> Result<Latest> {
     for event in tie {
         let mut data = reply::parse(event.listed.json.get())?["data"].take();
         let mut object = data["object"].take();
-        match (event.kind == CANCELLATION, object["deleted"] == true) {
-            // Such an event has nothing but the id, and the subscription still exists.
-            (true, true) => {
+        match ties::action(&event.kind, object["deleted"] == true) {
+            Action::Patch => {
                 object.as_object_mut().map(|fields| fields.shift_remove("deleted"));
                 object["status"] = "canceled".into();
                 cancellation = Some(Latest { action: Action::Patch, object, is_certain: false });
             }
-            (false, flagged) if flagged || event.kind.ends_with(".deleted") => {
+            Action::Delete => {
                 return Ok(Latest { action: Action::Delete, object, is_certain: true });
             }
             _ => revisions.push(Revision {

@@ -26,8 +26,6 @@ pub const KEY: &str = "id";
 /// This field is added to every object, and holds the time at which it was in this state.
 pub const VERSION: &str = "_updated_at";
 const ACCOUNT: &str = "_account_id";
-/// The subscription has ended, but it still exists.
-pub(super) const CANCELLATION: &str = "customer.subscription.deleted";
 
 pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     let mut documents = Documents::new(input)?;
@@ -154,21 +152,16 @@ impl ObjectReader {
         let mut fields = event.object.clone();
         let mut loses_ties = false;
         let account = event.envelope.get("account").filter(|account| account.as_str().is_some());
-        let action = match (kind == CANCELLATION, is_true(&fields, "deleted")) {
-            (true, true) => {
-                fields.0.retain(|(name, _)| name != "deleted");
-                set(&mut fields, "status", Input::Json("\"canceled\""));
-                Action::Patch
-            }
-            (false, flagged) if flagged || kind.ends_with(".deleted") => Action::Delete,
-            _ => {
-                let owner = account.and_then(Input::as_str).map(Cow::into_owned);
-                let tie = (stream.clone(), owner, id.into_owned(), created.as_second());
-                let last = self.ties.settle(tie, event.revision.clone(), is_older);
-                (fields, loses_ties) = (Fields::parse(&last.object).unwrap_or(fields), last.is_creation);
-                Action::Upsert
-            }
-        };
+        let action = ties::action(kind, is_true(&fields, "deleted"));
+        if action == Action::Patch {
+            fields.0.retain(|(name, _)| name != "deleted");
+            set(&mut fields, "status", Input::Json("\"canceled\""));
+        } else if action == Action::Upsert {
+            let owner = account.and_then(Input::as_str).map(Cow::into_owned);
+            let tie = (stream.clone(), owner, id.into_owned(), created.as_second());
+            let last = self.ties.settle(tie, event.revision.clone(), is_older);
+            (fields, loses_ties) = (Fields::parse(&last.object).unwrap_or(fields), last.is_creation);
+        }
         account.into_iter().for_each(|account| set(&mut fields, ACCOUNT, account.clone()));
         set(&mut fields, VERSION, Input::Time(Moment::Instant(*created)));
         records.send(Item { stream: Some(stream), line, raw, action, fields: &fields, loses_ties })

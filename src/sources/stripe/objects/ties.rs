@@ -6,11 +6,26 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 use serde_json::Value as Json;
 
+use crate::convert::Action;
+
 const MAX_BYTES: usize = 32 << 20;
 const MAX_IN_A_TIE: usize = 16;
 /// An object does not leave one of these within the second in which it reached it.
 const FINAL_STATUSES: [&str; 10] =
     ["canceled", "complete", "expired", "failed", "incomplete_expired", "lost", "paid", "succeeded", "void", "won"];
+
+/// What an event of the type `kind` does to its object's row. `is_flagged` says that the object has `deleted: true`.
+///
+/// A cancelled subscription still exists, so its event is no delete. If that event has nothing but the id and the flag,
+/// the action is `Patch`, and the caller replaces the flag with the status `canceled`.
+pub fn action(kind: &str, is_flagged: bool) -> Action {
+    match kind {
+        "customer.subscription.deleted" if is_flagged => Action::Patch,
+        "customer.subscription.deleted" => Action::Upsert,
+        _ if is_flagged || kind.ends_with(".deleted") => Action::Delete,
+        _ => Action::Upsert,
+    }
+}
 
 /// The stream, the connected account, the object's id and the second.
 pub type Tie = (String, Option<String>, String, i64);
