@@ -51,9 +51,9 @@ impl Child {
             Self::InvoiceLine => ("invoice", line_fields(child, parent)),
             Self::InvoicePayment => ("invoice", Vec::new()),
             Self::SubscriptionItem => ("subscription", item_fields(child, parent)),
-            Self::CreditNoteLine => ("credit_note", vec![("invoice", id(&parent["invoice"]))]),
+            Self::CreditNoteLine => ("credit_note", vec![("invoice", id(&parent["invoice"]).into())]),
         };
-        let currency = first([&child["currency"], &parent["currency"], &child["price"]["currency"]]);
+        let currency = first([&child["currency"], &parent["currency"], &child["price"]["currency"]]).clone();
         let Some(child) = child.as_object_mut() else { return };
         let added = [(link, parent["id"].clone()), ("currency", currency)].into_iter().chain(common);
         child.extend(added.map(|(name, value)| (name.into(), value)));
@@ -69,23 +69,21 @@ fn line_fields(line: &Json, invoice: &Json) -> Vec<(&'static str, Json)> {
     let pricing = &line["pricing"]["price_details"];
     let origin = first([&line["parent"]["subscription_item_details"], &line["parent"]["invoice_item_details"]]);
     let of_invoice = &invoice["parent"]["subscription_details"]["subscription"];
+    let subscription = first([&origin["subscription"], &line["subscription"], of_invoice, &invoice["subscription"]]);
     vec![
-        ("price_id", id(&first([&pricing["price"], &line["price"], &line["plan"]]))),
-        ("product", id(&first([&pricing["product"], &line["price"]["product"], &line["plan"]["product"]]))),
-        (
-            "subscription",
-            id(&first([&origin["subscription"], &line["subscription"], of_invoice, &invoice["subscription"]])),
-        ),
-        ("subscription_item", id(&first([&origin["subscription_item"], &line["subscription_item"]]))),
-        ("proration", first([&origin["proration"], &line["proration"]])),
+        ("price_id", id(first([&pricing["price"], &line["price"], &line["plan"]])).into()),
+        ("product", id(first([&pricing["product"], &line["price"]["product"], &line["plan"]["product"]])).into()),
+        ("subscription", id(subscription).into()),
+        ("subscription_item", id(first([&origin["subscription_item"], &line["subscription_item"]])).into()),
+        ("proration", first([&origin["proration"], &line["proration"]]).clone()),
     ]
 }
 
 fn item_fields(item: &Json, subscription: &Json) -> Vec<(&'static str, Json)> {
     let price = first([&item["price"], &item["plan"]]);
-    let period =
-        ["current_period_start", "current_period_end"].map(|end| (end, first([&item[end], &subscription[end]])));
-    [("price_id", id(&price)), ("product", id(&price["product"]))].into_iter().chain(period).collect()
+    let period = ["current_period_start", "current_period_end"]
+        .map(|end| (end, first([&item[end], &subscription[end]]).clone()));
+    [("price_id", id(price).into()), ("product", id(&price["product"]).into())].into_iter().chain(period).collect()
 }
 
 /// In the old shape an invoice names at most one payment, which is described here as the current shape would.
@@ -111,11 +109,12 @@ fn only_payment(invoice: &Json) -> Option<Json> {
     }))
 }
 
-fn first<const N: usize>(places: [&Json; N]) -> Json {
-    places.into_iter().find(|value| !value.is_null()).cloned().unwrap_or_default()
+/// The first of the values that is not null. Stripe's API versions keep one thing in different places.
+pub fn first<const N: usize>(places: [&Json; N]) -> &Json {
+    places.into_iter().find(|value| !value.is_null()).unwrap_or(&Json::Null)
 }
 
-/// A reference is an id, or the object itself.
-fn id(reference: &Json) -> Json {
-    reference.get("id").unwrap_or(reference).clone()
+/// The id in a reference, which is an id or the expanded object.
+pub fn id(reference: &Json) -> Option<&str> {
+    reference.as_str().or(reference["id"].as_str())
 }

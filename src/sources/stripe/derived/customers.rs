@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use super::json::id;
 use crate::error::{ErrorKind, Result};
+use crate::sources::stripe::children::id;
 use crate::sources::stripe::client::{Client, List, OnMissing, Pager, object_path};
 use crate::sources::stripe::reply;
 

@@ -3,8 +3,9 @@
 use rust_decimal::Decimal;
 use serde_json::Value as Json;
 
-use super::json::{amount, first, id, list, number};
+use super::json::{amount, list, number};
 use super::mrr::{self, Monthly};
+use crate::sources::stripe::children::{first, id};
 
 fn set<const N: usize>(object: &mut Json, fields: [(&str, Json); N]) {
     if let Some(object) = object.as_object_mut() {
@@ -18,9 +19,10 @@ fn sum<'a>(entries: impl IntoIterator<Item = &'a Json>) -> Decimal {
 
 pub fn invoice(invoice: &mut Json, lines: &mut [Json]) {
     lines.iter_mut().for_each(|it| line(it, invoice));
-    let taxes = sum(list(first(invoice, &["/total_taxes", "/total_tax_amounts"])));
+    let taxes = sum(list(first([&invoice["total_taxes"], &invoice["total_tax_amounts"]])));
+    let subscription = first([&invoice["subscription"], &invoice["parent"]["subscription_details"]["subscription"]]);
     let fields = [
-        ("subscription", id(first(invoice, &["/subscription", "/parent/subscription_details/subscription"])).into()),
+        ("subscription", id(subscription).into()),
         ("finalized_at", invoice["status_transitions"]["finalized_at"].clone()),
         ("paid_at", invoice["status_transitions"]["paid_at"].clone()),
         ("discount_amount", amount(sum(list(&invoice["total_discount_amounts"])))),
@@ -30,7 +32,7 @@ pub fn invoice(invoice: &mut Json, lines: &mut [Json]) {
 }
 
 fn line(line: &mut Json, invoice: &Json) {
-    let taxes = list(first(line, &["/taxes", "/tax_amounts"]));
+    let taxes = list(first([&line["taxes"], &line["tax_amounts"]]));
     let included = sum(taxes.iter().filter(|tax| tax["inclusive"] == true || tax["tax_behavior"] == "inclusive"));
     let discount = sum(list(&line["discount_amounts"]));
     let fields = [

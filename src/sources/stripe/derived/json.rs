@@ -22,16 +22,6 @@ pub fn amount(amount: Decimal) -> Json {
     serde_json::from_str(&rounded.to_string()).unwrap_or_default()
 }
 
-/// Reads an id, or that of an expanded object.
-pub fn id(json: &Json) -> Option<&str> {
-    json.as_str().or(json["id"].as_str())
-}
-
 pub fn list(json: &Json) -> &[Json] {
     json.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The first of the values at these JSON pointers that is not null.
-pub fn first<'a>(object: &'a Json, pointers: &[&str]) -> &'a Json {
-    pointers.iter().filter_map(|pointer| object.pointer(pointer)).find(|it| !it.is_null()).unwrap_or(&Json::Null)
 }

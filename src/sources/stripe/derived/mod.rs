@@ -17,11 +17,12 @@ use serde_json::Value as Json;
 
 use self::customers::CustomerDiscounts;
 pub use self::dialect::FinanceDialect;
-use self::json::{id, list};
+use self::json::list;
 pub use self::mrr::{UNDISCOUNTED, UNPRICED};
 use super::client::{Client, List, object_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
+use crate::sources::stripe::children::id;
 
 pub fn is_wanted_by(stream: &Stream) -> bool {
     stream.dialect == Some(&FinanceDialect)

@@ -3,7 +3,8 @@
 use rust_decimal::Decimal;
 use serde_json::Value as Json;
 
-use super::json::{id, list, number};
+use super::json::{list, number};
+use crate::sources::stripe::children::id;
 
 /// The note of an item whose price lacks an amount, its tiers or a known interval.
 pub const UNPRICED: &str = "price unknown";
