@@ -6,6 +6,8 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
+use crate::selection::filter::Bound;
+
 #[derive(Clone, Debug)]
 pub struct Since {
     text: String,
@@ -25,7 +27,8 @@ impl Since {
     pub fn parse(text: &str, zone: TimeZone) -> Option<Self> {
         let text = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
         let day = if text.ends_with(" ago") {
-            Day::Ago(text.parse().ok()?)
+            let Bound::Rolling(distance) = Bound::parse(&text)? else { return None };
+            Day::Ago(distance.0)
         } else {
             // A time of day is refused, since it would be ignored.
             Day::Fixed(Date::strptime("%Y-%m-%d", &text).ok().filter(|day| day.year() >= 1970)?)
