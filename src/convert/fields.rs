@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex_lite::{Captures, Regex};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -66,7 +68,7 @@ impl<'a> Input<'a> {
     pub(super) fn without(&self, excluded: &Exclusions) -> Option<Input<'static>> {
         let shorter = match self {
             _ if excluded.is_empty() => None,
-            Self::Json(json) if json.starts_with('"') => excluded.remove_from(&replace_lone_surrogates(json)),
+            Self::Json(json) if json.starts_with('"') => excluded.remove_from(&decode_lossy(json)),
             Self::Json(json) => excluded.remove_from(json),
             Self::Cell(value) | Self::Misfit(_, value) => excluded.remove_from(&value.canonical_text()),
             Self::Time(_) => None,
@@ -166,19 +168,17 @@ pub fn compact(json: &str) -> String {
     out
 }
 
-/// Decodes a JSON string, with U+FFFD for each lone surrogate. JavaScript leaves one where it cuts an emoji in half.
-pub fn replace_lone_surrogates(json: &str) -> String {
-    struct Lossy;
-    impl Visitor<'_> for Lossy {
-        type Value = String;
+/// Returns JSON text with U+FFFD for each escape of a lone surrogate, which serde refuses. JavaScript leaves one where
+/// it cuts an emoji in half.
+pub fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.").expect("the pattern is valid"));
+    let mend = |found: &Captures<'_>| found.get(1).map_or_else(|| found[0].to_owned(), |_| "\u{fffd}".into());
+    ESCAPES.replace_all(json, mend)
+}
 
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a string")
-        }
-
-        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(String::from_utf8_lossy(bytes).replace("\u{fffd}\u{fffd}\u{fffd}", "\u{fffd}"))
-        }
-    }
-    serde_json::Deserializer::from_str(json).deserialize_bytes(Lossy).unwrap_or_else(|_| json.into())
+/// Decodes a JSON string, with U+FFFD for each lone surrogate.
+pub fn decode_lossy(json: &str) -> String {
+    let mended = |_| serde_json::from_str(&replace_lone_surrogates(json));
+    serde_json::from_str(json).or_else(mended).unwrap_or_else(|_| json.into())
 }

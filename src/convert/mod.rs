@@ -17,7 +17,7 @@ use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 
 use self::field_checks::{UnknownPaths, Width};
-pub use self::fields::{Fields, Input, compact};
+pub use self::fields::{Fields, Input, compact, replace_lone_surrogates};
 use self::rule::Rule;
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::Value;

@@ -38,7 +38,7 @@ impl Typing<'_> {
                 Some(b'"') => match input.as_str() {
                     Some(text) => Value::text(text),
                     None if self.exact => return Err("it has half of a UTF-16 surrogate pair".into()),
-                    None => Value::text(fields::replace_lone_surrogates(json)),
+                    None => Value::text(fields::decode_lossy(json)),
                 },
                 Some(b'{' | b'[') => Value::text(fields::compact(json)),
                 Some(_) if self.declared == Some(FieldType::Text) => Value::text(*json),

@@ -7,11 +7,11 @@ use hyper::header::DATE;
 use hyper::{Response, StatusCode};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use regex_lite::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
+use crate::convert::replace_lone_surrogates;
 use crate::error::{Error, ErrorKind, Result};
 
 /// One element of a list. It stays text until it is sent on, since parsed JSON takes several times the room.
@@ -142,11 +142,7 @@ impl Reply {
 
 /// Parses one object. Half of an emoji, which is left where a name was cut, becomes U+FFFD.
 pub fn parse(json: &str) -> Result<Json> {
-    let mended = || {
-        let escapes = Regex::new(r"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.").expect("the pattern is valid");
-        let mend = |found: &Captures<'_>| found.get(1).map_or_else(|| found[0].to_owned(), |_| "\u{fffd}".into());
-        serde_json::from_str(&escapes.replace_all(json, mend)).ok()
-    };
+    let mended = || serde_json::from_str(&replace_lone_surrogates(json)).ok();
     serde_json::from_str(json).ok().or_else(mended).filter(Json::is_object).ok_or_else(|| {
         Error::new(ErrorKind::Unavailable, "Stripe sent something other than an object")
             .advise("Check `stripe_url` if you set it.")
