@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
+use super::lines::unreadable;
 use crate::error::{Error, ErrorKind, Result};
 
 /// No text starts with this byte.
@@ -11,8 +12,7 @@ const FIRST_BYTE: u8 = 0x1f;
 const MAX_UNPACKED_MIB: u64 = 1024;
 
 pub fn unpack<'a>(mut input: impl BufRead + 'a) -> Result<Box<dyn BufRead + 'a>> {
-    let start =
-        input.fill_buf().map_err(|cause| Error::new(ErrorKind::Io, format!("cannot read the input: {cause}")))?;
+    let start = input.fill_buf().map_err(unreadable)?;
     if start.first() != Some(&FIRST_BYTE) {
         return Ok(Box::new(input));
     }

@@ -1,12 +1,15 @@
 //! Splits input into JSON values: JSON Lines, values one after another, or the elements of a top-level array. It holds
 //! one value at most and never waits for the next. It only finds where a value ends; the caller parses it.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead};
 
 use encoding_rs::{Encoding, UTF_8};
 
 use super::decode::{self, Utf8Reader};
-use super::lines::{KEPT_OF_LONG_LINE, Line, MAX_DEPTH, MAX_LINE_BYTES, MAX_LINE_MIB, escaped};
+use super::lines::{
+    Line, MAX_DEPTH, MAX_LINE_BYTES, MAX_LINE_MIB, escaped, kept_part, misencoded, too_deep, unreadable,
+};
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -224,8 +227,7 @@ impl<R: BufRead> Documents<R> {
                 Error::new(ErrorKind::Input, format!("the JSON value is longer than {MAX_LINE_MIB} MiB"))
                     .advise("Send one record a line or an array of records, and drop very large fields.")
             }
-            Defect::TooDeep => Error::new(ErrorKind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
-                .advise("Flatten the field at the source, or send it as a string."),
+            Defect::TooDeep => too_deep(),
             Defect::OpenString(offset) => {
                 malformed(format!("a string is still open at the end of line {}", line_of(offset)))
             }
@@ -244,30 +246,21 @@ impl<R: BufRead> Documents<R> {
     fn take(&mut self, length: usize, fault: Option<Error>) -> Line<'_> {
         let number = self.line;
         self.advance(length);
-        let kept = if length > MAX_LINE_BYTES { KEPT_OF_LONG_LINE } else { length };
-        let whole = &self.buffer[self.start - length..][..kept];
+        let whole = kept_part(&self.buffer[self.start - length..self.start]);
         let bytes = whole.trim_ascii_end();
         // A tab after a key stands before an empty value.
         let bytes = &whole[..bytes.len() + usize::from(self.has_keys && whole.get(bytes.len()) == Some(&b'\t'))];
-        match str::from_utf8(bytes) {
-            Ok(text) if number == 1 && text.contains('\0') => {
+        let mut line = Line::new(number, bytes, fault);
+        // Only text that is valid UTF-8 is borrowed.
+        if let Cow::Borrowed(text) = line.text {
+            if number == 1 && text.contains('\0') {
                 let problem = "the input has a NUL byte, so it is damaged, or UTF-16 without a byte-order mark";
-                let fault = Error::new(ErrorKind::Input, problem).advise("Convert the input to UTF-8.");
-                Line { number, text: text.into(), fault: Some(fault) }
-            }
-            Ok(text) if fault.is_none() && decode::has_undecodable(text, self.encoding) => {
-                let invalid =
-                    Error::new(ErrorKind::Input, format!("invalid {}, or the character U+FFFD", self.encoding.name()));
-                Line { number, text: text.into(), fault: Some(invalid.advise("Convert the input to UTF-8.")) }
-            }
-            Ok(text) => Line { number, text: text.into(), fault },
-            Err(cause) => {
-                let invalid =
-                    Error::new(ErrorKind::Input, format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
-                let fault = fault.unwrap_or(invalid.advise("Convert the input to UTF-8."));
-                Line { number, text: escaped(bytes), fault: Some(fault) }
+                line.fault = Some(misencoded(problem));
+            } else if line.fault.is_none() && decode::has_undecodable(text, self.encoding) {
+                line.fault = Some(misencoded(format!("invalid {}, or the character U+FFFD", self.encoding.name())));
             }
         }
+        line
     }
 
     fn leave_bad_value(&mut self) -> Result<()> {
@@ -338,10 +331,6 @@ impl<R: BufRead> Documents<R> {
         }
         Ok(!self.ended)
     }
-}
-
-fn unreadable(cause: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot read the input: {cause}"))
 }
 
 fn line_end(bytes: &[u8]) -> Option<usize> {

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const MAX_LINE_MIB: usize = 16;
 pub(super) const MAX_LINE_BYTES: usize = MAX_LINE_MIB << 20;
-pub(super) const KEPT_OF_LONG_LINE: usize = 64 << 10;
+const KEPT_OF_LONG_LINE: usize = 64 << 10;
 pub(super) const MAX_DEPTH: usize = 128;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
@@ -19,6 +19,20 @@ pub struct Line<'a> {
     pub text: Cow<'a, str>,
     /// If this is set, the line must not be parsed.
     pub fault: Option<Error>,
+}
+
+impl<'a> Line<'a> {
+    /// Checks that the bytes are UTF-8. A `fault` that the caller has found takes precedence.
+    #[inline]
+    pub(super) fn new(number: u64, bytes: &'a [u8], fault: Option<Error>) -> Self {
+        match str::from_utf8(bytes) {
+            Ok(text) => Self { number, text: text.into(), fault },
+            Err(cause) => {
+                let invalid = || misencoded(format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
+                Self { number, text: escaped(bytes), fault: Some(fault.unwrap_or_else(invalid)) }
+            }
+        }
+    }
 }
 
 pub struct Lines<R> {
@@ -37,7 +51,6 @@ impl<R: BufRead> Lines<R> {
     /// Returns the next line that is not blank. An error means that the input cannot be read any further.
     pub fn next_line(&mut self) -> Result<Option<Line<'_>>> {
         let too_long = loop {
-            let unreadable = |error| Error::new(ErrorKind::Io, format!("cannot read the input: {error}"));
             if !self.read_line().map_err(unreadable)? {
                 return Ok(None);
             }
@@ -46,19 +59,13 @@ impl<R: BufRead> Lines<R> {
                 break too_long;
             }
         };
-        let (text, fault) = match str::from_utf8(&self.line) {
-            _ if too_long => {
-                let error = Error::new(ErrorKind::Input, format!("the line is longer than {MAX_LINE_MIB} MiB"))
-                    .advise("Send one record a line, and drop very large fields.");
-                (escaped(&self.line[..KEPT_OF_LONG_LINE]), Some(error))
-            }
-            Ok(text) => (text.into(), check_depth(text).err()),
-            Err(cause) => {
-                let error = Error::new(ErrorKind::Input, format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
-                (escaped(&self.line), Some(error.advise("Convert the input to UTF-8.")))
-            }
-        };
-        Ok(Some(Line { number: self.number, text, fault }))
+        let fault = too_long.then(|| {
+            Error::new(ErrorKind::Input, format!("the line is longer than {MAX_LINE_MIB} MiB"))
+                .advise("Send one record a line, and drop very large fields.")
+        });
+        let mut line = Line::new(self.number, kept_part(&self.line), fault);
+        line.fault = line.fault.or_else(|| check_depth(&line.text).err());
+        Ok(Some(line))
     }
 
     /// Fills `line`, stopping early if it is too long. Returns false at the end of input.
@@ -81,6 +88,24 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
+/// All of a line or a value, or only its start if it is over the limit.
+pub(super) fn kept_part(bytes: &[u8]) -> &[u8] {
+    if bytes.len() > MAX_LINE_BYTES { &bytes[..KEPT_OF_LONG_LINE] } else { bytes }
+}
+
+pub(super) fn unreadable(cause: io::Error) -> Error {
+    Error::io(ErrorKind::Io, "cannot read the input", cause)
+}
+
+pub(super) fn misencoded(problem: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Input, problem).advise("Convert the input to UTF-8.")
+}
+
+pub(super) fn too_deep() -> Error {
+    Error::new(ErrorKind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
+        .advise("Flatten the field at the source, or send it as a string.")
+}
+
 pub(super) fn escaped(bytes: &[u8]) -> Cow<'static, str> {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
@@ -96,10 +121,7 @@ pub fn check_depth(text: &str) -> Result<()> {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
             (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) if depth == MAX_DEPTH => {
-                return Err(Error::new(ErrorKind::Input, format!("JSON nesting is over {MAX_DEPTH} deep"))
-                    .advise("Flatten the field at the source, or send it as a string."));
-            }
+            (b'{' | b'[', false) if depth == MAX_DEPTH => return Err(too_deep()),
             (b'{' | b'[', false) => depth += 1,
             (b'}' | b']', false) => depth = depth.saturating_sub(1),
             _ => {}
