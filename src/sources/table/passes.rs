@@ -74,7 +74,7 @@ impl<S: RowSource> Table<S> {
             if given.is_empty() && column.first.is_none() {
                 continue;
             }
-            if name.to_lowercase() != normalize_header(given).to_lowercase() {
+            if name.to_lowercase() != collapse_spaces(given).to_lowercase() {
                 let flaw = if given.is_empty() { "no name" } else { "the name of an earlier one" };
                 tracing::warn!("line {}: column {} has {flaw}, so it is called {name:?}", header.line, position + 1);
             }
@@ -170,7 +170,7 @@ fn check_width(row: &Row, header: &Row) -> Result<()> {
 }
 
 /// Collapses white space, since a name that was wrapped or padded to fit its cell is the same name.
-fn normalize_header(name: &str) -> String {
+fn collapse_spaces(name: &str) -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -187,7 +187,7 @@ fn match_known_fields(mut names: Vec<String>, known: Vec<&String>) -> Vec<String
 
 /// Gives each column a distinct name. A generated name never takes one that the header already has.
 fn names(header: &Row) -> Vec<String> {
-    let given: Vec<_> = header.cells.iter().map(|cell| normalize_header(cell)).collect();
+    let given: Vec<_> = header.cells.iter().map(|cell| collapse_spaces(cell)).collect();
     let mut taken: BTreeSet<_> = given.iter().cloned().collect();
     let mut uses = BTreeMap::new();
     let distinct = |(position, name): (usize, &String)| {
