@@ -77,16 +77,15 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The address is printed too, so a failure costs nothing.
+/// Runs the first of the system's launchers that is installed. The address is printed too, so a failure costs nothing.
 fn open_browser(url: &str) {
-    let (program, flags): (_, &[&str]) = match std::env::consts::OS {
-        "macos" => ("open", &[]),
-        "windows" => ("rundll32", &["url.dll,FileProtocolHandler"]),
-        _ => ("xdg-open", &[]),
-    };
-    let mut command = fetch::command(program);
-    command.args(flags).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    std::thread::spawn(move || command.status());
+    fetch::restore_huge_pages();
+    let launchers = open::commands(url);
+    std::thread::spawn(move || {
+        launchers.into_iter().any(|mut launcher| {
+            launcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok()
+        })
+    });
 }
 
 /// Browsers open spare connections and leave them idle, so all are served at once.

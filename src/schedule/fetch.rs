@@ -72,9 +72,13 @@ async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<R
     Ok(Err(Error::new(ErrorKind::Io, message).advise("The tab is as it was.")))
 }
 
-pub fn command(program: impl AsRef<OsStr>) -> Command {
-    // The allocator turns huge pages off for this process, and a child would inherit that.
+fn command(program: impl AsRef<OsStr>) -> Command {
+    restore_huge_pages();
+    Command::new(program)
+}
+
+/// Call this before starting a child. The allocator turns huge pages off for this process, and a child would inherit that.
+pub fn restore_huge_pages() {
     #[cfg(target_os = "linux")]
     rustix::thread::disable_transparent_huge_pages(false).ok();
-    Command::new(program)
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use super::lines::unreadable;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 
 /// No text starts with this byte.
 const FIRST_BYTE: u8 = 0x1f;
