@@ -310,7 +310,7 @@ impl Config {
     /// Loads a catalog from inline JSON or a file, and returns its streams with this config applied.
     pub fn catalog(&self, argument: &str) -> Result<Vec<CatalogStream>> {
         let object = Document::read("--catalog", argument)?.object()?;
-        Catalog::from_json(Value::Object(object))?.streams(self)
+        Catalog::from_json(Value::Object(object))?.streams(self, &crate::error::Warnings::default())
     }
 }
 

@@ -8,7 +8,7 @@ use hashbrown::HashSet;
 use indexmap::IndexSet;
 
 use super::{Fields, Input};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::change::Field;
 use crate::model::paths::{self, Exclusions};
 use crate::model::stream::Stream;
@@ -37,6 +37,7 @@ pub struct UnknownPaths {
     fields: IndexSet<String>,
     records: u64,
     since: Instant,
+    warnings: Warnings,
 }
 
 struct Unseen {
@@ -47,7 +48,7 @@ struct Unseen {
 }
 
 impl UnknownPaths {
-    pub fn new(stream: &Stream) -> Self {
+    pub fn new(stream: &Stream, warnings: &Warnings) -> Self {
         // A field in the source's schema is spelled right, however rare it is.
         let named = stream.named_paths.iter().filter(|(_, path)| !stream.fields.contains(path));
         Self {
@@ -56,6 +57,7 @@ impl UnknownPaths {
             fields: IndexSet::new(),
             records: 0,
             since: Instant::now(),
+            warnings: warnings.clone(),
         }
     }
 
@@ -95,12 +97,12 @@ impl UnknownPaths {
         let missed: Vec<_> = self.unseen.extract_if(.., |unseen| unseen.is_missed).collect();
         for Unseen { option, path, .. } in missed.into_iter().filter(|missed| settle(&self.stream, &missed.path)) {
             let nearest = self.nearest(&path).map(|field| format!(". The nearest field is {field:?}"));
-            tracing::warn!(
+            self.warnings.warn(format!(
                 "stream {:?}: `{option}` names {path:?}, which no record has ({} read){}",
                 self.stream,
                 count(self.records, "record"),
                 nearest.unwrap_or_default()
-            );
+            ));
         }
     }
 

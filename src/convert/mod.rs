@@ -69,12 +69,17 @@ impl RecordConverter {
         Self {
             is_atomic: stream.is_atomic(),
             warnings: warnings.clone(),
-            unknown_paths: UnknownPaths::new(&stream),
+            unknown_paths: UnknownPaths::new(&stream, warnings),
             stream,
             rules: IndexMap::default(),
             width: Width::default(),
             incomparable: BTreeSet::new(),
         }
+    }
+
+    /// Starts afresh with a new description of the stream.
+    pub fn restart(&mut self, stream: Stream) {
+        *self = Self::new(Arc::new(stream), &self.warnings);
     }
 
     pub fn stream(&self) -> &Arc<Stream> {
@@ -93,11 +98,20 @@ impl RecordConverter {
         match converted {
             Ok(change) if action == Action::Retract => Event::Retract { stream: &self.stream, change },
             Ok(change) => Event::Change { stream: &self.stream, change: Change { loses_ties, ..change } },
-            Err(error) => {
-                let identity = self.key(fields).map_or(Identity::NoKey, Identity::Key);
-                Event::Reject(BadRecord { stream: Some(&self.stream), place, raw, error, identity })
-            }
+            Err(error) => self.reject(place, raw, fields, error),
         }
+    }
+
+    /// Returns the event that rejects a record. The event has the record's key, if that can be read.
+    pub fn reject<'a>(
+        &'a mut self,
+        place: &'a dyn Display,
+        raw: &'a str,
+        fields: &Fields<'_>,
+        error: Error,
+    ) -> Event<'a> {
+        let identity = self.key(fields).map_or(Identity::NoKey, Identity::Key);
+        Event::Reject(BadRecord { stream: Some(&self.stream), place, raw, error, identity })
     }
 
     pub fn upsert(&mut self, fields: &Fields<'_>) -> Result<Change> {
@@ -238,7 +252,7 @@ impl RecordConverter {
     fn rule(&mut self, name: &str) -> Result<&mut Rule> {
         let index = match self.rules.get_index_of(name) {
             Some(index) => index,
-            None => self.rules.insert_full(name.into(), Rule::new(&self.stream, name)?).0,
+            None => self.rules.insert_full(name.into(), Rule::new(&self.stream, name, &self.warnings)?).0,
         };
         Ok(&mut self.rules[index])
     }

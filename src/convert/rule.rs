@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::typing::{self, MAX_UNITS, Typing};
 use super::{Fields, Input, RecordConverter};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Op};
 use crate::model::decimal::number_cell;
@@ -29,7 +29,8 @@ pub struct Rule {
     is_dialect_day: bool,
     /// The field is part of the key, or is the version.
     identifies: bool,
-    warned: bool,
+    warnings: Warnings,
+    warned_of_length: bool,
     warned_of_date: bool,
     /// This is false for the sync engine's row positions, and for a key field, which is converted before the others.
     pub is_stored: bool,
@@ -38,7 +39,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn new(stream: &Stream, name: &str) -> Result<Self> {
+    pub fn new(stream: &Stream, name: &str, warnings: &Warnings) -> Result<Self> {
         if name.len() > MAX_NAME_LEN || name.starts_with('\0') {
             let start: String = name.chars().take(40).collect();
             let problem = format!("the name of field {start:?}… is over {MAX_NAME_LEN} bytes long, or starts with NUL");
@@ -55,7 +56,8 @@ impl Rule {
             is_dialect_time: stream.dialect.is_some_and(|dialect| dialect.is_time(name)),
             is_dialect_day: stream.dialect.is_some_and(|dialect| dialect.is_day(name)) && !identifies,
             identifies,
-            warned: false,
+            warnings: warnings.clone(),
+            warned_of_length: false,
             warned_of_date: false,
             is_stored: !is_key && !POSITION_FIELDS.contains(&name),
             is_version,
@@ -97,7 +99,8 @@ impl Rule {
         let is_midnight = || input.json().and_then(|json| json.parse::<i64>().ok()).is_some_and(|it| it % 86_400 == 0);
         let utc = jiff::tz::TimeZone::UTC;
         let zone = if in_dialect && self.is_dialect_day && is_midnight() { &utc } else { &stream.zone };
-        let typing = Typing { declared, is_binding: self.is_binding, zone, exact: self.identifies };
+        let typing =
+            Typing { declared, is_binding: self.is_binding, zone, exact: self.identifies, warnings: &self.warnings };
         let (kind, mut value) = typing.cell(input).map_err(|cause| {
             Error::new(ErrorKind::Record, format!("field {name:?}: {cause}")).advise("Mend the value at its source.")
         })?;
@@ -105,10 +108,10 @@ impl Rule {
             && !std::mem::replace(&mut self.warned_of_date, true)
         {
             let start = &text[..text.floor_char_boundary(60)];
-            tracing::warn!(
+            self.warnings.warn(format!(
                 "stream {:?}: {start:?} in field {name:?} is no date, so such values are written as text",
                 stream.name
-            );
+            ));
         }
         if let Value::Text(text) = &value
             && let Some(shorter) = typing::cut(text)
@@ -122,8 +125,8 @@ impl Rule {
             if stream.options.oversize == Oversize::Fail {
                 return Err(Error::new(ErrorKind::Record, problem).advise("Shorten it, or set `oversize: truncate`."));
             }
-            if !std::mem::replace(&mut self.warned, true) {
-                tracing::warn!("stream {:?}: {problem}, so such values are truncated", stream.name);
+            if !std::mem::replace(&mut self.warned_of_length, true) {
+                self.warnings.warn(format!("stream {:?}: {problem}, so such values are truncated", stream.name));
             }
             value = Value::text(shorter);
         }

@@ -38,7 +38,7 @@ fn the_short_way_to_a_cell_gives_what_the_general_one_does() {
         stream.types.extend(declared.map(|declared| ("x".into(), declared)));
         stream.schema_typed.insert("x".into());
         for (name, in_dialect) in [("x", false), ("x", true), ("created", true)] {
-            let mut rule = Rule::new(&stream, name).unwrap();
+            let mut rule = Rule::new(&stream, name, &Warnings::default()).unwrap();
             for input in others.split(' ').chain([&long, &edges[0], &edges[1], r#"" a ""#]).map(Input::Json) {
                 let mut fields = Vec::new();
                 rule.push(&stream, &input, in_dialect, &mut fields).unwrap();

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::fields::{self, Input};
+use crate::error::Warnings;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::{self, Moment};
 use crate::model::decimal::number_cell;
@@ -24,6 +25,7 @@ pub struct Typing<'a> {
     pub zone: &'a TimeZone,
     /// The field is a key or a version, which must read back to the last digit.
     pub exact: bool,
+    pub warnings: &'a Warnings,
 }
 
 impl Typing<'_> {
@@ -98,10 +100,10 @@ impl Typing<'_> {
             // Real Unix times look like this too, so it is no error.
             static WARNING: Once = Once::new();
             WARNING.call_once(|| {
-                tracing::warn!(
+                self.warnings.warn(format!(
                     "{trimmed} is read as Unix seconds, though it could be a day and an hour; if it is, add the minutes, \
                      as in {trimmed}00, or set the field to `text` under `types`"
-                );
+                ));
             });
         }
         match moment(trimmed) {

@@ -181,7 +181,7 @@ async fn refusals(config: &Config) -> Result<(Vec<Error>, bool)> {
     }
     let mut refusals = Vec::new();
     for (credentials, lists) in accounts.into_values() {
-        let mut account = Account::identify(credentials.clone()).await?;
+        let mut account = Account::identify(credentials.clone(), &crate::error::Warnings::default()).await?;
         for list in lists {
             refusals.extend(account.check_access(list).await.err());
         }

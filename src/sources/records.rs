@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::repeats::Repeats;
 use crate::convert::{Action, Fields, Incoming, RecordConverter};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;
 use crate::model::change::Change;
 use crate::model::event::{BadRecord, Event, Identity, Sink};
@@ -77,6 +77,10 @@ impl<'a> RecordSink<'a> {
         self.resolver.chosen.as_deref()
     }
 
+    pub fn warnings(&self) -> &'a Warnings {
+        self.sink.warnings()
+    }
+
     fn converter(&mut self, name: Option<&str>) -> Result<&mut RecordConverter> {
         let name = name.map_or_else(|| self.resolver.default_name(), Ok)?;
         if !self.converters.contains_key(name) {
@@ -102,21 +106,18 @@ impl<'a> RecordSink<'a> {
 
     /// Says that the input has this stream, with these fields, even if no record follows.
     pub fn declare(&mut self, stream: Option<&str>, fields: Vec<String>) -> Result<()> {
-        let (sink, warnings) = (self.sink, self.sink.warnings());
+        let sink = self.sink;
         let converter = self.converter(stream)?;
         if !fields.is_empty() {
-            *converter =
-                RecordConverter::new(Arc::new(Stream { fields, ..Stream::clone(converter.stream()) }), warnings);
+            converter.restart(Stream { fields, ..Stream::clone(converter.stream()) });
         }
         sink.send(Event::Begin { stream: converter.stream() })
     }
 
     /// Says that the input is a table with these columns, even if no row follows.
     pub fn declare_columns(&mut self, fields: Vec<String>, notations: Notations) -> Result<()> {
-        let warnings = self.sink.warnings();
         let converter = self.converter(None)?;
-        *converter =
-            RecordConverter::new(Arc::new(Stream { notations, ..Stream::clone(converter.stream()) }), warnings);
+        converter.restart(Stream { notations, ..Stream::clone(converter.stream()) });
         self.declare(None, fields)
     }
 
@@ -134,10 +135,10 @@ impl<'a> RecordSink<'a> {
     pub fn warn_of_increments(&mut self, stream: &Stream) {
         let Stream { name, mode, .. } = stream;
         if matches!(mode, Mode::Mirror | Mode::Replace) && self.warned_of_increments.insert(name.clone()) {
-            tracing::warn!(
+            self.warnings().warn(format!(
                 "stream {name:?}: mode {mode} deletes every row that this change feed does not name; unless the feed \
                  starts from an empty table, use `--mode full_cdc`"
-            );
+            ));
         }
     }
 
@@ -198,7 +199,7 @@ impl<'a> RecordSink<'a> {
 
     /// Says that the input has been read to its end, which completes every stream that it had.
     pub fn complete(self) -> Result<()> {
-        self.repeats.warn();
+        self.repeats.warn(self.warnings());
         let mut streams = self.converters.values().map(RecordConverter::stream);
         streams.try_for_each(|stream| self.sink.send(Event::Complete { stream, may_be_empty: false }))
     }

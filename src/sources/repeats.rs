@@ -2,6 +2,7 @@
 
 use hashbrown::HashSet;
 
+use crate::error::Warnings;
 use crate::model::key::Key;
 use crate::text::count;
 
@@ -25,14 +26,14 @@ impl Repeats {
         }
     }
 
-    pub fn warn(&self) {
+    pub fn warn(&self, warnings: &Warnings) {
         if self.rows > 0 {
-            tracing::warn!(
+            warnings.warn(format!(
                 "an earlier key comes again in {}, such as {}; only the last row of each key is kept, so check that \
                  `--key` names enough fields",
                 count(self.rows, "row"),
                 self.examples.join(", ")
-            );
+            ));
         }
     }
 }

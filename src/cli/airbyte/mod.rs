@@ -122,7 +122,8 @@ fn check_complete(incomplete: impl Iterator<Item = String>) -> Result<()> {
 async fn reader(config: &Config, catalog: ConfiguredCatalog, store: &mut Store) -> Result<Airbyte> {
     // The titles of the tabs that exist decide which streams need their namespace.
     store.refresh().await?;
-    let mut resolved = catalog.resolve(config, &store.tabs().cloned().collect::<Vec<_>>())?;
+    let mut resolved =
+        catalog.resolve(config, &store.tabs().cloned().collect::<Vec<_>>(), &crate::error::Warnings::default())?;
     for stream in &mut resolved {
         keys::reconcile(store, stream).await?;
     }

@@ -12,10 +12,10 @@ use self::source::SpooledInput;
 use super::records::RecordSink;
 pub use super::table::Options;
 use super::table::{self, Quoting, Row, RowSource};
-use crate::error::Result;
+use crate::error::{Result, Warnings};
 
 pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
-    table::read(CsvFile::open(input, options)?, options, records)
+    table::read(CsvFile::open(input, options, records.warnings())?, options, records)
 }
 
 struct CsvFile {
@@ -27,8 +27,8 @@ struct CsvFile {
 }
 
 impl CsvFile {
-    fn open(input: impl Read, options: &Options) -> Result<Self> {
-        let mut input = SpooledInput::new(input, options.encoding)?;
+    fn open(input: impl Read, options: &Options, warnings: &Warnings) -> Result<Self> {
+        let mut input = SpooledInput::new(input, options.encoding, warnings)?;
         let declared = delimiter::declared(&mut input)?;
         let first_line = options.header_row.unwrap_or(1 + u64::from(declared.is_some()));
         let delimiter = match options.delimiter.or(declared) {

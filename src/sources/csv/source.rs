@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use tempfile::SpooledTempFile;
 
 use super::rows::Rows;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::sources::decode;
 use crate::sources::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use crate::sources::table::{Quoting, excerpt, refusal};
@@ -32,7 +32,7 @@ pub fn unreadable(cause: io::Error) -> Error {
 }
 
 impl SpooledInput {
-    pub fn new(mut input: impl Read, named: Option<&'static Encoding>) -> Result<Self> {
+    pub fn new(mut input: impl Read, named: Option<&'static Encoding>, warnings: &Warnings) -> Result<Self> {
         let (mut spool, mut start) = (SpooledTempFile::new(MAX_IN_MEMORY), Vec::new());
         input.by_ref().take(16).read_to_end(&mut start).map_err(unreadable)?;
         let lower = start.trim_ascii_start().to_ascii_lowercase();
@@ -47,7 +47,7 @@ impl SpooledInput {
                 let guess = decode::guess_encoding(&mut spool).map_err(unreadable)?;
                 if guess != UTF_8 {
                     spool.rewind().map_err(unreadable)?;
-                    check_guess(BufReader::new(&mut spool), guess)?;
+                    check_guess(BufReader::new(&mut spool), guess, warnings)?;
                 }
                 guess
             }
@@ -87,7 +87,7 @@ fn copy_lines(input: impl Read, spool: &mut impl Write) -> Result<()> {
 
 /// Warns that the input is read as Windows-1252, or refuses any other guess. It also refuses input that is partly UTF-8,
 /// since one stray byte must not garble every accent in the file.
-fn check_guess(mut input: impl BufRead, guess: &'static Encoding) -> Result<()> {
+fn check_guess(mut input: impl BufRead, guess: &'static Encoding, warnings: &Warnings) -> Result<()> {
     let mut first_not_utf8 = None;
     let mut is_partly_utf8 = false;
     let mut line = 1;
@@ -112,9 +112,9 @@ fn check_guess(mut input: impl BufRead, guess: &'static Encoding) -> Result<()> 
         let hint = if is_partly_utf8 { String::new() } else { format!(" It may be {}.", guess.name()) };
         return Err(refusal(line, problem, format!("{NAME_ENCODING}{hint}")));
     }
-    tracing::warn!(
+    warnings.warn(format!(
         "line {line} is not UTF-8, so the file is read as Windows-1252: {text}. If that is wrong, use `--encoding`"
-    );
+    ));
     Ok(())
 }
 

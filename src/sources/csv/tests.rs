@@ -5,6 +5,7 @@ use pretty_assertions::assert_eq;
 
 use super::*;
 use crate::convert::Input;
+use crate::error::Warnings;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::stream::{Mode, Stream};
@@ -32,7 +33,9 @@ fn table(flags: &Flags, input: &[u8]) -> Result<String> {
     let stream = Stream { types: for_v(flags.declared.as_ref()), ..Stream::new("s", Mode::Replace, flags.key.clone()) };
     let held: BTreeMap<_, CellKind> = for_v(flags.held.as_ref());
     let (options, target) = (flags.options.clone(), Target { stream: stream.into(), held, notations: BTreeMap::new() });
-    let Some(mut table) = Table::analyze(CsvFile::open(input, &options)?, &options, &target)? else {
+    let warnings = Warnings::default();
+    let Some(mut table) = Table::analyze(CsvFile::open(input, &options, &warnings)?, &options, &target, &warnings)?
+    else {
         return Ok(String::new());
     };
     let mut lines = vec![table.names().join(" ")];
@@ -265,7 +268,9 @@ fn what_is_ambiguous_or_broken_is_refused_with_the_way_out() {
 
 #[test]
 fn an_endless_line_is_refused() {
-    let error = CsvFile::open(b"a,b\r\n1,".chain(std::io::repeat(b'x')), &Options::default()).err().unwrap();
+    let error = CsvFile::open(b"a,b\r\n1,".chain(std::io::repeat(b'x')), &Options::default(), &Warnings::default())
+        .err()
+        .unwrap();
     assert_eq!(error.message, "line 2: the row is longer than 16 MiB");
 }
 

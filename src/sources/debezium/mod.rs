@@ -23,7 +23,7 @@ use super::json::Documents;
 use super::lines::Line;
 use super::records::{Item, RecordSink};
 use crate::convert::{Action, Fields, Input};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
 
 const MAX_SCHEMAS: usize = 64;
@@ -149,10 +149,10 @@ impl Reader {
             });
         }
         if !std::mem::replace(&mut self.warned_of_tombstone, true) {
-            tracing::warn!(
+            records.warnings().warn(format!(
                 "line {line}: a tombstone does not say which row it deletes, so if the rows are flattened, deletes are \
                  lost; set `delete.tombstone.handling.mode=rewrite`, or print each message's key"
-            );
+            ));
         }
         Ok(())
     }
@@ -235,7 +235,7 @@ impl Reader {
         let before = event.before.map(|json| image("before", json)).transpose()?;
         let old = before.as_ref().map(|before| decoded("before", identity(before, stream))).transpose()?;
         if let Some(old) = old.as_ref().filter(|_| event.position().is_some()) {
-            self.warn_of_blank_part(stream, old);
+            self.warn_of_blank_part(stream, old, records.warnings());
         }
         let mut after = match (&*event.op, event.after) {
             ("d", _) if old.is_some() => {
@@ -269,11 +269,11 @@ impl Reader {
                 return true;
             }
             if is_new_row && self.warned.insert((stream.name.clone(), field.to_string())) {
-                tracing::warn!(
+                records.warnings().warn(format!(
                     "stream {:?}: a row changed its key and {field:?} is unavailable (TOAST), so the cell stays blank; \
                      REPLICA IDENTITY FULL prevents this",
                     stream.name
-                );
+                ));
             }
             action = Action::Patch;
             false
@@ -282,16 +282,16 @@ impl Reader {
     }
 
     /// By default PostgreSQL sends null for every column of an old row but its primary key's.
-    fn warn_of_blank_part(&mut self, stream: &Stream, old: &Fields<'_>) {
+    fn warn_of_blank_part(&mut self, stream: &Stream, old: &Fields<'_>, warnings: &Warnings) {
         let blank = stream.key.iter().find(|path| old.get(path).and_then(Input::json) == Some("null"));
         if let Some(path) =
             blank.filter(|path| stream.key.len() > 1 && self.warned.insert((stream.name.clone(), path.to_string())))
         {
-            tracing::warn!(
+            warnings.warn(format!(
                 "stream {:?}: the key field {path:?} is null in `before`; if it was not null in the table, deletes are \
                  lost, which REPLICA IDENTITY FULL prevents",
                 stream.name
-            );
+            ));
         }
     }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::StreamSettings;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::{Stream, distinct_tabs};
 use crate::sources::schema;
 
@@ -47,12 +47,12 @@ impl Catalog {
     }
 
     /// The streams with the config applied, each with a tab of its own.
-    pub fn streams(&self, settings: &dyn StreamSettings) -> Result<Vec<CatalogStream>> {
+    pub fn streams(&self, settings: &dyn StreamSettings, warnings: &Warnings) -> Result<Vec<CatalogStream>> {
         let streams = self.streams.iter().map(|entry| entry.resolve(settings)).collect::<Result<Vec<_>>>()?;
         distinct_tabs(&streams)?;
         for name in settings.configured().into_iter().filter(|name| streams.iter().all(|stream| stream.name != **name))
         {
-            tracing::warn!("the config has settings for the stream {name:?}, which is not in the catalog");
+            warnings.warn(format!("the config has settings for the stream {name:?}, which is not in the catalog"));
         }
         let soft_delete_fields = self.streams.iter().map(|entry| entry.stream.soft_delete_field.clone());
         let pairs = streams.into_iter().zip(soft_delete_fields);

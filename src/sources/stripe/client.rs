@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::credentials::StripeCredentials;
 use super::cursor::Owner;
 use super::reply::{self, Page, Reply};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::net::http::{Https, Transport, TransportError};
 use crate::net::limiter::Limiter;
 use crate::net::retry::{Backoff, RetryBudget, TransientError};
@@ -29,7 +29,7 @@ pub struct Account {
 }
 
 impl Account {
-    pub async fn identify(credentials: StripeCredentials) -> Result<Self> {
+    pub async fn identify(credentials: StripeCredentials, warnings: &Warnings) -> Result<Self> {
         let chosen = credentials.account.as_ref().and_then(|path| path.rsplit('/').next()).map(str::to_owned);
         let livemode = credentials.is_live();
         let mut client = Client::new(credentials);
@@ -43,7 +43,7 @@ impl Account {
         };
         let account = chosen.or(own);
         if account.is_none() {
-            tracing::warn!("Stripe did not say whose key this is, so another account's tabs would not be noticed");
+            warnings.warn("Stripe did not say whose key this is, so another account's tabs would not be noticed");
         }
         Ok(Self { client, owner: Owner { account, livemode } })
     }

@@ -257,7 +257,9 @@ async fn connect(pull: &Pull) -> Result<Readers> {
     let mut readers = Readers::new();
     for StripeStream { credentials, .. } in &pull.streams {
         if !readers.contains_key(&credentials.account) {
-            readers.insert(credentials.account.clone(), Reader::new(Account::identify(credentials.clone()).await?));
+            let warnings = crate::error::Warnings::default();
+            let account = Account::identify(credentials.clone(), &warnings).await?;
+            readers.insert(credentials.account.clone(), Reader::new(account, &warnings));
         }
     }
     Ok(readers)

@@ -2,7 +2,7 @@
 //! own values, and then what the tab remembers and what is usual, which must not disagree.
 
 use super::{excerpt, refusal};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warnings};
 use crate::model::notation::{DateOrder, DecimalMark};
 
 const MAX_FORMATS: usize = 3;
@@ -67,8 +67,8 @@ impl Example {
         first.get_or_insert_with(|| Self::new(line, text));
     }
 
-    pub fn warn(&self, column: &str, problem: &str) {
-        tracing::warn!("line {}: {} in column {column:?} {problem}", self.line, self.shown);
+    pub fn warn(&self, warnings: &Warnings, column: &str, problem: &str) {
+        warnings.warn(format!("line {}: {} in column {column:?} {problem}", self.line, self.shown));
     }
 
     pub fn refusal(&self, column: &str, problem: &str, advice: &str) -> Error {
@@ -140,6 +140,7 @@ impl Candidates {
         column: &str,
         known: Known<F>,
         fits_file: impl Fn(F) -> bool,
+        warnings: &Warnings,
     ) -> Result<Choice<F>> {
         if let Some(named) = known.named {
             let Some(example) = self.ruled_out_by(named) else {
@@ -170,7 +171,7 @@ impl Candidates {
         let contradiction = known.remembered.and_then(|old| Some((old, self.ruled_out_by(old)?)));
         if let Some((old, example)) = contradiction {
             let (was, is) = (old.flag(), likely[0].flag());
-            example.warn(column, &format!("is read as under {is}, though earlier files were as under {was}"));
+            example.warn(warnings, column, &format!("is read as under {is}, though earlier files were as under {was}"));
         }
         Ok(Choice { format: likely[0], memory: (likely.len() == 1 && contradiction.is_none()).then_some(likely[0]) })
     }

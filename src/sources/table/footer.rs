@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use super::column::{ColumnStats, is_typed};
 use super::row::Row;
 use super::{excerpt, refusal};
-use crate::error::Result;
+use crate::error::{Result, Warnings};
 
 /// Without `--footer-rows`, a footer has at most this many rows.
 pub const MAX_ROWS: usize = 10;
@@ -53,7 +53,13 @@ pub fn length(last: &[Row], header: &Row) -> usize {
 }
 
 /// Fails unless the statistics of the records above show that the footer's rows are not records.
-pub fn confirm(footer: &[Row], header: &Row, columns: &[ColumnStats], records_have_gaps: bool) -> Result<()> {
+pub fn confirm(
+    footer: &[Row],
+    header: &Row,
+    columns: &[ColumnStats],
+    records_have_gaps: bool,
+    warnings: &Warnings,
+) -> Result<()> {
     let mut is_apart = false;
     for row in footer {
         let (index, label) = row.first();
@@ -75,7 +81,11 @@ pub fn confirm(footer: &[Row], header: &Row, columns: &[ColumnStats], records_ha
         }
     }
     for row in footer.iter().filter(|row| classify(row, header) != Some(FooterKind::RowCount)) {
-        tracing::warn!("line {}: {} is left out as a footer; `--footer-rows 0` keeps it", row.line, excerpt(&row.raw));
+        warnings.warn(format!(
+            "line {}: {} is left out as a footer; `--footer-rows 0` keeps it",
+            row.line,
+            excerpt(&row.raw)
+        ));
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::column::is_typed;
 use super::row::{Row, RowSource};
 use super::{excerpt, refusal};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warnings};
 use crate::model::notation::is_placeholder;
 use crate::sources::lines::MAX_LINE_BYTES;
 
@@ -27,7 +27,12 @@ pub fn sample(rows: impl Iterator<Item = Result<Row>>) -> (Vec<Row>, Option<Erro
 }
 
 /// Returns `None` if the input has no row at all. `named` is the user's line, and `key` has names that the header must have.
-pub fn find(source: &mut impl RowSource, named: Option<u64>, key: &[String]) -> Result<Option<Row>> {
+pub fn find(
+    source: &mut impl RowSource,
+    named: Option<u64>,
+    key: &[String],
+    warnings: &Warnings,
+) -> Result<Option<Row>> {
     let (mut rows, fault) = sample(source.rows_from(named.unwrap_or(1))?);
     fault.map_or(Ok(()), Err)?;
     let index = match named {
@@ -36,7 +41,7 @@ pub fn find(source: &mut impl RowSource, named: Option<u64>, key: &[String]) -> 
         }
         Some(_) => 0,
         None if rows.is_empty() => return Ok(None),
-        None => header_among(&rows, key)?,
+        None => header_among(&rows, key, warnings)?,
     };
     Ok(Some(rows.swap_remove(index)))
 }
@@ -63,7 +68,7 @@ fn has_only_names(row: &Row) -> bool {
 }
 
 /// Returns the index of the header in `rows`, which must not be empty.
-fn header_among(rows: &[Row], key: &[String]) -> Result<usize> {
+fn header_among(rows: &[Row], key: &[String], warnings: &Warnings) -> Result<usize> {
     let has_key = |row: &Row| {
         let has = |name: &String| row.filled().any(|(_, cell)| cell.trim().to_lowercase() == name.to_lowercase());
         !key.is_empty() && key.iter().all(has) && has_only_names(row)
@@ -91,9 +96,9 @@ fn header_among(rows: &[Row], key: &[String]) -> Result<usize> {
             let title = rows[..index].last().filter(|title| title.cells.len() > 1);
             if let Some(title) = title.filter(|_| !has_key(header) && typed_columns(header, body) == 0) {
                 let (line, shown) = (title.line, excerpt(&title.raw));
-                tracing::warn!(
+                warnings.warn(format!(
                     "line {line}: {shown} is left out as a title; if it is the header, use `--header-row {line}`"
-                );
+                ));
             }
             Ok(index)
         }

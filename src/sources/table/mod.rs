@@ -99,7 +99,7 @@ fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
 
 pub fn read(source: impl RowSource, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
     let target = Target { stream: records.stream(None)?, held: records.held_kinds()?, notations: records.notations()? };
-    let Some(mut table) = Table::analyze(source, options, &target)? else {
+    let Some(mut table) = Table::analyze(source, options, &target, records.warnings())? else {
         return records.refuse_empty_replace();
     };
     records.declare_columns(table.names(), table.notations())?;

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 
 use super::candidates::{Candidates, Choice, Example, Known, ValueFormat};
 use super::row::Form;
-use crate::error::Result;
+use crate::error::{Result, Warnings};
 use crate::model::cell::Value;
 use crate::model::decimal::number_cell;
 use crate::model::notation::{CODE_DIGITS, DateOrder, DecimalMark, Figure, Sign, Unit};
@@ -166,8 +166,8 @@ impl NumberStats {
     }
 
     /// Picks the decimal mark. Other columns say nothing of it, since `3,7` may be a list.
-    pub fn mark(&self, column: &str, known: Known<DecimalMark>) -> Result<Choice<DecimalMark>> {
-        let mut choice = self.marks.decide(column, known, |_| true)?;
+    pub fn mark(&self, column: &str, known: Known<DecimalMark>, warnings: &Warnings) -> Result<Choice<DecimalMark>> {
+        let mut choice = self.marks.decide(column, known, |_| true, warnings)?;
         let mark = choice.format;
         // One typo must not decide what a later file's `1,250` means.
         let is_lone_comma = mark == DecimalMark::Comma
@@ -194,8 +194,11 @@ impl NumberStats {
             format!("only values such as {} on line {} say so, and they may be typos", witness.shown, witness.line);
         // Programs write decimal points in every country, so a point is the likelier mark.
         if mark == DecimalMark::Point {
-            in_question
-                .warn(column, &format!("is read with a decimal point, though {basis}; {} confirms it", mark.flag()));
+            in_question.warn(
+                warnings,
+                column,
+                &format!("is read with a decimal point, though {basis}; {} confirms it", mark.flag()),
+            );
             return Ok(Choice { memory: None, ..choice });
         }
         let problem = format!("would be read with a decimal comma, but {basis}");

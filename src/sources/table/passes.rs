@@ -8,7 +8,7 @@ use super::reading::ColumnReader;
 use super::row::{Row, RowSource};
 use super::{Options, excerpt, footer, header, refusal};
 use crate::convert::Fields;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;
 use crate::model::notation::Notations;
 use crate::model::stream::Stream;
@@ -60,12 +60,14 @@ pub struct Table<S> {
 
 impl<S: RowSource> Table<S> {
     /// Makes the first pass. Returns `None` if the input does not even have a header.
-    pub fn analyze(mut source: S, options: &Options, target: &Target) -> Result<Option<Self>> {
-        let Some(header) = header::find(&mut source, options.header_row, &target.stream.key)? else { return Ok(None) };
+    pub fn analyze(mut source: S, options: &Options, target: &Target, warnings: &Warnings) -> Result<Option<Self>> {
+        let Some(header) = header::find(&mut source, options.header_row, &target.stream.key, warnings)? else {
+            return Ok(None);
+        };
         let names = target.fields(&header)?;
         let stats = names.iter().map(|name| ColumnStats::new(target.hints(name))).collect();
         let mut pass = FirstPass { header: &header, stats, length: 0, has_gaps: false };
-        pass.add_all(header::body(&mut source, &header)?, options.footer_rows.map(usize::from))?;
+        pass.add_all(header::body(&mut source, &header)?, options.footer_rows.map(usize::from), warnings)?;
 
         let FirstPass { stats, length, .. } = pass;
         let mut columns = Vec::new();
@@ -76,9 +78,17 @@ impl<S: RowSource> Table<S> {
             }
             if name.to_lowercase() != collapse_spaces(given).to_lowercase() {
                 let flaw = if given.is_empty() { "no name" } else { "the name of an earlier one" };
-                tracing::warn!("line {}: column {} has {flaw}, so it is called {name:?}", header.line, position + 1);
+                warnings.warn(format!(
+                    "line {}: column {} has {flaw}, so it is called {name:?}",
+                    header.line,
+                    position + 1
+                ));
             }
-            columns.push(Column { position, reader: ColumnReader::new(&name, column, options, &stats)?, name });
+            columns.push(Column {
+                position,
+                reader: ColumnReader::new(&name, column, options, &stats, warnings)?,
+                name,
+            });
         }
         Ok(Some(Self { source, header, columns, length }))
     }
@@ -111,7 +121,12 @@ struct FirstPass<'a> {
 }
 
 impl FirstPass<'_> {
-    fn add_all(&mut self, body: impl Iterator<Item = Result<Row>>, footer_rows: Option<usize>) -> Result<()> {
+    fn add_all(
+        &mut self,
+        body: impl Iterator<Item = Result<Row>>,
+        footer_rows: Option<usize>,
+        warnings: &Warnings,
+    ) -> Result<()> {
         let mut last = VecDeque::new();
         for row in body {
             last.push_back(row?);
@@ -125,7 +140,7 @@ impl FirstPass<'_> {
         let last = Vec::from(last);
         let (records, footer) = last.split_at(last.len() - footer::length(&last, self.header));
         records.iter().try_for_each(|row| self.take(row))?;
-        footer::confirm(footer, self.header, &self.stats, self.has_gaps)
+        footer::confirm(footer, self.header, &self.stats, self.has_gaps, warnings)
     }
 
     fn take(&mut self, row: &Row) -> Result<()> {

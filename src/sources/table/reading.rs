@@ -7,7 +7,7 @@ use super::column::{ColumnHints, ColumnStats, boolean, same_key_number};
 use super::numbers::{goes_with, is_zero};
 use super::row::Form;
 use crate::convert::Input;
-use crate::error::Result;
+use crate::error::{Result, Warnings};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::decimal::number_cell;
@@ -42,25 +42,31 @@ pub struct ColumnReader {
 
 impl ColumnReader {
     /// `file` holds every column, since one that shows its date order settles it for the rest.
-    pub fn new(name: &str, column: &ColumnStats, options: &Options, file: &[ColumnStats]) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        column: &ColumnStats,
+        options: &Options,
+        file: &[ColumnStats],
+        warnings: &Warnings,
+    ) -> Result<Self> {
         let (hints, kind) = (column.hints.clone(), column.kind());
         let keeps_spelling = hints.is_key && hints.declared.is_none();
         if let Some(Example { line, shown }) = column.padded_key.as_ref().filter(|_| keeps_spelling) {
-            tracing::warn!(
+            warnings.warn(format!(
                 "line {line}: the key {shown} is not the same key as the whole number, unless `types` makes {name:?} a `number`"
-            );
+            ));
         }
         let (column_type, notation) = match kind {
             CellKind::Text => {
-                (ColumnType::Text, Notation { has_strays: explain_text(name, column), ..Notation::default() })
+                (ColumnType::Text, Notation { has_strays: explain_text(name, column, warnings), ..Notation::default() })
             }
             CellKind::Number | CellKind::Bool if keeps_spelling => (ColumnType::Key, Notation::default()),
             CellKind::Bool => (ColumnType::Boolean, Notation::default()),
-            CellKind::Number | CellKind::Money => numbers(name, column, options)?,
-            CellKind::Time | CellKind::Date => dates(name, column, options, file)?,
+            CellKind::Number | CellKind::Money => numbers(name, column, options, warnings)?,
+            CellKind::Time | CellKind::Date => dates(name, column, options, file, warnings)?,
         };
         if hints.declared.is_none() && !matches!(column_type, ColumnType::Text | ColumnType::Key) {
-            warn_of_misfits(name, column, kind);
+            warn_of_misfits(name, column, kind, warnings);
         }
         Ok(Self { hints, column_type, notation })
     }
@@ -106,25 +112,31 @@ impl ColumnReader {
     }
 }
 
-fn numbers(name: &str, column: &ColumnStats, options: &Options) -> Result<(ColumnType, Notation)> {
+fn numbers(name: &str, column: &ColumnStats, options: &Options, warnings: &Warnings) -> Result<(ColumnType, Notation)> {
     let ColumnStats { hints, numbers, .. } = column;
-    let choice = numbers.mark(name, Known { named: options.decimal, remembered: hints.remembered.decimal })?;
+    let choice =
+        numbers.mark(name, Known { named: options.decimal, remembered: hints.remembered.decimal }, warnings)?;
     let keeps_old_rows = matches!(hints.mode, Mode::FullCdc | Mode::AppendOnly);
     let still_holds =
         |old: &&Unit| keeps_old_rows || numbers.first_unit().is_none() && numbers.other_than(Some(old)).is_none();
     let mut unit = hints.remembered.unit.as_ref().filter(still_holds).or(numbers.first_unit()).cloned();
     if let Some((other, Unit { symbol, .. })) = numbers.other_than(unit.as_ref()).zip(unit.clone()) {
         if hints.declared.is_some() || column.as_number.native > 0 {
-            other.warn(name, &format!("is not in {symbol} as others are, so the column shows no unit"));
+            other.warn(warnings, name, &format!("is not in {symbol} as others are, so the column shows no unit"));
             unit = None;
         } else {
-            other.warn(name, &format!("is not in {symbol} as others are, so such values are written as text"));
+            other.warn(
+                warnings,
+                name,
+                &format!("is not in {symbol} as others are, so such values are written as text"),
+            );
         }
     }
     let is_named_date = name.to_lowercase().split(|letter: char| !letter.is_alphabetic()).any(|word| word == "date");
     let may_be_dates = is_named_date && !numbers.has_other_than_day && hints.declared.is_none() && hints.held.is_none();
     if let Some(first) = column.first.as_ref().filter(|_| may_be_dates) {
         first.warn(
+            warnings,
             name,
             "may be a date, but is written as a number; export it as a date, or name its type under `types`",
         );
@@ -133,6 +145,7 @@ fn numbers(name: &str, column: &ColumnStats, options: &Options) -> Result<(Colum
     let phone = numbers.phone().filter(|_| hints.declared.is_none() && !had_amounts);
     if let Some(phone) = phone {
         phone.warn(
+            warnings,
             name,
             &format!("may be a phone number, so such values are written as text; drop the `+`, {OR_TYPES}"),
         );
@@ -141,7 +154,13 @@ fn numbers(name: &str, column: &ColumnStats, options: &Options) -> Result<(Colum
     Ok((ColumnType::Number { mark: choice.format, only: unit, has_phones: phone.is_some() }, notation))
 }
 
-fn dates(name: &str, column: &ColumnStats, options: &Options, file: &[ColumnStats]) -> Result<(ColumnType, Notation)> {
+fn dates(
+    name: &str,
+    column: &ColumnStats,
+    options: &Options,
+    file: &[ColumnStats],
+    warnings: &Warnings,
+) -> Result<(ColumnType, Notation)> {
     let peers: Vec<_> = file.iter().filter(|peer| matches!(peer.kind(), CellKind::Time | CellKind::Date)).collect();
     let fits_file = |order| peers.iter().all(|peer| peer.orders.ruled_out_by(order).is_none());
     let of_peer = || {
@@ -149,25 +168,30 @@ fn dates(name: &str, column: &ColumnStats, options: &Options, file: &[ColumnStat
         peers.iter().find_map(|peer| peer.hints.remembered.order).filter(is_possible)
     };
     let known = Known { named: options.date_order, remembered: column.hints.remembered.order.or_else(of_peer) };
-    let choice = column.orders.decide(name, known, fits_file)?;
+    let choice = column.orders.decide(name, known, fits_file, warnings)?;
     let has_clock = column.has_clock || column.kind() == CellKind::Time;
     Ok((ColumnType::Time { order: choice.format, has_clock }, Notation { order: choice.memory, ..Notation::default() }))
 }
 
-fn warn_of_misfits(name: &str, column: &ColumnStats, kind: CellKind) {
+fn warn_of_misfits(name: &str, column: &ColumnStats, kind: CellKind, warnings: &Warnings) {
     let stray = column.fit(kind).and_then(|fit| fit.first_stray.as_ref());
     let misfit = stray.or(column.placeholder.as_ref());
     if let Some(misfit) = misfit.filter(|_| column.hints.held.is_none()) {
-        misfit.warn(name, "is not of the column's type, so such values are written as text, which sums leave out");
-    } else if let Some(Example { line, shown }) = misfit {
-        tracing::warn!(
-            "line {line}: {shown} is not of the type that column {name:?} has in the tab, so such values are written as text"
+        misfit.warn(
+            warnings,
+            name,
+            "is not of the column's type, so such values are written as text, which sums leave out",
         );
+    } else if let Some(Example { line, shown }) = misfit {
+        warnings.warn(format!(
+            "line {line}: {shown} is not of the type that column {name:?} has in the tab, so such values are written as text"
+        ));
     }
     if let Some(long) =
         column.numbers.too_long.as_ref().filter(|_| kind == CellKind::Number && column.as_number.native == 0)
     {
         long.warn(
+            warnings,
             name,
             "has more digits than a number in a cell, so it is written as text; `number` under `types` rounds it",
         );
@@ -175,7 +199,7 @@ fn warn_of_misfits(name: &str, column: &ColumnStats, kind: CellKind) {
 }
 
 /// Warns if a column is text although most of it looks like numbers or dates. Returns whether odd values are the cause.
-fn explain_text(name: &str, column: &ColumnStats) -> bool {
+fn explain_text(name: &str, column: &ColumnStats, warnings: &Warnings) -> bool {
     let ColumnStats { hints, numbers, .. } = column;
     let had_strays = hints.remembered.has_strays;
     let Some(first) = column.first.as_ref().filter(|_| hints.declared.is_none() && !hints.is_key) else {
@@ -189,7 +213,7 @@ fn explain_text(name: &str, column: &ColumnStats) -> bool {
             true => ("workbook", "convert it there"),
             false => ("tab", "load it once in mode `replace`"),
         };
-        first.warn(name, &format!("stays text, as the {holder} has that column; {cure}, {OR_TYPES}"));
+        first.warn(warnings, name, &format!("stays text, as the {holder} has that column; {cure}, {OR_TYPES}"));
         return had_strays;
     }
     let are_numbers = (column.as_number.is_most() && (numbers.is_quantity || column.has_words))
@@ -205,7 +229,7 @@ fn explain_text(name: &str, column: &ColumnStats) -> bool {
         }
     };
     if let Some((example, problem)) = odd.filter(|_| is_new || had_strays) {
-        example.warn(name, &format!("{problem}, so the whole column is text; mend it, {OR_TYPES}"));
+        example.warn(warnings, name, &format!("{problem}, so the whole column is text; mend it, {OR_TYPES}"));
         return true;
     }
     // A column that has had only placeholders has yet to show its type.

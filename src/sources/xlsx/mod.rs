@@ -12,7 +12,7 @@ use self::cell::NumberFormat;
 use super::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use super::records::RecordSink;
 use super::table::{self, Form, Options, Row, RowSource, excerpt, refusal};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::grid::{Column, Position};
 use crate::text::list_truncated;
 
@@ -24,8 +24,8 @@ type Workbook = Xlsx<BufReader<File>>;
 
 pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
     let mut workbook = open(input, MAX_UNPACKED_MIB)?;
-    let name = choose_sheet(&mut workbook, options.sheet.as_deref())?;
-    let width = survey(&mut workbook, &name)?;
+    let name = choose_sheet(&mut workbook, options.sheet.as_deref(), records.warnings())?;
+    let width = survey(&mut workbook, &name, records.warnings())?;
     table::read(Worksheet { workbook: &mut workbook, name: &name, width }, options, records)
 }
 
@@ -60,7 +60,7 @@ fn damaged(cause: impl Display) -> Error {
 }
 
 /// Without a name, it takes the one visible sheet that holds a table. Others may hold notes, in a single column.
-fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String> {
+fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>, warnings: &Warnings) -> Result<String> {
     let mut sheets = workbook.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
     let all = list_truncated(sheets.iter().map(|sheet| excerpt(&sheet.name)));
@@ -87,16 +87,16 @@ fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String>
         .advise("Say which to read with `--sheet`."));
     };
     if !is_first {
-        tracing::warn!(
+        warnings.warn(format!(
             "the sheet {} is read, since it alone has several columns; `--sheet` picks another",
             excerpt(name)
-        );
+        ));
     }
     Ok(name.clone())
 }
 
 /// Returns how many columns have values, and warns of cells that are blank in the file but not on the screen.
-fn survey(workbook: &mut Workbook, name: &str) -> Result<usize> {
+fn survey(workbook: &mut Workbook, name: &str, warnings: &Warnings) -> Result<usize> {
     let (mut width, mut uncomputed, mut first_zero, mut has_results) = (0, None, None, false);
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
@@ -124,14 +124,14 @@ fn survey(workbook: &mut Workbook, name: &str) -> Result<usize> {
     }
     // Some libraries write zero where others write no result.
     if let Some(place) = first_zero.filter(|_| !has_results).map(a1) {
-        tracing::warn!(
+        warnings.warn(format!(
             "every formula, such as that in {place}, has the result 0, so they may never have run. {RECOMPUTE}"
-        );
+        ));
     }
     let merges = workbook.merge_cells_by_sheet_name(name).map_err(damaged)?;
     if let Some(merge) = merges.iter().find(|merge| merge.end.0 > merge.start.0) {
         let (start, end) = (a1(merge.start), a1(merge.end));
-        tracing::warn!("cells {start}:{end} are merged; only the first row of merged cells has their value");
+        warnings.warn(format!("cells {start}:{end} are merged; only the first row of merged cells has their value"));
     }
     Ok(width)
 }

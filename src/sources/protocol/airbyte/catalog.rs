@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::message::Descriptor;
 use super::types;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::load::generation::Generation;
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::sources::protocol::StreamSettings;
@@ -67,13 +67,18 @@ impl ConfiguredCatalog {
     }
 
     /// Gives each stream a tab of its own. `tabs` are those that sheetsync fills already.
-    pub fn resolve(&self, settings: &dyn StreamSettings, tabs: &[TabState]) -> Result<Vec<ResolvedStream>> {
+    pub fn resolve(
+        &self,
+        settings: &dyn StreamSettings,
+        tabs: &[TabState],
+        warnings: &Warnings,
+    ) -> Result<Vec<ResolvedStream>> {
         let resolve = |entry: &ConfiguredStream| entry.resolve(self.title(entry, tabs), settings);
         let resolved = self.streams.iter().map(resolve).collect::<Result<Vec<_>>>()?;
         distinct_tabs(&resolved.iter().map(|it| it.stream.clone()).collect::<Vec<_>>())?;
         let is_known = |name: &str| resolved.iter().any(|it| it.stream.name == name || it.descriptor.name == name);
         for name in settings.configured().into_iter().filter(|name| !is_known(name)) {
-            tracing::warn!("the config has settings for the stream {name:?}, which is not in the catalog");
+            warnings.warn(format!("the config has settings for the stream {name:?}, which is not in the catalog"));
         }
         Ok(resolved)
     }

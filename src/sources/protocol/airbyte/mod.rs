@@ -16,6 +16,7 @@ use self::catalog::ResolvedStream;
 use self::message::{Descriptor, Message, Record, State};
 use self::receipt::RecordCount;
 use super::numerals::Numerals;
+use crate::convert::{Action, Incoming};
 use crate::convert::{Fields, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::change::{Change, Op};
@@ -29,13 +30,18 @@ use crate::text::list_truncated;
 const DELETED_AT: &str = "_ab_cdc_deleted_at";
 
 pub struct Airbyte {
-    streams: Vec<Incoming>,
+    catalog: Vec<ResolvedStream>,
+}
+
+/// What one input has shown so far.
+struct MessageReader {
+    streams: Vec<OpenStream>,
     /// The source sends stream statuses, or has reported an error. Otherwise a failure looks like the end of its data.
     reports_outcomes: bool,
 }
 
 /// One stream of the catalog, and what the input has shown of it.
-struct Incoming {
+struct OpenStream {
     descriptor: Descriptor<'static>,
     converter: RecordConverter,
     numerals: Numerals,
@@ -47,13 +53,13 @@ struct Incoming {
 }
 
 /// The line that is being read.
-struct Origin<'a> {
+struct CurrentLine<'a> {
     place: &'a dyn Display,
     raw: &'a str,
     sink: &'a dyn Sink,
 }
 
-impl Origin<'_> {
+impl CurrentLine<'_> {
     fn reject(&self, stream: Option<&Arc<Stream>>, error: Error, identity: Identity) -> Result<()> {
         self.sink.send(Event::Reject(BadRecord { stream, place: self.place, raw: self.raw, error, identity }))
     }
@@ -61,33 +67,40 @@ impl Origin<'_> {
 
 impl Airbyte {
     pub fn new(catalog: Vec<ResolvedStream>) -> Self {
-        let incoming = |ResolvedStream { descriptor, stream, numerals, .. }| Incoming {
+        Self { catalog }
+    }
+
+    pub fn streams(&self) -> Vec<Arc<Stream>> {
+        self.catalog.iter().map(|resolved| Arc::new(resolved.stream.clone())).collect()
+    }
+
+    /// Returns the names of the streams that were to be overwritten, and that the source began and did not complete.
+    pub fn read(self, input: impl BufRead, sink: &dyn Sink) -> Result<Vec<String>> {
+        let open = |ResolvedStream { descriptor, stream, numerals, .. }| OpenStream {
             descriptor,
-            converter: RecordConverter::new(Arc::new(stream), &Warnings::default()),
+            converter: RecordConverter::new(Arc::new(stream), sink.warnings()),
             numerals,
             count: RecordCount::default(),
             has_begun: false,
             is_complete: false,
         };
-        Self { streams: catalog.into_iter().map(incoming).collect(), reports_outcomes: false }
+        MessageReader { streams: self.catalog.into_iter().map(open).collect(), reports_outcomes: false }
+            .read(input, sink)
     }
+}
 
-    pub fn streams(&self) -> Vec<Arc<Stream>> {
-        self.streams.iter().map(|incoming| incoming.converter.stream().clone()).collect()
-    }
-
-    /// Returns the names of the streams that were to be overwritten, and that the source began and did not complete.
-    pub fn read(mut self, input: impl BufRead, sink: &dyn Sink) -> Result<Vec<String>> {
+impl MessageReader {
+    fn read(mut self, input: impl BufRead, sink: &dyn Sink) -> Result<Vec<String>> {
         let mut lines = Lines::new(input);
         while let Some(Line { number, text, fault }) = lines.next_line()? {
-            let origin = Origin { place: &format_args!("line {number}"), raw: &text, sink };
+            let current = CurrentLine { place: &format_args!("line {number}"), raw: &text, sink };
             match fault.map_or_else(|| message::parse(&text), Err) {
-                Ok(Message::Record(record)) => self.record(record, &origin)?,
-                Ok(Message::State(state)) => self.state(&state, &origin)?,
+                Ok(Message::Record(record)) => self.record(record, &current)?,
+                Ok(Message::State(state)) => self.state(&state, &current)?,
                 Ok(Message::Status(status)) => {
                     self.reports_outcomes = true;
-                    if let Some(incoming) = self.begin(&status.stream_descriptor, sink)? {
-                        incoming.is_complete = status.status == "COMPLETE";
+                    if let Some(open) = self.begin(&status.stream_descriptor, sink)? {
+                        open.is_complete = status.status == "COMPLETE";
                     }
                 }
                 Ok(Message::Failure) => self.reports_outcomes = true,
@@ -96,7 +109,7 @@ impl Airbyte {
                     let named = salvage::stream(&text).map(|name| Descriptor { name: name.into(), namespace: None });
                     let stream =
                         named.and_then(|named| self.find(&named)).map(|at| self.streams[at].converter.stream());
-                    origin.reject(stream, error, Identity::Unknown)?;
+                    current.reject(stream, error, Identity::Unknown)?;
                 }
             }
         }
@@ -111,40 +124,37 @@ impl Airbyte {
     }
 
     /// Finds a stream that a message names. From then on, an overwrite holds back the states that depend on it.
-    fn begin(&mut self, descriptor: &Descriptor<'_>, sink: &dyn Sink) -> Result<Option<&mut Incoming>> {
+    fn begin(&mut self, descriptor: &Descriptor<'_>, sink: &dyn Sink) -> Result<Option<&mut OpenStream>> {
         let Some(at) = self.find(descriptor) else { return Ok(None) };
-        let incoming = &mut self.streams[at];
-        let stream = incoming.converter.stream();
-        if !std::mem::replace(&mut incoming.has_begun, true) && stream.is_atomic() {
+        let open = &mut self.streams[at];
+        let stream = open.converter.stream();
+        if !std::mem::replace(&mut open.has_begun, true) && stream.is_atomic() {
             sink.send(Event::Begin { stream })?;
         }
-        Ok(Some(incoming))
+        Ok(Some(open))
     }
 
-    fn record(&mut self, record: Record<'_>, origin: &Origin<'_>) -> Result<()> {
-        let Some(incoming) = self.begin(&record.descriptor(), origin.sink)? else {
-            let known = list_truncated(self.streams.iter().map(|incoming| &incoming.descriptor));
+    fn record(&mut self, record: Record<'_>, current: &CurrentLine<'_>) -> Result<()> {
+        let Some(open) = self.begin(&record.descriptor(), current.sink)? else {
+            let known = list_truncated(self.streams.iter().map(|open| &open.descriptor));
             let problem = format!("stream {:?} is not in the catalog", record.descriptor().to_string());
             let error =
                 Error::new(ErrorKind::Record, problem).advise(format!("Add it to the catalog, which has: {known}."));
-            return origin.reject(None, error, Identity::NoKey);
+            return current.reject(None, error, Identity::NoKey);
         };
         let mut fields = record.data;
-        match incoming.change(&mut fields) {
-            Ok(change) => {
-                incoming.count.stored += 1;
-                origin.sink.send(Event::Change { stream: incoming.converter.stream(), change })
-            }
-            Err(error) => {
-                incoming.count.rejected += 1;
-                let identity = incoming.converter.key(&fields).map_or(Identity::NoKey, Identity::Key);
-                origin.reject(Some(incoming.converter.stream()), error, identity)
-            }
+        let action = open.prepare(&mut fields);
+        let CurrentLine { place, raw, sink } = *current;
+        let event = open.converter.event(Incoming { place, raw, action, fields: &fields, loses_ties: false });
+        match event {
+            Event::Reject(_) => open.count.rejected += 1,
+            _ => open.count.stored += 1,
         }
+        sink.send(event)
     }
 
-    fn state(&mut self, state: &State<'_>, origin: &Origin<'_>) -> Result<()> {
-        state.streams().try_for_each(|descriptor| self.begin(descriptor, origin.sink).map(drop))?;
+    fn state(&mut self, state: &State<'_>, current: &CurrentLine<'_>) -> Result<()> {
+        state.streams().try_for_each(|descriptor| self.begin(descriptor, current.sink).map(drop))?;
         let only = state.only_stream().map(|descriptor| self.find(descriptor));
         let covered = match only {
             None => &mut self.streams[..],
@@ -152,14 +162,14 @@ impl Airbyte {
             Some(None) => &mut [],
         };
         let mut count = RecordCount::default();
-        for RecordCount { stored, rejected } in covered.iter_mut().map(|incoming| std::mem::take(&mut incoming.count)) {
+        for RecordCount { stored, rejected } in covered.iter_mut().map(|open| std::mem::take(&mut open.count)) {
             count.stored += stored;
             count.rejected += rejected;
         }
-        let line = receipt::with_count(origin.raw, count).map_err(|cause| {
-            Error::new(ErrorKind::Input, format!("the state is not a JSON object: {cause}")).at(origin.place)
+        let line = receipt::with_count(current.raw, count).map_err(|cause| {
+            Error::new(ErrorKind::Input, format!("the state is not a JSON object: {cause}")).at(current.place)
         })?;
-        origin.sink.send(match only.flatten() {
+        current.sink.send(match only.flatten() {
             Some(at) => Event::StreamCheckpoint { stream: self.streams[at].converter.stream(), line },
             None => Event::Checkpoint(line),
         })
@@ -167,12 +177,15 @@ impl Airbyte {
 
     fn finish(self, sink: &dyn Sink) -> Result<Vec<String>> {
         let mut incomplete = Vec::new();
-        for Incoming { converter, has_begun, is_complete, .. } in &self.streams {
+        for OpenStream { converter, has_begun, is_complete, .. } in &self.streams {
             let stream = converter.stream();
             match stream.mode {
                 Mode::Replace if *is_complete => sink.send(Event::Complete { stream, may_be_empty: true })?,
                 Mode::Replace if !has_begun => {
-                    tracing::warn!("stream {:?} is not overwritten, since the source sent nothing of it", stream.name);
+                    sink.warnings().warn(format!(
+                        "stream {:?} is not overwritten, since the source sent nothing of it",
+                        stream.name
+                    ));
                 }
                 Mode::Replace if self.reports_outcomes => incomplete.push(stream.name.clone()),
                 Mode::Replace => sink.send(Event::PresumedComplete { stream })?,
@@ -189,15 +202,17 @@ fn finish_generation(stream: &Arc<Stream>, is_complete: bool, sink: &dyn Sink) -
     match stream.generation {
         Some(load) if load.minimum > 0 && is_complete => sink.send(Event::Retire { stream, is_confirmed: true })?,
         Some(load) if load.minimum > 0 => {
-            tracing::warn!("stream {:?} did not complete, so any rows of earlier generations stay", stream.name);
+            sink.warnings()
+                .warn(format!("stream {:?} did not complete, so any rows of earlier generations stay", stream.name));
         }
         _ => {}
     }
     Ok(())
 }
 
-impl Incoming {
-    fn change(&mut self, fields: &mut Fields<'_>) -> Result<Change> {
+impl OpenStream {
+    /// Readies a record's fields for conversion, and returns what the record does to its row.
+    fn prepare(&self, fields: &mut Fields<'_>) -> Action {
         self.numerals.unquote(fields);
         let stream = self.converter.stream();
         // Sources leave out a null, even in the key. A name that the schema lacks is more likely a mistake.
@@ -207,9 +222,7 @@ impl Incoming {
                 fields.0.push((path.clone().into(), Input::Json("null")));
             }
         }
-        if stream.mode == Mode::FullCdc && fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null")) {
-            return self.converter.change(Op::Delete, fields);
-        }
-        self.converter.upsert(fields)
+        let is_deleted = fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null"));
+        if is_deleted && stream.mode == Mode::FullCdc { Action::Delete } else { Action::Upsert }
     }
 }

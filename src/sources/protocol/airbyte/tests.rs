@@ -41,7 +41,7 @@ impl Sink for Checkpoints {
 }
 
 fn resolve(streams: Json) -> Result<Vec<ResolvedStream>> {
-    ConfiguredCatalog::from_json(json!({"streams": streams}))?.resolve(&NoSettings, &[])
+    ConfiguredCatalog::from_json(json!({"streams": streams}))?.resolve(&NoSettings, &[], &Warnings::default())
 }
 
 const SEEDS: [&str; 3] = [

@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 
 use self::message::{Parsed, Record, parse};
 use super::catalog::CatalogStream;
+use crate::convert::{Action, Incoming};
 use crate::convert::{Fields, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::change::{Change, Op};
@@ -20,51 +21,56 @@ use crate::sources::lines::{Line, Lines};
 use crate::sources::records::refuse_change_type;
 use crate::sources::salvage;
 use crate::text::list_truncated;
+use std::fmt::Display;
 
 pub struct Engine {
-    streams: HashMap<String, (RecordConverter, Option<String>)>,
+    catalog: Vec<CatalogStream>,
 }
 
 impl Engine {
     pub fn new(catalog: Vec<CatalogStream>) -> Self {
-        let entry = |it: CatalogStream| {
-            (
-                it.stream.name.clone(),
-                (RecordConverter::new(Arc::new(it.stream), &Warnings::default()), it.soft_delete_field),
-            )
-        };
-        Self { streams: catalog.into_iter().map(entry).collect() }
+        Self { catalog }
     }
 
-    pub fn read(
-        mut self,
-        input: impl BufRead,
-        sink: &dyn Sink,
-        mut echo: impl FnMut(&str) -> Result<()>,
-    ) -> Result<()> {
+    pub fn read(self, input: impl BufRead, sink: &dyn Sink, mut echo: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let mut converters = Converters::new(self.catalog, sink.warnings());
         let mut lines = Lines::new(input);
         while let Some(Line { number, text, fault }) = lines.next_line()? {
-            let reject = |stream: Option<&Arc<Stream>>, error| {
-                let place = &format_args!("line {number}");
-                sink.send(Event::Reject(BadRecord { stream, place, raw: &text, error, identity: Identity::Unknown }))
-            };
+            let place = &format_args!("line {number}");
             match fault.map_or_else(|| parse(&text), Err) {
                 Ok(Parsed::Checkpoint) => sink.send(Event::Checkpoint(text.to_string()))?,
                 Ok(Parsed::Record(record)) => {
-                    match self.change(&record) {
-                        Ok((stream, change)) => sink.send(Event::Change { stream, change })?,
-                        Err(error) => reject(self.stream(&record.stream), error)?,
-                    }
+                    sink.send(converters.event(place, &text, &record))?;
                     echo(&text)?;
                 }
                 Ok(Parsed::Other) => echo(&text)?,
                 Err(error) => {
-                    let (stream, error) = self.attribute(&text, error);
-                    reject(stream, error)?;
+                    let (stream, error) = converters.attribute(&text, error);
+                    sink.send(Event::Reject(BadRecord {
+                        stream,
+                        place,
+                        raw: &text,
+                        error,
+                        identity: Identity::Unknown,
+                    }))?;
                 }
             }
         }
         Ok(())
+    }
+}
+
+struct Converters {
+    /// Each stream's converter and `soft_delete_field`, by the stream's name.
+    streams: HashMap<String, (RecordConverter, Option<String>)>,
+}
+
+impl Converters {
+    fn new(catalog: Vec<CatalogStream>, warnings: &Warnings) -> Self {
+        let entry = |CatalogStream { stream, soft_delete_field }| {
+            (stream.name.clone(), (RecordConverter::new(Arc::new(stream), warnings), soft_delete_field))
+        };
+        Self { streams: catalog.into_iter().map(entry).collect() }
     }
 
     fn stream(&self, name: &str) -> Option<&Arc<Stream>> {
@@ -83,20 +89,22 @@ impl Engine {
         (self.stream(name), error.at(format_args!("stream {name:?}{key}")))
     }
 
-    fn change(&mut self, record: &Record<'_>) -> Result<(&Arc<Stream>, Change)> {
+    fn event<'a>(&'a mut self, place: &'a dyn Display, raw: &'a str, record: &'a Record<'a>) -> Event<'a> {
         if !self.streams.contains_key(&*record.stream) {
             let mut known: Vec<_> = self.streams.keys().collect();
             known.sort();
-            return Err(Error::new(ErrorKind::Record, format!("stream {:?} is not in the catalog", record.stream))
-                .advise(format!("Add it to the catalog, which has: {}.", list_truncated(known))));
+            let error = Error::new(ErrorKind::Record, format!("stream {:?} is not in the catalog", record.stream))
+                .advise(format!("Add it to the catalog, which has: {}.", list_truncated(known)));
+            return Event::Reject(BadRecord { stream: None, place, raw, error, identity: Identity::Unknown });
         }
         let (converter, soft_delete_field) = self.streams.get_mut(&*record.stream).expect("it was just found");
-        refuse_change_type(converter.stream(), &record.data)?;
+        if let Err(error) = refuse_change_type(converter.stream(), &record.data) {
+            return converter.reject(place, raw, &record.data, error);
+        }
         let is_delete = record.deleted == Some(true)
             || soft_delete_field.as_ref().and_then(|path| record.data.at_path(path)).is_some_and(|it| it.is_truthy())
             || record.data.get("deleted").and_then(Input::json) == Some("true");
-        let change =
-            if is_delete { converter.change(Op::Delete, &record.data) } else { converter.upsert(&record.data) };
-        Ok((converter.stream(), change?))
+        let action = if is_delete { Action::Delete } else { Action::Upsert };
+        converter.event(Incoming { place, raw, action, fields: &record.data, loses_ties: false })
     }
 }

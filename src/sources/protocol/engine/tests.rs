@@ -16,13 +16,14 @@ const SEEDS: [&str; 4] = [
 
 #[test]
 fn fuzz_engine() {
-    let catalog = Catalog::from_json(CATALOG.parse().unwrap()).unwrap().streams(&NoSettings).unwrap();
+    let catalog =
+        Catalog::from_json(CATALOG.parse().unwrap()).unwrap().streams(&NoSettings, &Warnings::default()).unwrap();
     fuzz::run(&SEEDS, move |input| {
-        let (mut engine, mut lines) = (Engine::new(catalog.clone()), Lines::new(input));
+        let (mut engine, mut lines) = (Converters::new(catalog.clone(), &Warnings::default()), Lines::new(input));
         while let Some(Line { text, fault, .. }) = lines.next_line().unwrap() {
             match fault.map_or_else(|| parse(&text), Err) {
                 Ok(Parsed::Record(record)) => {
-                    if let Ok((stream, change)) = engine.change(&record) {
+                    if let Event::Change { stream, change } = engine.event(&"line", &text, &record) {
                         assert_eq!(change.key.is_none(), stream.key.is_empty());
                     }
                 }

@@ -6,16 +6,19 @@ use indexmap::IndexSet;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
+use crate::convert::{Action, Incoming};
 use crate::convert::{Fields, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::load::generation::Generation;
 use crate::model::change::{Change, Op};
+use crate::model::event::Event;
 use crate::model::event::Identity;
 use crate::model::stream::Stream;
 use crate::sources::protocol::StreamSettings;
 use crate::sources::protocol::numerals::Numerals;
 use crate::sources::records::refuse_change_type;
 use crate::sources::schema;
+use std::fmt::Display;
 
 /// Null in every record that has a row, so it gets no column.
 const DELETED_AT: &str = "_sdc_deleted_at";
@@ -27,7 +30,13 @@ pub struct Described {
 }
 
 impl Described {
-    pub fn new(settings: &dyn StreamSettings, name: &str, message: &Fields<'_>, validates: bool) -> Result<Self> {
+    pub fn new(
+        settings: &dyn StreamSettings,
+        name: &str,
+        message: &Fields<'_>,
+        validates: bool,
+        warnings: &Warnings,
+    ) -> Result<Self> {
         let invalid = |problem: &str| {
             Error::new(ErrorKind::Input, format!("stream {name:?}: the SCHEMA is invalid: {problem}"))
                 .advise("Mend the tap that sent it, or its catalog.")
@@ -42,13 +51,13 @@ impl Described {
         let mut stream = settings.resolve(name, key.unwrap_or_default(), None)?;
         schema::apply(&mut stream, &schema);
         stream.fields.retain(|field| field != DELETED_AT);
-        // Release 0.1.0 stored `x-singer.decimal` as text, and the key "1.50" would not find its row as a number.
+        // Tabs hold an `x-singer.decimal` key as text, and the key "1.50" would not find its row as a number.
         let decimals = Numerals::new(&schema, |field, branch| match branch["format"].as_str() {
             Some("x-singer.decimal") => !stream.key.iter().any(|part| part == field),
             format => format == Some("singer.decimal"),
         });
         Ok(Self {
-            converter: RecordConverter::new(Arc::new(stream), &Warnings::default()),
+            converter: RecordConverter::new(Arc::new(stream), warnings),
             required: required.filter(|_| validates).unwrap_or_default(),
             decimals,
         })
@@ -71,7 +80,7 @@ impl Described {
         let stream = Stream { fields: fields.into_iter().collect(), generation: old.generation, ..Stream::clone(new) };
         // Some taps repeat the SCHEMA before every record, and a new converter would repeat its warnings.
         if stream != **old {
-            self.converter = RecordConverter::new(Arc::new(stream), &Warnings::default());
+            self.converter.restart(stream);
         }
         (self.required, self.decimals) = (next.required, next.decimals);
         Ok(())
@@ -79,22 +88,24 @@ impl Described {
 
     pub fn set_generation(&mut self, generation: Option<Generation>) {
         if self.stream().generation != generation {
-            self.converter = RecordConverter::new(
-                Arc::new(Stream { generation, ..Stream::clone(self.stream()) }),
-                &Warnings::default(),
-            );
+            self.converter.restart(Stream { generation, ..Stream::clone(self.stream()) });
         }
     }
 
-    pub fn identity(&mut self, fields: &Fields<'_>) -> Identity {
-        self.converter.key(fields).map_or(Identity::NoKey, Identity::Key)
+    /// Converts a record into the event that stores it or rejects it.
+    pub fn event<'a>(&'a mut self, place: &'a dyn Display, raw: &'a str, fields: &'a mut Fields<'_>) -> Event<'a> {
+        match self.prepare(fields) {
+            Ok(action) => self.converter.event(Incoming { place, raw, action, fields, loses_ties: false }),
+            Err(error) => self.converter.reject(place, raw, fields, error),
+        }
     }
 
-    pub fn change(&mut self, fields: &mut Fields<'_>) -> Result<Change> {
+    /// Checks a record and readies its fields for conversion. Returns what the record does to its row.
+    fn prepare(&mut self, fields: &mut Fields<'_>) -> Result<Action> {
         self.decimals.unquote(fields);
         refuse_change_type(self.stream(), fields)?;
         if fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null")) {
-            return self.converter.change(Op::Delete, fields);
+            return Ok(Action::Delete);
         }
         if let Some(field) = self.required.iter().find(|field| fields.get(field).is_none()) {
             let key = self.converter.key(fields).map(|key| format!(", key {key}")).unwrap_or_default();
@@ -104,7 +115,7 @@ impl Described {
             );
         }
         fields.0.retain(|(name, _)| name != DELETED_AT);
-        self.converter.upsert(fields)
+        Ok(Action::Upsert)
     }
 }
 

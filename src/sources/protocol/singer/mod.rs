@@ -19,6 +19,7 @@ use self::described::Described;
 use self::versions::{Activation, Versions};
 use super::{StreamSettings, in_line};
 use crate::convert::{Fields, Input};
+use crate::error::Warnings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::change::Change;
 use crate::model::event::{BadRecord, Event, Identity, Sink};
@@ -26,15 +27,17 @@ use crate::model::stream::{Stream, distinct_tabs};
 use crate::sources::lines::{Line, Lines};
 use crate::sources::salvage;
 
-enum Step {
-    Change(Arc<Stream>, Change),
+/// What one message asks for.
+enum Step<'a> {
+    /// A record of the stream with this name, which has had its SCHEMA.
+    Record(Cow<'a, str>, Fields<'a>),
     State(String),
     /// The stream's load is whole, so the rows of its lower versions go.
     Activate(Arc<Stream>),
     /// These files hold records of the stream with this name.
     Batch(String, Vec<PathBuf>),
     /// The line is skipped or ends the run, as `on_bad_record` says.
-    Bad(Option<Arc<Stream>>, Error, Identity),
+    Bad(Option<Arc<Stream>>, Error),
     Nothing,
 }
 
@@ -58,7 +61,8 @@ pub struct Singer<'a> {
     versions: IndexMap<String, Versions>,
     /// A STATE has come, and no record since. That is all that tells a tap that finished from one that failed.
     is_at_state: bool,
-    warnings: HashSet<String>,
+    /// The unknown types of message that have been warned of.
+    unknown_types: HashSet<String>,
 }
 
 impl<'a> Singer<'a> {
@@ -70,7 +74,7 @@ impl<'a> Singer<'a> {
             streams: HashMap::new(),
             versions: IndexMap::new(),
             is_at_state: false,
-            warnings: HashSet::new(),
+            unknown_types: HashSet::new(),
         }
     }
 
@@ -78,22 +82,27 @@ impl<'a> Singer<'a> {
         let mut lines = Lines::new(input);
         while let Some(Line { number, text, fault }) = lines.next_line()? {
             let place = format_args!("line {number}");
-            let step = self.interpret(&text, fault).map_err(|error| error.at(place))?;
+            let step = self.interpret(&text, fault, sink.warnings()).map_err(|error| error.at(place))?;
             self.send(step, &place, &text, sink)?;
         }
         for name in self.settings.configured().into_iter().filter(|name| !self.streams.contains_key(*name)) {
-            tracing::warn!("the config has settings for the stream {name:?}, which the tap did not send");
+            sink.warnings()
+                .warn(format!("the config has settings for the stream {name:?}, which the tap did not send"));
         }
         self.activate_at_the_end(sink)
     }
 
-    fn send(&mut self, step: Step, place: &dyn Display, raw: &str, sink: &dyn Sink) -> Result<()> {
+    fn send(&mut self, step: Step<'_>, place: &dyn Display, raw: &str, sink: &dyn Sink) -> Result<()> {
         match step {
-            Step::Change(stream, change) => sink.send(Event::Change { stream: &stream, change }),
+            Step::Record(name, mut fields) => {
+                let described = self.streams.get_mut(&*name).expect("a record's step is made only after its SCHEMA");
+                sink.send(described.event(place, raw, &mut fields))
+            }
             Step::State(value) => sink.send(Event::Checkpoint(value)),
             Step::Activate(stream) => sink.send(Event::Retire { stream: &stream, is_confirmed: false }),
             Step::Batch(name, files) => files.iter().try_for_each(|path| self.read_file(&name, path, place, sink)),
-            Step::Bad(stream, error, identity) => {
+            Step::Bad(stream, error) => {
+                let identity = Identity::Unknown;
                 sink.send(Event::Reject(BadRecord { stream: stream.as_ref(), place, raw, error, identity }))
             }
             Step::Nothing => Ok(()),
@@ -101,7 +110,7 @@ impl<'a> Singer<'a> {
     }
 
     /// An error ends the run, whatever `on_bad_record` says.
-    fn interpret(&mut self, line: &str, fault: Option<Error>) -> Result<Step> {
+    fn interpret<'l>(&mut self, line: &'l str, fault: Option<Error>, warnings: &Warnings) -> Result<Step<'l>> {
         let (kind, message) = match fault.map_or_else(|| parse(line), Err) {
             Ok(parsed) => parsed,
             Err(error) => return Ok(self.bad(salvage::stream(line), error)),
@@ -109,25 +118,25 @@ impl<'a> Singer<'a> {
         let name = message.get("stream").and_then(Input::as_str);
         let name = name.as_deref();
         let step = match kind.to_ascii_uppercase().as_str() {
-            "RECORD" => self.record_message(name, &message),
+            "RECORD" => self.record_message(&message),
             "STATE" => state(&message).inspect(|_| self.is_at_state = true).map(Step::State),
-            "SCHEMA" => return self.describe(name, &message).map(|()| Step::Nothing),
+            "SCHEMA" => return self.describe(name, &message, warnings).map(|()| Step::Nothing),
             "BATCH" => return self.batch(name, line),
             "ACTIVATE_VERSION" if self.options.activates_versions => self.activate(name, &message),
             "ACTIVATE_VERSION" => Ok(Step::Nothing),
-            _ => self.unknown(&kind, &message),
+            _ => self.unknown(&kind, &message, warnings),
         };
         Ok(step.unwrap_or_else(|error| self.bad(name, error)))
     }
 
-    fn bad(&self, stream: Option<&str>, error: Error) -> Step {
+    fn bad(&self, stream: Option<&str>, error: Error) -> Step<'static> {
         let stream = stream.and_then(|name| self.streams.get(name)).map(|described| described.stream().clone());
-        Step::Bad(stream, error, Identity::Unknown)
+        Step::Bad(stream, error)
     }
 
-    fn describe(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<()> {
+    fn describe(&mut self, name: Option<&str>, message: &Fields<'_>, warnings: &Warnings) -> Result<()> {
         let name = name.ok_or_else(|| lacks("SCHEMA", "`stream`, a string"))?;
-        let described = Described::new(self.settings, name, message, self.options.validates_records)?;
+        let described = Described::new(self.settings, name, message, self.options.validates_records, warnings)?;
         if let Some(earlier) = self.streams.get_mut(name) {
             return earlier.revise(described);
         }
@@ -141,27 +150,25 @@ impl<'a> Singer<'a> {
         Ok(())
     }
 
-    fn record_message(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Step> {
-        let name = name.ok_or_else(|| lacks("RECORD", "`stream`, a string"))?;
+    fn record_message<'l>(&mut self, message: &Fields<'l>) -> Result<Step<'l>> {
+        let name =
+            message.get("stream").and_then(Input::as_str).ok_or_else(|| lacks("RECORD", "`stream`, a string"))?;
         let fields = message.get("record").and_then(Input::json).and_then(Fields::parse);
         self.record(name, version(message), fields.ok_or_else(|| lacks("RECORD", "`record`, an object"))?)
     }
 
-    fn record(&mut self, name: &str, version: Option<i64>, mut fields: Fields<'_>) -> Result<Step> {
+    fn record<'l>(&mut self, name: Cow<'l, str>, version: Option<i64>, fields: Fields<'l>) -> Result<Step<'l>> {
         self.is_at_state = false;
-        let described = self.streams.get_mut(name).ok_or_else(|| before_schema("RECORD", name))?;
+        let described = self.streams.get_mut(&*name).ok_or_else(|| before_schema("RECORD", &name))?;
         if self.options.activates_versions {
-            let versions = versions_of(&mut self.versions, name);
+            let versions = versions_of(&mut self.versions, &name);
             versions.record(version);
             described.set_generation(versions.generation());
         }
-        Ok(match described.change(&mut fields) {
-            Ok(change) => Step::Change(described.stream().clone(), change),
-            Err(error) => Step::Bad(Some(described.stream().clone()), error, described.identity(&fields)),
-        })
+        Ok(Step::Record(name, fields))
     }
 
-    fn batch(&self, name: Option<&str>, line: &str) -> Result<Step> {
+    fn batch(&self, name: Option<&str>, line: &str) -> Result<Step<'static>> {
         let name = name.ok_or_else(|| lacks("BATCH", "`stream`, a string"))?;
         let files = batch::files(line).map_err(|error| error.at(format_args!("stream {name:?}")))?;
         self.streams.get(name).ok_or_else(|| before_schema("BATCH", name))?;
@@ -172,14 +179,14 @@ impl<'a> Singer<'a> {
         let file = format!("{place}: the BATCH file {path:?}");
         let mut lines = Lines::new(batch::open(path).map_err(|error| error.at(&file))?);
         while let Some(Line { number, text, fault }) = lines.next_line().map_err(|error| error.at(&file))? {
-            let step = fault.map_or_else(|| self.record(name, None, batch::record(&text)?), Err);
+            let step = fault.map_or_else(|| self.record(name.into(), None, batch::record(&text)?), Err);
             let step = step.unwrap_or_else(|error| self.bad(Some(name), error));
             self.send(step, &format_args!("{file}, line {number}"), &text, sink)?;
         }
         Ok(())
     }
 
-    fn activate(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Step> {
+    fn activate(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Step<'static>> {
         let needed = || lacks("ACTIVATE_VERSION", "`stream`, a string, and `version`, a whole number");
         let (name, version) = name.zip(version(message)).ok_or_else(needed)?;
         Ok(match (versions_of(&mut self.versions, name).activate(version), self.streams.get(name)) {
@@ -204,13 +211,13 @@ impl<'a> Singer<'a> {
                     continue;
                 }
             };
-            tracing::warn!("stream {name:?}: ACTIVATE_VERSION removes no rows, since {doubt}");
+            sink.warnings().warn(format!("stream {name:?}: ACTIVATE_VERSION removes no rows, since {doubt}"));
         }
         Ok(())
     }
 
     /// Singer allows any type. One that carries data is not ignored, or the next STATE would pass over it.
-    fn unknown(&mut self, kind: &str, message: &Fields<'_>) -> Result<Step> {
+    fn unknown(&mut self, kind: &str, message: &Fields<'_>, warnings: &Warnings) -> Result<Step<'static>> {
         if let Some(part) = ["record", "records", "manifest"].iter().find(|part| message.get(part).is_some()) {
             return Err(Error::new(
                 ErrorKind::Record,
@@ -218,8 +225,8 @@ impl<'a> Singer<'a> {
             )
             .advise("Have the tap send its data as RECORD messages."));
         }
-        if self.warnings.insert(kind.into()) {
-            tracing::warn!("messages of the unknown type {kind:?} are ignored");
+        if self.unknown_types.insert(kind.into()) {
+            warnings.warn(format!("messages of the unknown type {kind:?} are ignored"));
         }
         Ok(Step::Nothing)
     }

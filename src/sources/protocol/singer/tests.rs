@@ -25,8 +25,13 @@ fn fuzz_singer() {
     fuzz::run(&SEEDS, move |input| {
         let (mut singer, mut lines) = (Singer::new(&NoSettings, options, |_| {}), Lines::new(input));
         while let Some(Line { text, fault, .. }) = lines.next_line().unwrap() {
-            match singer.interpret(&text, fault) {
-                Ok(Step::Change(stream, change)) => assert_eq!(change.key.is_none(), stream.key.is_empty()),
+            match singer.interpret(&text, fault, &Warnings::default()) {
+                Ok(Step::Record(name, mut fields)) => {
+                    let described = singer.streams.get_mut(&*name).unwrap();
+                    if let Event::Change { stream, change } = described.event(&"line", &text, &mut fields) {
+                        assert_eq!(change.key.is_none(), stream.key.is_empty());
+                    }
+                }
                 Ok(Step::State(value)) => {
                     assert!(!value.contains(['\r', '\n']));
                     serde_json::from_str::<serde::de::IgnoredAny>(&value).unwrap();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, Warnings};
 use crate::sources::stripe::children::id;
 use crate::sources::stripe::client::{Client, List, OnMissing, Pager, object_path};
 use crate::sources::stripe::reply;
@@ -31,11 +31,11 @@ impl CustomerDiscounts {
     }
 
     /// Returns a customer's discount, or null. A key that may not read customers does not stop the sync.
-    pub async fn of(&mut self, client: &mut Client, customer: &str) -> Result<Json> {
+    pub async fn of(&mut self, client: &mut Client, customer: &str, warnings: &Warnings) -> Result<Json> {
         if !self.known.contains_key(customer) && !self.is_refused {
             match self.read(client, customer).await {
                 Err(error) if error.kind == ErrorKind::Access => {
-                    super::warn_of(&error);
+                    super::warn_of(&error, warnings);
                     self.is_refused = true;
                 }
                 outcome => outcome?,

@@ -19,10 +19,10 @@ use self::customers::CustomerDiscounts;
 pub use self::dialect::FinanceDialect;
 use self::json::list;
 pub use self::mrr::{UNDISCOUNTED, UNPRICED};
+use super::children::id;
 use super::client::{Client, List, object_path};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
-use crate::sources::stripe::children::id;
 
 pub fn is_wanted_by(stream: &Stream) -> bool {
     stream.dialect == Some(&FinanceDialect)
@@ -36,14 +36,18 @@ pub fn expanded(list: List) -> List {
     }
 }
 
-#[derive(Default)]
 pub struct Deriver {
     /// Prices and coupons by their request, since their terms cannot change. One that cannot be had is `None`.
     catalog: HashMap<String, Option<Json>>,
     pub customers: CustomerDiscounts,
+    warnings: Warnings,
 }
 
 impl Deriver {
+    pub fn new(warnings: &Warnings) -> Self {
+        Self { catalog: HashMap::new(), customers: CustomerDiscounts::default(), warnings: warnings.clone() }
+    }
+
     /// `children` are an invoice's lines or all of a subscription's items.
     pub async fn derive(&mut self, client: &mut Client, object: &mut Json, children: &mut [Json]) -> Result<()> {
         if object["object"] == "invoice" {
@@ -55,7 +59,7 @@ impl Deriver {
                 let currency = subscription["currency"].clone();
                 // A subscription's own discount overrides its customer's.
                 if let Some(customer) = id(&object["customer"]).filter(|_| mrr::discounts(object).is_empty()) {
-                    subscription["discount"] = self.customers.of(client, customer).await?;
+                    subscription["discount"] = self.customers.of(client, customer, &self.warnings).await?;
                 }
                 self.expand_discounts(client, "subscriptions", &mut subscription).await?;
                 for item in items.iter_mut().filter(|item| !mrr::is_metered(mrr::price(item))) {
@@ -91,7 +95,7 @@ impl Deriver {
         let Some(owner_id) = id(owner).map(str::to_owned) else { return Ok(()) };
         let mut discounts: Vec<_> = mrr::discounts(owner).into_iter().cloned().collect();
         if discounts.iter().any(Json::is_string)
-            && let Some(expanded) = fetch(client, &request(path, &owner_id, &["discounts"])).await?
+            && let Some(expanded) = fetch(client, &request(path, &owner_id, &["discounts"]), &self.warnings).await?
         {
             discounts = mrr::discounts(&expanded).into_iter().cloned().collect();
         }
@@ -103,7 +107,8 @@ impl Deriver {
                 self.catalogued(client, request("coupons", id, &["applies_to", "currency_options"])).await?;
             // A deleted coupon goes on applying, and can then be read only through its discount.
             if found.is_none() && coupon.is_string() && discount["coupon"].is_null() {
-                let expanded = fetch(client, &request(path, &owner_id, &["discounts.source.coupon"])).await?;
+                let expanded =
+                    fetch(client, &request(path, &owner_id, &["discounts.source.coupon"]), &self.warnings).await?;
                 let mut others = expanded.iter().flat_map(|owner| list(&owner["discounts"]));
                 found = others.find(|other| other["id"] == discount["id"]).map(|it| mrr::coupon(it).clone());
             }
@@ -115,7 +120,7 @@ impl Deriver {
 
     async fn catalogued(&mut self, client: &mut Client, request: String) -> Result<Option<Json>> {
         if !self.catalog.contains_key(&request) {
-            self.catalog.insert(request.clone(), fetch(client, &request).await?);
+            self.catalog.insert(request.clone(), fetch(client, &request, &self.warnings).await?);
         }
         Ok(self.catalog[&request].clone())
     }
@@ -128,16 +133,16 @@ fn request(path: &str, id: &str, expansions: &[&str]) -> String {
 }
 
 /// A key that may not read coupons, say, should not stop the sync. The items that it affects say so in `mrr_note`.
-async fn fetch(client: &mut Client, request: &str) -> Result<Option<Json>> {
+async fn fetch(client: &mut Client, request: &str, warnings: &Warnings) -> Result<Option<Json>> {
     match client.object(request).await {
         Err(error) if error.kind == ErrorKind::Access => {
-            warn_of(&error);
+            warn_of(&error, warnings);
             Ok(None)
         }
         outcome => outcome,
     }
 }
 
-fn warn_of(refusal: &Error) {
-    tracing::warn!("MRR may be wrong, since {}. Grant it, and run once with `--resync`", refusal.message);
+fn warn_of(refusal: &Error, warnings: &Warnings) {
+    warnings.warn(format!("MRR may be wrong, since {}. Grant it, and run once with `--resync`", refusal.message));
 }

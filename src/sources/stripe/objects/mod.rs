@@ -61,7 +61,8 @@ struct ObjectReader {
     open_lists: BTreeMap<String, OpenList>,
     /// Every stream that the input has, chosen or not.
     streams: BTreeSet<String>,
-    warnings: BTreeSet<String>,
+    /// The warnings that have been given.
+    warned: BTreeSet<String>,
 }
 
 impl ObjectReader {
@@ -139,7 +140,7 @@ impl ObjectReader {
         let ParsedEvent { kind, created, stream, .. } = &event;
         let Some(id) = text(&event.object, KEY).filter(|_| kind != "invoice.upcoming") else {
             if is_chosen(records, stream) {
-                self.warn(format!("{kind:?} events are skipped, since their object has no lasting id"));
+                self.warn_once(records, format!("{kind:?} events are skipped, since their object has no lasting id"));
             }
             return Ok(());
         };
@@ -147,7 +148,10 @@ impl ObjectReader {
             return Ok(());
         }
         if needs_all_records(records, stream)? {
-            self.warn(format!("stream {stream:?} keeps only the records that these events name; full_cdc keeps all"));
+            self.warn_once(
+                records,
+                format!("stream {stream:?} keeps only the records that these events name; full_cdc keeps all"),
+            );
         }
         let mut fields = event.object.clone();
         let mut loses_ties = false;
@@ -178,12 +182,14 @@ impl ObjectReader {
                     return Err(Error::new(ErrorKind::Input, problem)
                         .advise("No row was removed for being absent. Send every page, or use `--mode full_cdc`."));
                 }
-                self.warn(problem);
+                self.warn_once(records, problem);
             }
         }
         if let Some(chosen) = records.chosen().filter(|name| !self.streams.is_empty() && !self.streams.contains(*name))
         {
-            tracing::warn!("the input has nothing for the stream {chosen:?}, only for {:?}", self.streams);
+            records
+                .warnings()
+                .warn(format!("the input has nothing for the stream {chosen:?}, only for {:?}", self.streams));
         }
         Ok(())
     }
@@ -204,10 +210,10 @@ impl ObjectReader {
         Err(Error::new(ErrorKind::Input, problem).advise("Send live data and test data to different spreadsheets."))
     }
 
-    fn warn(&mut self, warning: String) {
-        if !self.warnings.contains(&warning) {
-            tracing::warn!("{warning}");
-            self.warnings.insert(warning);
+    fn warn_once(&mut self, records: &RecordSink<'_>, warning: String) {
+        if !self.warned.contains(&warning) {
+            records.warnings().warn(&warning);
+            self.warned.insert(warning);
         }
     }
 }

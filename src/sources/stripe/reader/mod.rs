@@ -19,7 +19,7 @@ use super::events::Backlog;
 use super::reply::Page;
 use super::resources::Resource;
 use super::state::{Scope, StreamState};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
 use crate::tab::metadata::TabState;
 
@@ -29,6 +29,7 @@ const REFUSAL_TTL: i64 = 3600;
 pub struct Reader {
     client: Client,
     owner: Owner,
+    warnings: Warnings,
     deriver: Deriver,
     scope: Scope,
     pub states: Vec<StreamState>,
@@ -47,11 +48,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(Account { client, owner }: Account) -> Self {
+    pub fn new(Account { client, owner }: Account, warnings: &Warnings) -> Self {
         Self {
             client,
             owner,
-            deriver: Deriver::default(),
+            warnings: warnings.clone(),
+            deriver: Deriver::new(warnings),
             scope: Scope::default(),
             states: Vec::new(),
             resumed_at: 0,
@@ -77,7 +79,7 @@ impl Reader {
         };
         self.states = streams.map(resume).collect::<Result<_>>()?;
         (self.scope, self.resumed_at, self.backlog, self.has_gap) = (scope.clone(), now, None, false);
-        self.deriver = Deriver::default();
+        self.deriver = Deriver::new(&self.warnings);
         self.first_pages.clear();
         self.seen_events.clear();
         Ok(())
@@ -132,7 +134,7 @@ impl Reader {
         }
         members.iter().for_each(|&at| self.states[at].refusal = Some(error.clone()));
         if self.states.iter().any(|state| state.refusal.is_none()) {
-            tracing::warn!("{}. The other streams go on.", error.message);
+            self.warnings.warn(format!("{}. The other streams go on.", error.message));
         }
         Ok(None)
     }
