@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<()> {
     let token_url = http::private_uri(token_url)?;
     let file = login::required_file()?;
 
-    let deaf = |cause| Error::new(ErrorKind::Io, format!("cannot listen on 127.0.0.1: {cause}"));
+    let deaf = |cause| Error::io(ErrorKind::Io, "cannot listen on 127.0.0.1", cause);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(deaf)?;
     let attempt = Arc::new(Attempt::new(client, format!("http://{}", listener.local_addr().map_err(deaf)?))?);
     let url = attempt.consent_url(&args.consent_url);
@@ -70,7 +70,9 @@ pub async fn run(args: Args) -> Result<()> {
         .body(attempt.trade(&code).into())
         .expect("the URL is already parsed");
     let reply = Https::new().send(request, TOKEN_DEADLINE).await.map_err(|cause| {
-        Error::new(ErrorKind::Unavailable, format!("cannot reach the token endpoint: {cause}")).advise(AGAIN)
+        Error::new(ErrorKind::Unavailable, format!("cannot reach the token endpoint: {cause}"))
+            .advise(AGAIN)
+            .caused_by(cause)
     })?;
     attempt.granted(reply.status().as_u16(), reply.body())?.save(&file)?;
     tracing::info!("logged in; the login is saved in {}", file.display());

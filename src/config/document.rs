@@ -46,8 +46,7 @@ impl Document {
 }
 
 pub(super) fn read_text(path: &str) -> Result<String> {
-    let bytes =
-        std::fs::read(path).map_err(|error| Error::new(ErrorKind::Config, format!("cannot read the file: {error}")))?;
+    let bytes = std::fs::read(path).map_err(|error| Error::io(ErrorKind::Config, "cannot read the file", error))?;
     let text = str::from_utf8(&bytes).map_err(|_| Error::new(ErrorKind::Config, "the file must be saved as UTF-8"))?;
     Ok(without_bom(text).to_owned())
 }

@@ -141,8 +141,7 @@ impl Login {
             draft.persist(&path)?;
             Ok(())
         };
-        write()
-            .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot save the login in {}: {cause}", path.display())))
+        write().map_err(|cause| Error::io(ErrorKind::Io, format!("cannot save the login in {}", path.display()), cause))
     }
 }
 
@@ -156,7 +155,7 @@ pub fn saved() -> Result<Option<Credentials>> {
         Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             return Ok(None);
         }
-        Err(cause) => return Err(unusable(&format!("cannot be read: {cause}"))),
+        Err(cause) => return Err(unusable(&format!("cannot be read: {cause}")).caused_by(cause)),
     };
     if saved["version"].as_u64().is_some_and(|version| version != FORMAT) {
         return Err(unusable("is from another version of sheetsync"));

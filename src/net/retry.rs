@@ -17,7 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A failure that may pass.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.why())]
 pub enum TransientError {
     /// Nothing was sent.
     Unreachable(String),
@@ -53,7 +54,7 @@ impl TransientError {
             }
             Self::OutcomeUnknown(_) | Self::InternalError(_) => "This is usually temporary. Try again later.",
         };
-        Error::new(ErrorKind::Unavailable, self.why()).at(service).advise(advice)
+        Error::new(ErrorKind::Unavailable, self.why()).at(service).advise(advice).caused_by(self)
     }
 }
 

@@ -127,9 +127,9 @@ impl Grants {
             )
         };
         let content = match &account.source {
-            TokenSource::File(path) => {
-                std::fs::read(path).map_err(|cause| missing(format!("{}: {cause}", path.display())))?.into()
-            }
+            TokenSource::File(path) => std::fs::read(path)
+                .map_err(|cause| missing(format!("{}: {cause}", path.display())).caused_by(cause))?
+                .into(),
             TokenSource::Url { url, headers } => {
                 let head = Request::get(url.expose());
                 let head = headers.iter().fold(head, |head, (name, value)| head.header(name, value.expose()));

@@ -28,7 +28,7 @@ pub struct SpooledInput {
 }
 
 pub fn unreadable(cause: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot read the input or keep a temporary copy of it: {cause}"))
+    Error::io(ErrorKind::Io, "cannot read the input or keep a temporary copy of it", cause)
 }
 
 impl SpooledInput {

@@ -35,8 +35,7 @@ fn open(input: impl Read, max_mib: u64) -> Result<Workbook> {
         Error::new(ErrorKind::Input, format!("the workbook unpacks to over {max_mib} MiB"))
             .advise("Save the sheet as CSV.")
     };
-    let io_failed =
-        |cause| Error::new(ErrorKind::Io, format!("cannot read the input or keep a temporary copy of it: {cause}"));
+    let io_failed = |cause| Error::io(ErrorKind::Io, "cannot read the input or keep a temporary copy of it", cause);
     let mut file = tempfile::tempfile().map_err(io_failed)?;
     if io::copy(&mut input.take(room + 1), &mut file).map_err(io_failed)? > room {
         return Err(too_large());

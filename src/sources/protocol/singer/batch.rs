@@ -47,10 +47,10 @@ pub fn open(path: &Path) -> Result<impl BufRead> {
             .advise("The tap must write its BATCH files where the target can read them.")
     };
     // Opening a pipe would wait for ever.
-    if !path.metadata().map_err(|cause| unreadable(&cause))?.is_file() {
+    if !path.metadata().map_err(|cause| unreadable(&cause).caused_by(cause))?.is_file() {
         return Err(unreadable(&"it is not a regular file"));
     }
-    gzip::unpack(BufReader::new(File::open(path).map_err(|cause| unreadable(&cause))?))
+    gzip::unpack(BufReader::new(File::open(path).map_err(|cause| unreadable(&cause).caused_by(cause))?))
 }
 
 pub fn record(line: &str) -> Result<Fields<'_>> {
