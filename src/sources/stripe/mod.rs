@@ -4,8 +4,8 @@
 //! All state is in the tabs' cursors, and every time in them is on Stripe's clock. To add a resource, add it to the table
 //! in `resources.rs`.
 
-mod children;
-mod client;
+pub mod children;
+pub mod client;
 mod credentials;
 mod cursor;
 pub mod derived;
@@ -17,7 +17,7 @@ mod outbox;
 mod pace;
 pub mod pull;
 mod reader;
-mod reply;
+pub mod reply;
 mod resources;
 mod since;
 mod state;
@@ -29,7 +29,7 @@ pub use self::cursor::is_whole;
 pub use self::dialect::StripeDialect;
 pub use self::outbox::Outbox;
 pub use self::pace::Pace;
-pub use self::reader::{HeldChildren, Reader};
+pub use self::reader::{Enricher, Enriching, HeldChildren, Reader};
 pub use self::resources::{DEFAULT_STREAMS, Resource};
 pub use self::since::Since;
 pub use self::state::Scope;

@@ -259,7 +259,10 @@ async fn connect(pull: &Pull) -> Result<Readers> {
         if !readers.contains_key(&credentials.account) {
             let warnings = crate::error::Warnings::default();
             let account = Account::identify(credentials.clone(), &warnings).await?;
-            readers.insert(credentials.account.clone(), Reader::new(account, &warnings));
+            readers.insert(
+                credentials.account.clone(),
+                Reader::new(account, crate::sources::stripe::derived::enricher, &warnings),
+            );
         }
     }
     Ok(readers)

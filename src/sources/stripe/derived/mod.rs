@@ -23,33 +23,53 @@ use super::children::id;
 use super::client::{Client, List, object_path};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
+use crate::sources::stripe::{Enricher, Enriching};
 
-pub fn is_wanted_by(stream: &Stream) -> bool {
-    stream.dialect == Some(&FinanceDialect)
+/// Makes what a Stripe reader adds the derived fields with.
+pub fn enricher(warnings: &Warnings) -> Box<dyn Enricher> {
+    Box::new(Deriver { catalog: HashMap::new(), customers: CustomerDiscounts::default(), warnings: warnings.clone() })
 }
 
-/// Makes a list hold what would otherwise be fetched for each of its records.
-pub fn expanded(list: List) -> List {
-    match list.path.as_str() {
-        "subscriptions" => list.with("expand[]", "data.discounts").with("expand[]", "data.items.data.discounts"),
-        _ => list,
-    }
-}
-
-pub struct Deriver {
-    /// Prices and coupons by their request, since their terms cannot change. One that cannot be had is `None`.
+struct Deriver {
+    /// Prices and coupons by their request, since their terms cannot change. The value is `None` if Stripe gave none.
     catalog: HashMap<String, Option<Json>>,
-    pub customers: CustomerDiscounts,
+    customers: CustomerDiscounts,
     warnings: Warnings,
 }
 
-impl Deriver {
-    pub fn new(warnings: &Warnings) -> Self {
-        Self { catalog: HashMap::new(), customers: CustomerDiscounts::default(), warnings: warnings.clone() }
+impl Enricher for Deriver {
+    fn applies_to(&self, stream: &Stream) -> bool {
+        stream.dialect == Some(&FinanceDialect)
     }
 
+    fn expand(&self, list: List) -> List {
+        match list.path.as_str() {
+            "subscriptions" => list.with("expand[]", "data.discounts").with("expand[]", "data.items.data.discounts"),
+            _ => list,
+        }
+    }
+
+    fn enrich<'a>(
+        &'a mut self,
+        client: &'a mut Client,
+        object: &'a mut Json,
+        children: &'a mut [Json],
+    ) -> Enriching<'a> {
+        Box::pin(self.derive(client, object, children))
+    }
+
+    fn learn_customer(&mut self, customer: &Json) {
+        self.customers.learn(customer);
+    }
+
+    fn forget_customer(&mut self, id: &str) {
+        self.customers.forget(id);
+    }
+}
+
+impl Deriver {
     /// `children` are an invoice's lines or all of a subscription's items.
-    pub async fn derive(&mut self, client: &mut Client, object: &mut Json, children: &mut [Json]) -> Result<()> {
+    async fn derive(&mut self, client: &mut Client, object: &mut Json, children: &mut [Json]) -> Result<()> {
         if object["object"] == "invoice" {
             fields::invoice(object, children);
         } else if object["object"] == "subscription" {

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::events::EventWindow;
 use crate::sources::stripe::outbox::Outbox;
-use crate::sources::stripe::{derived, reply};
+use crate::sources::stripe::reply;
 
 impl Reader {
     /// Lists the subscriptions of each customer whose discounts changed, and returns the streams that were sent one.
@@ -19,7 +19,7 @@ impl Reader {
         window: &EventWindow,
         outbox: &Outbox,
     ) -> Result<Vec<usize>> {
-        if self.states[family[0]].resource.object != "subscription" || !self.derives(family) {
+        if self.states[family[0]].resource.object != "subscription" || !self.enriches(family) {
             return Ok(Vec::new());
         }
         let mut customers = IndexMap::<String, i64>::new();
@@ -31,7 +31,7 @@ impl Reader {
         }
         let mut changed = Vec::new();
         for (customer, second) in customers {
-            self.deriver.customers.forget(&customer);
+            self.enricher.forget_customer(&customer);
             let members = self.behind(family, second);
             if !members.is_empty() {
                 self.send_subscriptions(&members, &customer, second, outbox).await?;
@@ -49,7 +49,7 @@ impl Reader {
         second: i64,
         outbox: &Outbox,
     ) -> Result<()> {
-        let list = derived::expanded(List::new("subscriptions").with("customer", customer));
+        let list = self.enricher.expand(List::new("subscriptions").with("customer", customer));
         let mut pager = Pager::new(list, OnMissing::RestartOrEmpty);
         while let Some(page) = self.next_page(&mut pager).await? {
             for item in &page.items {

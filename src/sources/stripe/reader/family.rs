@@ -82,9 +82,9 @@ impl Reader {
     /// Gathers the children that the family's streams need. A patch says nothing of them.
     async fn prepare(&mut self, members: &[usize], update: &mut Update) -> Result<Vec<Children>> {
         let mut kinds: Vec<_> = members.iter().filter_map(|&at| self.states[at].resource.child).collect();
-        let derives = update.action == Action::Upsert && self.derives(members);
-        // A subscription's MRR needs its items, even if they have no tab.
-        kinds.extend((derives && update.object["object"] == "subscription").then_some(Child::SubscriptionItem));
+        let enriches = update.action == Action::Upsert && self.enriches(members);
+        // The enricher needs a subscription's items, even if they have no tab.
+        kinds.extend((enriches && update.object["object"] == "subscription").then_some(Child::SubscriptionItem));
         let mut all: Vec<Children> = Vec::new();
         for kind in kinds {
             match update.action {
@@ -96,10 +96,10 @@ impl Reader {
                 }
             }
         }
-        if derives {
+        if enriches {
             let own = all.iter_mut().find(|it| matches!(it.kind, Child::InvoiceLine | Child::SubscriptionItem));
             let children = own.map_or(&mut [][..], |it| &mut it.records);
-            self.deriver.derive(&mut self.client, &mut update.object, children).await?;
+            self.enricher.enrich(&mut self.client, &mut update.object, children).await?;
         }
         // Only a listing for the tab of payments has this field, so an invoice's own row does without.
         update.object.as_object_mut().map(|fields| fields.shift_remove(Child::InvoicePayment.field()));

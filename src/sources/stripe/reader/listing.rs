@@ -10,7 +10,6 @@ use crate::model::stream::Mode;
 use crate::sources::stripe::children::{self, Child};
 use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::cursor::{Phase, Position};
-use crate::sources::stripe::derived;
 use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply::{self, Page};
 use crate::sources::stripe::resources::PAYOUTS;
@@ -124,8 +123,8 @@ impl Reader {
             // Payouts come first, so that each transaction is written once, with its payout.
             lists.splice(..0, PAYOUTS.lists(self.start()));
         }
-        if self.derives(family) {
-            lists = lists.into_iter().map(derived::expanded).collect();
+        if self.enriches(family) {
+            lists = lists.into_iter().map(|list| self.enricher.expand(list)).collect();
         }
         let wants_payments = family.iter().any(|&at| self.states[at].resource.child == Some(Child::InvoicePayment));
         if wants_payments && self.has_payments().await? {
@@ -160,8 +159,8 @@ impl Reader {
         let action = if keeps_payout { Action::Patch } else { Action::Upsert };
         for item in &page.items {
             let object = reply::parse(item.json.get())?;
-            if object["object"] == "customer" && self.derives(members) {
-                self.deriver.customers.learn(&object);
+            if object["object"] == "customer" && self.enriches(members) {
+                self.enricher.learn_customer(&object);
             }
             if is_of_payouts {
                 paid_out.extend(self.send_payout(members, &object, outbox).await?);

@@ -10,11 +10,13 @@ mod listing;
 mod polling;
 
 use std::collections::HashMap;
+use std::pin::Pin;
+
+use serde_json::Value as Json;
 
 pub use self::family::HeldChildren;
 use super::client::{Account, Client, List, Pager};
 use super::cursor::Owner;
-use super::derived::{self, Deriver};
 use super::events::Backlog;
 use super::reply::Page;
 use super::resources::Resource;
@@ -26,11 +28,40 @@ use crate::tab::metadata::TabState;
 /// How many seconds pass before a stream that Stripe refused is tried again.
 const REFUSAL_TTL: i64 = 3600;
 
+/// Makes an enricher with empty caches. A reader calls it each time that it resumes.
+pub type NewEnricher = fn(&Warnings) -> Box<dyn Enricher>;
+
+pub type Enriching<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
+
+/// Adds a preset's own fields to Stripe's objects before they are sent, as the finance preset adds `mrr`.
+pub trait Enricher: Send + Sync {
+    /// Whether the stream's records get the added fields.
+    fn applies_to(&self, stream: &Stream) -> bool;
+
+    /// Makes a list hold what would otherwise be fetched for each of its records.
+    fn expand(&self, list: List) -> List;
+
+    /// Adds the fields to an object and to its `children`, which are an invoice's lines or all of a subscription's items.
+    fn enrich<'a>(
+        &'a mut self,
+        client: &'a mut Client,
+        object: &'a mut Json,
+        children: &'a mut [Json],
+    ) -> Enriching<'a>;
+
+    /// Takes in a customer from a listing, so that it need not be fetched.
+    fn learn_customer(&mut self, customer: &Json);
+
+    /// Forgets a customer whose discounts have changed.
+    fn forget_customer(&mut self, id: &str);
+}
+
 pub struct Reader {
     client: Client,
     owner: Owner,
     warnings: Warnings,
-    deriver: Deriver,
+    new_enricher: NewEnricher,
+    enricher: Box<dyn Enricher>,
     scope: Scope,
     pub states: Vec<StreamState>,
     resumed_at: i64,
@@ -48,12 +79,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(Account { client, owner }: Account, warnings: &Warnings) -> Self {
+    pub fn new(Account { client, owner }: Account, new_enricher: NewEnricher, warnings: &Warnings) -> Self {
         Self {
             client,
             owner,
             warnings: warnings.clone(),
-            deriver: Deriver::new(warnings),
+            new_enricher,
+            enricher: new_enricher(warnings),
             scope: Scope::default(),
             states: Vec::new(),
             resumed_at: 0,
@@ -79,7 +111,7 @@ impl Reader {
         };
         self.states = streams.map(resume).collect::<Result<_>>()?;
         (self.scope, self.resumed_at, self.backlog, self.has_gap) = (scope.clone(), now, None, false);
-        self.deriver = Deriver::new(&self.warnings);
+        self.enricher = (self.new_enricher)(&self.warnings);
         self.first_pages.clear();
         self.seen_events.clear();
         Ok(())
@@ -118,8 +150,8 @@ impl Reader {
         families.into_values().collect()
     }
 
-    fn derives(&self, members: &[usize]) -> bool {
-        members.iter().any(|&at| derived::is_wanted_by(&self.states[at].stream))
+    fn enriches(&self, members: &[usize]) -> bool {
+        members.iter().any(|&at| self.enricher.applies_to(&self.states[at].stream))
     }
 
     /// Sets the streams aside if the key may not read them. Any other failure ends the run.
