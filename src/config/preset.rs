@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Choices, Config};
 use crate::error::{Result, invalid};
+use crate::finance::derived::FinanceDialect;
 use crate::finance::names::NAMED;
 use crate::finance::reports::Output;
 use crate::finance::{Finance, tabs};
@@ -14,7 +15,6 @@ use crate::model::stream::{FieldType, Mode, Money, Stream, distinct_tabs};
 use crate::selection::options;
 use crate::sources::format::Format;
 use crate::sources::stripe::Resource;
-use crate::sources::stripe::derived::FinanceDialect;
 use crate::sources::stripe::pull::StripeStream;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]

@@ -1,8 +1,7 @@
-//! The finance preset: which tabs it has, which names stand beside ids, and its reports. Nothing here does I/O.
-//!
-//! The fields that it adds to Stripe's objects are in [`crate::sources::stripe::derived`], and [`crate::finance`] keeps
-//! the names and the reports current.
+//! The finance preset: its tabs, the fields that it derives from Stripe's objects, the names that stand beside ids, and
+//! its reports. [`Finance`] keeps the names and the reports current.
 
+pub mod derived;
 pub mod lookups;
 pub mod names;
 pub mod refresh;

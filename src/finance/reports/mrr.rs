@@ -8,9 +8,9 @@ use rust_decimal::Decimal;
 use super::source::Source;
 use super::statement::{Entry, Series, Statement, by_frequency, line};
 use super::{Charts, Need, Report, Scope};
+use crate::finance::derived::{UNDISCOUNTED, UNPRICED};
 use crate::model::cell::CellKind::{Money, Number, Text};
 use crate::model::look::{Shape, TOTAL};
-use crate::sources::stripe::derived::{UNDISCOUNTED, UNPRICED};
 use crate::text::count;
 
 pub const REPORT: Report = Report {

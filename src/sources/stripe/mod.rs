@@ -8,7 +8,6 @@ pub mod children;
 pub mod client;
 mod credentials;
 mod cursor;
-pub mod derived;
 mod dialect;
 mod events;
 mod latest;

@@ -261,7 +261,7 @@ async fn connect(pull: &Pull) -> Result<Readers> {
             let account = Account::identify(credentials.clone(), &warnings).await?;
             readers.insert(
                 credentials.account.clone(),
-                Reader::new(account, crate::sources::stripe::derived::enricher, &warnings),
+                Reader::new(account, crate::finance::derived::enricher, &warnings),
             );
         }
     }

@@ -19,10 +19,10 @@ use self::customers::CustomerDiscounts;
 pub use self::dialect::FinanceDialect;
 use self::json::list;
 pub use self::mrr::{UNDISCOUNTED, UNPRICED};
-use super::children::id;
-use super::client::{Client, List, object_path};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
+use crate::sources::stripe::children::id;
+use crate::sources::stripe::client::{Client, List, object_path};
 use crate::sources::stripe::{Enricher, Enriching};
 
 /// Makes what a Stripe reader adds the derived fields with.
