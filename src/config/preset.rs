@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Choices, Config};
 use crate::error::{Result, invalid};
-use crate::finance::derived::FinanceDialect;
+use crate::finance::derived::FINANCE_DIALECT;
 use crate::finance::names::NAMED;
 use crate::finance::reports::Output;
 use crate::finance::{Finance, tabs};
@@ -50,7 +50,7 @@ impl Config {
         {
             stream.types.entry(day.into()).or_insert(FieldType::Date);
         }
-        stream.dialect = Some(&FinanceDialect);
+        stream.dialect = Some(&FINANCE_DIALECT);
         stream.look = Look { currency: Some(CurrencyIn::Row(&["currency"])), ..Look::default() };
         options::keep_needed_fields(&mut stream)?;
         check_names(&mut stream)?;

@@ -19,7 +19,7 @@ use crate::selection::options;
 use crate::sources::format::Format;
 use crate::sources::protocol::StreamSettings;
 use crate::sources::protocol::catalog::{Catalog, CatalogStream};
-use crate::sources::stripe::{StripeDialect, objects};
+use crate::sources::stripe::{STRIPE_DIALECT, objects};
 
 const MAX_TAB_TITLE_LEN: usize = 100;
 
@@ -216,7 +216,7 @@ impl Config {
             options,
             columns: own.columns.map(|columns| read_columns(&settled.name, columns)).transpose()?,
             // Any format may carry Stripe's objects, so every stream looks for them.
-            dialect: Some(&StripeDialect),
+            dialect: Some(&STRIPE_DIALECT),
             ..settled
         };
         stream.named_paths = options::named_paths(&stream);
@@ -322,10 +322,10 @@ mod tests {
     use super::*;
     use crate::error::ErrorKind;
     use crate::model::stream::{FieldType, Mode, Stream};
-    use crate::sources::stripe::StripeDialect;
+    use crate::sources::stripe::STRIPE_DIALECT;
 
     fn stream(name: &str, mode: Mode, key: Vec<String>) -> Stream {
-        Stream { dialect: Some(&StripeDialect), ..Stream::new(name, mode, key) }
+        Stream { dialect: Some(&STRIPE_DIALECT), ..Stream::new(name, mode, key) }
     }
 
     fn streams(catalog: &Value, config: &Value) -> Result<Vec<CatalogStream>> {

@@ -5,7 +5,7 @@ use super::*;
 use crate::error::{Error, ErrorKind};
 use crate::google::Credentials;
 use crate::model::stream::{Absent, FieldType, Mode, Oversize, Stream, StreamOptions, distinct_tabs};
-use crate::sources::stripe::StripeDialect;
+use crate::sources::stripe::STRIPE_DIALECT;
 
 fn env(name: &str) -> Option<String> {
     let known = [("TITLE", "a: ${b}"), ("GOOGLE_CLIENT_ID", "env-id"), ("GOOGLE_CLIENT_SECRET", "env-secret")];
@@ -230,7 +230,7 @@ fn stream(settings: &str, key: &[&str]) -> Result<Stream> {
 fn the_config_overrides_the_source() {
     let keyless = Stream {
         options: StreamOptions { absent: Absent::Keep, oversize: Oversize::Fail, ..StreamOptions::default() },
-        dialect: Some(&StripeDialect),
+        dialect: Some(&STRIPE_DIALECT),
         ..Stream::new("s", Mode::AppendOnly, vec![])
     };
     let key = vec!["x".into(), "y".into()];

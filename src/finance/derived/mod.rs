@@ -4,7 +4,6 @@
 //! price and coupon only once.
 
 mod customers;
-mod dialect;
 mod fields;
 mod json;
 mod mrr;
@@ -16,14 +15,18 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 
 use self::customers::CustomerDiscounts;
-pub use self::dialect::FinanceDialect;
 use self::json::list;
 pub use self::mrr::{UNDISCOUNTED, UNPRICED};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
+use crate::sources::stripe::StripeDialect;
 use crate::sources::stripe::children::id;
 use crate::sources::stripe::client::{Client, List, object_path};
 use crate::sources::stripe::{Enricher, Enriching};
+
+/// A stream in this dialect gets the derived fields. The names of their amounts are too common to count as money in
+/// every input.
+pub static FINANCE_DIALECT: StripeDialect = StripeDialect { name: "finance", added_amounts: &["billed", "mrr"] };
 
 /// Makes what a Stripe reader adds the derived fields with.
 pub fn enricher(warnings: &Warnings) -> Box<dyn Enricher> {
@@ -39,7 +42,7 @@ struct Deriver {
 
 impl Enricher for Deriver {
     fn applies_to(&self, stream: &Stream) -> bool {
-        stream.dialect == Some(&FinanceDialect)
+        stream.dialect == Some(&FINANCE_DIALECT)
     }
 
     fn expand(&self, list: List) -> List {

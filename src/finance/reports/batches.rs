@@ -14,7 +14,7 @@ use crate::model::dates::Moment;
 use crate::model::key::Key;
 use crate::model::look::{Chart, CurrencyIn, Look, NOTE, PARTIAL};
 use crate::model::stream::{Mode, Stream, StreamOptions};
-use crate::sources::stripe::StripeDialect;
+use crate::sources::stripe::STRIPE_DIALECT;
 
 /// A monthly share of a price need not end. Sums of them are cut here, far below any currency's smallest coin.
 const MAX_DECIMALS: u32 = 5;
@@ -36,7 +36,7 @@ impl Output {
         let stream = |name: &str, key: Vec<String>, look: Look| -> Result<Stream> {
             let Stream { tab, options, .. } = configured(name)?;
             let options = StreamOptions { style: options.style, ..StreamOptions::default() };
-            Ok(Stream { tab, options, look, dialect: Some(&StripeDialect), ..Stream::new(name, Mode::Replace, key) })
+            Ok(Stream { tab, options, look, dialect: Some(&STRIPE_DIALECT), ..Stream::new(name, Mode::Replace, key) })
         };
         let output = |(report, index): (&'static Report, u32)| {
             let fields: Vec<String> = report.columns.iter().map(|(field, _)| (*field).into()).collect();

@@ -8,7 +8,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::dates::{self, Moment};
 use crate::model::dialect::Dialect;
 use crate::model::table::Table;
-use crate::sources::stripe::StripeDialect;
+use crate::sources::stripe::STRIPE_DIALECT;
 
 /// No amount is near this, and sums of smaller ones cannot overflow.
 const MAX_AMOUNT: f64 = 1e18;
@@ -74,7 +74,7 @@ impl<'a> Record<'a> {
     pub fn amount(self, field: &str) -> Decimal {
         let (value, kind) = self.cell(field);
         let amount: Decimal = value.canonical_text().parse().unwrap_or_default();
-        let decimals = if kind == Some(CellKind::Money) { 0 } else { StripeDialect.decimals(self.text("currency")) };
+        let decimals = if kind == Some(CellKind::Money) { 0 } else { STRIPE_DIALECT.decimals(self.text("currency")) };
         amount * Decimal::new(1, decimals as u32)
     }
 

@@ -49,12 +49,18 @@ const GROUPS_OF_AMOUNTS: &str = "balance_impact custom_unit_amount";
 const AMOUNTS_BY_CURRENCY: &str =
     "available cash current inbound_pending invoice_credit_balance minimum_balance_by_currency outbound_pending used";
 
+pub static STRIPE_DIALECT: StripeDialect = StripeDialect { name: "stripe", added_amounts: &[] };
+
 #[derive(Debug)]
-pub struct StripeDialect;
+pub struct StripeDialect {
+    pub name: &'static str,
+    /// The paths of the amounts that a preset adds to Stripe's own.
+    pub added_amounts: &'static [&'static str],
+}
 
 impl Dialect for StripeDialect {
     fn name(&self) -> &'static str {
-        "stripe"
+        self.name
     }
 
     /// The sync engine adds `_account_id` to whatever it reads from Stripe, so any kind of object counts there.
@@ -84,7 +90,7 @@ impl Dialect for StripeDialect {
                     || currency_in_path(path).is_some_and(|code| code == name)
             }
         };
-        is_money && !is_metadata(path)
+        (is_money && !is_metadata(path)) || self.added_amounts.contains(&path)
     }
 
     /// The nearest currency counts: one that the path names, then one beside the amount, and so on out to the record's.

@@ -25,7 +25,7 @@ mod units;
 pub use self::client::Account;
 pub use self::credentials::{API_URL, StripeCredentials};
 pub use self::cursor::is_whole;
-pub use self::dialect::StripeDialect;
+pub use self::dialect::{STRIPE_DIALECT, StripeDialect};
 pub use self::outbox::Outbox;
 pub use self::pace::Pace;
 pub use self::reader::{Enricher, Enriching, HeldChildren, Reader};

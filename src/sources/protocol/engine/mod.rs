@@ -4,6 +4,7 @@ mod message;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Display;
 use std::io::BufRead;
 use std::sync::Arc;
 
@@ -11,17 +12,14 @@ use hashbrown::HashMap;
 
 use self::message::{Parsed, Record, parse};
 use super::catalog::CatalogStream;
-use crate::convert::{Action, Incoming};
-use crate::convert::{Fields, Input, RecordConverter};
+use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
-use crate::model::change::{Change, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::stream::Stream;
 use crate::sources::lines::{Line, Lines};
 use crate::sources::records::refuse_change_type;
 use crate::sources::salvage;
 use crate::text::list_truncated;
-use std::fmt::Display;
 
 pub struct Engine {
     catalog: Vec<CatalogStream>,

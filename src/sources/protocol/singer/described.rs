@@ -1,24 +1,21 @@
 //! A stream as its latest SCHEMA describes it. Its key never changes, and its fields only grow.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::convert::{Action, Incoming};
-use crate::convert::{Fields, Input, RecordConverter};
+use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::load::generation::Generation;
-use crate::model::change::{Change, Op};
 use crate::model::event::Event;
-use crate::model::event::Identity;
 use crate::model::stream::Stream;
 use crate::sources::protocol::StreamSettings;
 use crate::sources::protocol::numerals::Numerals;
 use crate::sources::records::refuse_change_type;
 use crate::sources::schema;
-use std::fmt::Display;
 
 /// Null in every record that has a row, so it gets no column.
 const DELETED_AT: &str = "_sdc_deleted_at";

@@ -13,7 +13,7 @@ use crate::model::stream::{Mode, Money, Stream, StreamOptions};
 /// Converts a record for a tab in major units whose clock is six hours behind UTC.
 fn convert(json: &str, flatten: bool) -> Vec<Field> {
     let stream = Stream {
-        dialect: Some(&StripeDialect),
+        dialect: Some(&STRIPE_DIALECT),
         options: StreamOptions { money: Money::Major, flatten, ..StreamOptions::default() },
         zone: TimeZone::fixed(jiff::tz::offset(-6)),
         ..Stream::new("s", Mode::AppendOnly, vec![])

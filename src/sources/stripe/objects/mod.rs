@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 
 use self::ties::{Revision, Ties};
-use super::StripeDialect;
+use super::STRIPE_DIALECT;
 use crate::convert::{Action, Fields, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::dates::Moment;
@@ -34,7 +34,7 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     while let Some(Line { number, text, fault }) = documents.next()? {
         is_empty = false;
         // The text of a record that is skipped goes to the rejects file.
-        let cleaned = dialect::remove_from(&StripeDialect, text.trim());
+        let cleaned = dialect::remove_from(&STRIPE_DIALECT, text.trim());
         match fault {
             Some(error) => records.reject(None, number, &text, error)?,
             None => reader.document(records, number, cleaned.as_deref().unwrap_or(text.trim()))?,

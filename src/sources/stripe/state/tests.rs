@@ -4,7 +4,7 @@ use pretty_assertions::assert_eq;
 
 use super::*;
 use crate::model::stream::Money;
-use crate::sources::stripe::StripeDialect;
+use crate::sources::stripe::STRIPE_DIALECT;
 
 const NOW: i64 = 1_600_000_000;
 const FOLLOW: &str = r#""follow""#;
@@ -16,7 +16,7 @@ fn resume(columns: &str, phase: &str, change: impl FnOnce(&mut Stream)) -> Resul
         "resource":"invoices","phase":{phase},"since":1599990000,"pending":null}}}}}}"#
     );
     let mut stream =
-        Stream { dialect: Some(&StripeDialect), ..Stream::new("invoices", Mode::FullCdc, vec!["id".into()]) };
+        Stream { dialect: Some(&STRIPE_DIALECT), ..Stream::new("invoices", Mode::FullCdc, vec!["id".into()]) };
     change(&mut stream);
     let owner = Owner { account: Some("acct_1".into()), livemode: false };
     let scope = Scope { resync_period: Some(7 * 86_400), ..Scope::default() };
