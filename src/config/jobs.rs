@@ -49,7 +49,7 @@ pub struct StripeSource {
 }
 
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum JobSource {
     /// Its data is fetched whole, and then stored.
     Whole(Fetch),
     Stripe(StripeSource),
@@ -58,14 +58,14 @@ pub enum Source {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub stream: Stream,
-    pub source: Source,
+    pub source: JobSource,
     pub format: Format,
     pub csv: csv::Options,
 }
 
 /// One stream's place in the schedule. Lists of these are in dependency order.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct ScheduleEntry {
     pub name: String,
     pub cadence: Option<Cadence>,
     /// Positions of earlier entries.
@@ -75,7 +75,7 @@ pub struct Entry {
 /// The two lists are in the same order, in which a stream follows all that it depends on.
 #[derive(Default)]
 pub struct Jobs {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ScheduleEntry>,
     pub jobs: Vec<Job>,
 }
 
@@ -84,7 +84,7 @@ fn as_words(list: &[serde_json::Value]) -> Vec<String> {
 }
 
 impl SourceConfig {
-    fn resolve(&self, path: &str, folder: &Path) -> Result<(Source, Format)> {
+    fn resolve(&self, path: &str, folder: &Path) -> Result<(JobSource, Format)> {
         let timeout = match &self.timeout {
             None => Some(DEFAULT_TIMEOUT),
             Some(serde_json::Value::String(text)) => {
@@ -102,7 +102,7 @@ impl SourceConfig {
             (Some(words), None, None) if !words.is_empty() => {
                 let words = as_words(words);
                 Ok((
-                    Source::Whole(Fetch::Command { words, folder: folder.into(), timeout }),
+                    JobSource::Whole(Fetch::Command { words, folder: folder.into(), timeout }),
                     self.format.unwrap_or(Format::Jsonl),
                 ))
             }
@@ -112,7 +112,7 @@ impl SourceConfig {
                         invalid(&format!("{path}.format"), "is needed, since the file's name does not tell it")
                     })
                 };
-                Ok((Source::Whole(Fetch::File(folder.join(file))), self.format.map_or_else(by_name, Ok)?))
+                Ok((JobSource::Whole(Fetch::File(folder.join(file))), self.format.map_or_else(by_name, Ok)?))
             }
             (None, None, Some(_)) if self.format.is_some() || self.csv.is_some() => {
                 Err(invalid(path, "takes no `format` or `csv` with `stripe`"))
@@ -120,7 +120,7 @@ impl SourceConfig {
             (None, None, Some(name)) => {
                 let resource =
                     Resource::named(name).map_err(|error| error.at(format_args!("config: `{path}.stripe`")))?;
-                Ok((Source::Stripe(StripeSource { resource, timeout }), Format::Stripe))
+                Ok((JobSource::Stripe(StripeSource { resource, timeout }), Format::Stripe))
             }
             _ => Err(invalid(path, "needs either a `command`, as a list of words, or a `file`, or `stripe`")),
         }
@@ -140,7 +140,7 @@ impl Config {
             let Some(source) = &self.streams[*name].source else { continue };
             let entry = self.entry(name, &order)?;
             let job = self.job(name, source)?;
-            all.entries.push(Entry { cadence: entry.cadence.map(|it| it.in_zone(&job.stream.zone)), ..entry });
+            all.entries.push(ScheduleEntry { cadence: entry.cadence.map(|it| it.in_zone(&job.stream.zone)), ..entry });
             all.jobs.push(job);
         }
         distinct_tabs(&all.jobs.iter().map(|job| job.stream.clone()).collect::<Vec<_>>())?;
@@ -163,7 +163,7 @@ impl Config {
         Ok(order)
     }
 
-    fn entry(&self, name: &str, order: &[&str]) -> Result<Entry> {
+    fn entry(&self, name: &str, order: &[&str]) -> Result<ScheduleEntry> {
         let own = &self.streams[name];
         let unusable = |why| {
             invalid(&format!("streams.{name}.refresh"), format!("cannot be used: {why}"))
@@ -172,21 +172,21 @@ impl Config {
         let cadence = own.refresh.as_deref().map(str::parse).transpose().map_err(unusable)?;
         let depends_on =
             own.depends_on.iter().flatten().filter_map(|other| order.iter().position(|name| name == other));
-        Ok(Entry { name: name.into(), cadence, depends_on: depends_on.collect() })
+        Ok(ScheduleEntry { name: name.into(), cadence, depends_on: depends_on.collect() })
     }
 
     fn job(&self, name: &str, source: &SourceConfig) -> Result<Job> {
         let csv = csv::Options::from_flags(as_words(source.csv.as_deref().unwrap_or_default()))
             .map_err(|why| invalid(&format!("streams.{name}.source.csv"), format!("cannot be used: {why}")))?;
         let (source, format) = source.resolve(&format!("streams.{name}.source"), &self.folder)?;
-        let mode = matches!(source, Source::Stripe(_)).then_some(Mode::FullCdc);
+        let mode = matches!(source, JobSource::Stripe(_)).then_some(Mode::FullCdc);
         if mode.zip(self.streams[name].mode).is_some_and(|(implied, given)| implied != given) {
             return Err(invalid(&format!("streams.{name}.mode"), "must be full_cdc with a `stripe` source"));
         }
         let choices = Choices { mode, key: None, newer_than: None, allow_mass_delete: false, format };
         let stream = match &source {
-            Source::Stripe(stripe) => self.stripe_stream(name, stripe.resource, false)?,
-            Source::Whole(_) => self.command_stream(name, &choices)?,
+            JobSource::Stripe(stripe) => self.stripe_stream(name, stripe.resource, false)?,
+            JobSource::Whole(_) => self.command_stream(name, &choices)?,
         };
         Ok(Job { stream, source, format, csv })
     }

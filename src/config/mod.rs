@@ -29,7 +29,7 @@ use serde_json::{Map, Value};
 pub use self::address::spreadsheet_id;
 use self::connection::ServiceAccount;
 use self::document::Document;
-pub use self::jobs::{Entry, Fetch, Job, Jobs, Source, StripeSource};
+pub use self::jobs::{Fetch, Job, JobSource, Jobs, ScheduleEntry, StripeSource};
 pub use self::preset::Preset;
 pub use self::streams::{Choices, StreamConfig, zone};
 use crate::error::{Result, invalid};

@@ -24,10 +24,10 @@ pub struct Auth {
     pub credentials: Credentials,
     grants: Grants,
     /// Held across a renewal, so that concurrent calls share one.
-    state: Mutex<State>,
+    state: Mutex<TokenState>,
 }
 
-struct State {
+struct TokenState {
     token: Option<Token>,
     ever_granted: bool,
     backoff: Backoff,
@@ -38,7 +38,7 @@ impl Auth {
         Self {
             credentials,
             grants: Grants { token_url, transport },
-            state: Mutex::new(State { token: None, ever_granted: false, backoff: Backoff::new() }),
+            state: Mutex::new(TokenState { token: None, ever_granted: false, backoff: Backoff::new() }),
         }
     }
 
@@ -63,7 +63,7 @@ impl Auth {
         !matches!(self.credentials, Credentials::AccessToken(_))
     }
 
-    async fn obtain(&self, state: &mut State) -> Result<Token> {
+    async fn obtain(&self, state: &mut TokenState) -> Result<Token> {
         let mut patience = RetryBudget::new("the token endpoint", state.backoff.fork());
         loop {
             match self.grants.token(&self.credentials, SCOPE).await {

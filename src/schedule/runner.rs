@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, watch};
 use super::fetch;
 use super::lease::{self, Claim, Leases};
 use super::scheduler::{History, Lease, ScheduleView, Success};
-use crate::config::{Config, Job, Jobs, Source, StripeSource};
+use crate::config::{Config, Job, JobSource, Jobs, StripeSource};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::{Event, Sink};
 use crate::model::stream::{Mode, Stream};
@@ -205,8 +205,8 @@ impl Runner {
         let mut planned = Flushed::new();
         let plan = |report: &Flushed| planned.extend_from_slice(report);
         let summary = match &job.source {
-            Source::Stripe(stripe) => self.catch_up(&mut store, job, stripe, plan).await?,
-            Source::Whole(whole) => {
+            JobSource::Stripe(stripe) => self.catch_up(&mut store, job, stripe, plan).await?,
+            JobSource::Whole(whole) => {
                 let data = tokio::select! {
                     data = fetch::fetch(whole) => data.map_err(|error| error.at(format_args!("stream {:?}", job.stream.name)))?,
                     _ = stopping.wait_for(|stop| *stop) => return Ok(None),
@@ -275,8 +275,8 @@ impl Runner {
         let mut stopping = self.stopping.clone();
         let rekeys = self.check_change(&mut *self.store.lock().await, &job.stream, before).await?;
         let whole = match &job.source {
-            Source::Whole(whole) => whole,
-            Source::Stripe(stripe) => {
+            JobSource::Whole(whole) => whole,
+            JobSource::Stripe(stripe) => {
                 let mut store = self.store.lock().await;
                 let _busy = self.leases.busy_for(stripe.timeout, Timestamp::now());
                 self.renew(&mut store, job, claim).await?;

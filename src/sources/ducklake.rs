@@ -42,7 +42,7 @@ impl Mark {
     }
 }
 
-struct Held {
+struct PendingRow {
     line: u64,
     json: String,
     mark: Mark,
@@ -51,7 +51,7 @@ struct Held {
 
 pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     let mut documents = Documents::new(input)?;
-    let mut held = Vec::<Held>::new();
+    let mut held = Vec::<PendingRow>::new();
     while let Some(Line { number: line, text, fault }) = documents.next()? {
         let json = text.trim();
         match fault.map_or_else(|| parse(json), Err) {
@@ -59,7 +59,7 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
                 records.reject(None, line, json, unlike("only some rows have a `snapshot_id` or a `rowid`"))?;
             }
             Ok((mark, row)) => match records.key(None, &row) {
-                Some(key) => held.push(Held { line, json: json.into(), mark, key }),
+                Some(key) => held.push(PendingRow { line, json: json.into(), mark, key }),
                 // The feed says what is wrong with the key.
                 None => send(records, line, json, Action::Upsert)?,
             },
@@ -79,9 +79,9 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
 
 /// Upserts each key's latest surviving row, and deletes every other key that the feed names. That includes a key that
 /// was inserted and then deleted, since a run that failed may have stored the insert.
-fn reconcile(rows: &[Held]) -> impl Iterator<Item = (&Held, Action)> {
+fn reconcile(rows: &[PendingRow]) -> impl Iterator<Item = (&PendingRow, Action)> {
     // DuckLake can give one rowid to rows of different transactions.
-    fn identity(row: &Held) -> (Option<i64>, &Key) {
+    fn identity(row: &PendingRow) -> (Option<i64>, &Key) {
         (row.mark.rowid, &row.key)
     }
     let latest: HashMap<_, _> = rows.iter().enumerate().map(|(at, row)| (identity(row), at)).collect();

@@ -77,7 +77,7 @@ impl Format {
 pub fn read(format: Format, input: impl BufRead, csv: &csv::Options, records: &mut RecordSink<'_>) -> Result<()> {
     let mut watched = Watched { input: gzip::unpack(input)?, has_content: false };
     match format {
-        Format::Jsonl => plain::read(&mut watched, records),
+        Format::Jsonl => plain::read_plain(&mut watched, records),
         Format::Csv => csv::read(&mut watched, csv, records),
         Format::Xlsx => xlsx::read(&mut watched, csv, records),
         Format::Debezium => debezium::read(&mut watched, records),

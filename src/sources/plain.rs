@@ -8,7 +8,7 @@ use super::records::RecordSink;
 use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result};
 
-pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
+pub fn read_plain(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     let mut documents = Documents::new(input)?;
     while let Some(Line { number: line, text, fault }) = documents.next()? {
         match fault.map_or_else(|| Fields::from_json(&text).map_err(|cause| malformed(&cause)), Err) {

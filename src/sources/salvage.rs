@@ -14,14 +14,14 @@ fn head(line: &str) -> &str {
     &line[..line.floor_char_boundary(HEAD_BYTES)]
 }
 
-pub fn stream(line: &str) -> Option<&str> {
+pub fn salvage_stream(line: &str) -> Option<&str> {
     static PATTERN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""stream"\s*:\s*"([^"\\]+)""#).expect("the pattern is valid"));
     Some(PATTERN.captures(head(line))?.get(1)?.as_str())
 }
 
 /// The longest start of the line that closing braces turn into a JSON object.
-pub fn object(line: &str) -> Option<String> {
+pub fn salvage_object(line: &str) -> Option<String> {
     let head = head(line.trim_start());
     let cuts = head.rmatch_indices([',', '}', '"']).map(|(at, mark)| &head[..at + usize::from(mark == "\"")]);
     let mut closed = cuts.flat_map(|cut| (1..=CLOSERS.len()).map(move |depth| [cut, &CLOSERS[..depth]].concat()));

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Tabs;
-use super::reports::{Output, Scope, Source, Statement};
+use super::reports::{Coverage, Output, ReportInput, Statement};
 use crate::error::{ErrorKind, Result};
 use crate::model::stream::Stream;
 use crate::sources::stripe::{self, Since};
@@ -66,7 +66,7 @@ impl Reports {
         let tabs = &self.tabs;
         let now = (store.settings().clock)();
         let since = self.since.as_ref().and_then(|since| Timestamp::from_second(since.start(now.as_second())).ok());
-        let scope = Scope { since, now };
+        let scope = Coverage { since, now };
         let narrowings = |store: &Store, output: &Output| narrowings(store, tabs, &self.other_accounts, output, &scope);
         let digest = |output| digest(store, tabs, output, &scope, &narrowings(store, output));
         let mut outdated: Vec<_> = self.outputs.iter().map(|output| (output, digest(output))).collect();
@@ -84,7 +84,7 @@ impl Reports {
             fields.sort_unstable();
             fields.dedup();
             let table = if fields.is_empty() { Default::default() } else { store.read_fields(stream, &fields).await? };
-            sources.insert(*name, Source::new(table, stream.zone.clone()));
+            sources.insert(*name, ReportInput::new(table, stream.zone.clone()));
         }
         let mut batches = Vec::new();
         for (output, digest) in outdated {
@@ -122,7 +122,7 @@ fn is_synced(stream: &Stream, field: &str) -> bool {
 }
 
 /// It changes with the day, with any row of the report's sources, and with the settings that the report shows.
-fn digest(store: &Store, tabs: &Tabs, output: &Output, scope: &Scope, narrowings: &[String]) -> String {
+fn digest(store: &Store, tabs: &Tabs, output: &Output, scope: &Coverage, narrowings: &[String]) -> String {
     let source = |stream: &Stream| {
         let last_change = store.tab_state(stream).map(|state| (state.sheet, state.last_change()));
         let fields = output.report.needs.iter().flat_map(|need| need.fields).filter(|field| is_synced(stream, field));
@@ -134,7 +134,7 @@ fn digest(store: &Store, tabs: &Tabs, output: &Output, scope: &Scope, narrowings
 }
 
 /// Says why a report's sources hold less than a reader would expect.
-fn narrowings(store: &Store, tabs: &Tabs, other_accounts: &[Tabs], output: &Output, scope: &Scope) -> Vec<String> {
+fn narrowings(store: &Store, tabs: &Tabs, other_accounts: &[Tabs], output: &Output, scope: &Coverage) -> Vec<String> {
     let mut narrowings = Vec::new();
     let since = scope.since.filter(|_| output.report.is_dated).zip(source_streams(tabs, output).next());
     narrowings
@@ -151,7 +151,7 @@ fn narrowings(store: &Store, tabs: &Tabs, other_accounts: &[Tabs], output: &Outp
     narrowings
 }
 
-fn compute(output: &Output, tabs: &Tabs, sources: &BTreeMap<&str, Source>, scope: &Scope) -> Statement {
+fn compute(output: &Output, tabs: &Tabs, sources: &BTreeMap<&str, ReportInput>, scope: &Coverage) -> Statement {
     let (mut lacking, mut unreadable) = (Vec::new(), Vec::new());
     for (need, Stream { tab, .. }) in output.report.needs.iter().zip(source_streams(tabs, output)) {
         let source = &sources[need.stream];

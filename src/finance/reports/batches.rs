@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::statement::{Entry, Series, Statement};
+use super::statement::{ReportValue, Series, Statement};
 use super::{Charts, REPORTS, Report};
 use crate::error::Result;
 use crate::model::batch::Batch;
@@ -63,7 +63,7 @@ impl Output {
     /// What a report lacks comes first, where it is seen. `cursor` is stored with each tab.
     pub fn batches(&self, statement: Statement, cursor: &serde_json::Value) -> Vec<Batch> {
         let Statement { lines, gaps, notes, series } = statement;
-        let remark = |label: &'static str| move |text| vec![label.into(), Entry::Text(text)];
+        let remark = |label: &'static str| move |text| vec![label.into(), ReportValue::Text(text)];
         let lines = gaps.into_iter().map(remark(PARTIAL)).chain(lines).chain(notes.into_iter().map(remark(NOTE)));
         let mut batches = vec![batch(self.stream.clone(), self.report.columns, lines)];
         let charted = self.report.charts.as_ref().zip(self.chart_stream.as_ref());
@@ -84,22 +84,23 @@ impl Output {
         stream.look.charts = currencies.iter().take(MAX_CHARTS).map(chart).collect();
         let amounts = currencies.iter().map(|currency| (currency.as_str(), CellKind::Money));
         let columns: Vec<_> = [(charts.labels, CellKind::Text)].into_iter().chain(amounts).collect();
-        let lines = points.into_iter().map(|(label, values)| super::statement::line([Entry::Text(label)], values));
+        let lines =
+            points.into_iter().map(|(label, values)| super::statement::line([ReportValue::Text(label)], values));
         batch(Arc::new(stream), &columns, lines)
     }
 }
 
-fn batch(stream: Arc<Stream>, columns: &[(&str, CellKind)], lines: impl Iterator<Item = Vec<Entry>>) -> Batch {
+fn batch(stream: Arc<Stream>, columns: &[(&str, CellKind)], lines: impl Iterator<Item = Vec<ReportValue>>) -> Batch {
     let columns: Vec<(Arc<str>, _)> = columns.iter().map(|&(name, kind)| (name.into(), kind)).collect();
     let mut batch = Batch::new(stream);
     for line in lines {
-        let field = |((name, kind), entry): (&(Arc<str>, CellKind), Entry)| Field {
+        let field = |((name, kind), entry): (&(Arc<str>, CellKind), ReportValue)| Field {
             name: name.clone(),
             kind: *kind,
             value: value(entry),
         };
         let fields: Vec<_> =
-            columns.iter().zip(line.into_iter().chain(std::iter::repeat(Entry::Blank))).map(field).collect();
+            columns.iter().zip(line.into_iter().chain(std::iter::repeat(ReportValue::Blank))).map(field).collect();
         let key = Key::from_parts(fields[..batch.stream.key.len()].iter().map(|part| &part.value));
         batch.push(Change { op: Op::Put, key, version: None, loses_ties: false, fields });
     }
@@ -107,14 +108,14 @@ fn batch(stream: Arc<Stream>, columns: &[(&str, CellKind)], lines: impl Iterator
     batch
 }
 
-fn value(entry: Entry) -> Value {
+fn value(entry: ReportValue) -> Value {
     match entry {
-        Entry::Blank => Value::Blank,
-        Entry::Text(text) => Value::text(text),
-        Entry::Day(day) => Value::Number(Moment::Day(day).serial(&TimeZone::UTC)),
-        Entry::Count(count) => Value::Number(count as f64),
+        ReportValue::Blank => Value::Blank,
+        ReportValue::Text(text) => Value::text(text),
+        ReportValue::Day(day) => Value::Number(Moment::Day(day).serial(&TimeZone::UTC)),
+        ReportValue::Count(count) => Value::Number(count as f64),
         // Parsing the digits gives the nearest double, which dividing by a power of ten may not.
-        Entry::Amount(amount) => {
+        ReportValue::Amount(amount) => {
             amount.round_dp(MAX_DECIMALS).normalize().to_string().parse().map_or(Value::Blank, Value::Number)
         }
     }

@@ -13,7 +13,7 @@ mod tests;
 use jiff::Timestamp;
 
 pub use self::batches::Output;
-pub use self::source::Source;
+pub use self::source::ReportInput;
 pub use self::statement::Statement;
 use crate::model::cell::CellKind;
 use crate::model::look::Shape;
@@ -34,7 +34,7 @@ pub struct Report {
     pub is_dated: bool,
     charts: Option<Charts>,
     /// It takes one source for each of `needs`.
-    pub compute: fn(&[&Source], &Scope) -> Statement,
+    pub compute: fn(&[&ReportInput], &Coverage) -> Statement,
 }
 
 /// The fields that a report reads from one stream's tab.
@@ -53,7 +53,7 @@ struct Charts {
 }
 
 /// The time that the reports cover.
-pub struct Scope {
+pub struct Coverage {
     pub since: Option<Timestamp>,
     pub now: Timestamp,
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rust_decimal::Decimal;
 
-use super::source::Source;
-use super::statement::{Entry, Series, Statement, by_frequency, line};
-use super::{Charts, Need, Report, Scope};
+use super::source::ReportInput;
+use super::statement::{ReportValue, Series, Statement, by_frequency, line};
+use super::{Charts, Coverage, Need, Report};
 use crate::finance::derived::{UNDISCOUNTED, UNPRICED};
 use crate::model::cell::CellKind::{Money, Number, Text};
 use crate::model::look::{Shape, TOTAL};
@@ -61,14 +61,14 @@ impl<'a> Sum<'a> {
         self.customers.insert(customer);
     }
 
-    fn line(&self, labels: [&str; 2]) -> Vec<Entry> {
-        let mut line = line(labels.map(Entry::from), [self.mrr, self.mrr * Decimal::from(12)]);
-        line.extend([self.subscriptions.len(), self.customers.len()].map(Entry::Count));
+    fn line(&self, labels: [&str; 2]) -> Vec<ReportValue> {
+        let mut line = line(labels.map(ReportValue::from), [self.mrr, self.mrr * Decimal::from(12)]);
+        line.extend([self.subscriptions.len(), self.customers.len()].map(ReportValue::Count));
         line
     }
 }
 
-fn compute(sources: &[&Source], _: &Scope) -> Statement {
+fn compute(sources: &[&ReportInput], _: &Coverage) -> Statement {
     let (subscriptions, items) = (sources[0], sources[1]);
     let known: BTreeSet<_> = subscriptions
         .records()

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use rust_decimal::Decimal;
 
-use super::source::Source;
-use super::statement::{Entry, Statement, add, line};
-use super::{Need, Report, Scope};
+use super::source::ReportInput;
+use super::statement::{ReportValue, Statement, add, line};
+use super::{Coverage, Need, Report};
 use crate::model::cell::CellKind::{Money, Text};
 use crate::model::look::TOTAL;
 
@@ -51,7 +51,7 @@ const SUM: usize = BUCKET_ENDS.len() + 1;
 
 type Owed = [Decimal; SUM + 1];
 
-fn compute(sources: &[&Source], scope: &Scope) -> Statement {
+fn compute(sources: &[&ReportInput], scope: &Coverage) -> Statement {
     let invoices = sources[0];
     let now = invoices.zone.to_datetime(scope.now);
     let (mut customers, mut totals) = (BTreeMap::<_, (String, Owed)>::new(), BTreeMap::<_, Owed>::new());
@@ -76,9 +76,10 @@ fn compute(sources: &[&Source], scope: &Scope) -> Statement {
     let mut largest_first: Vec<_> = customers.into_iter().collect();
     largest_first.sort_by_key(|((currency, _), (_, owed))| (*currency, Reverse(owed[SUM])));
     let lines = largest_first.into_iter().map(|((currency, customer), (name, owed))| {
-        line([Entry::Text(customer), currency.into(), Entry::Text(name)], owed)
+        line([ReportValue::Text(customer), currency.into(), ReportValue::Text(name)], owed)
     });
-    let totals = totals.into_iter().map(|(currency, owed)| line([TOTAL.into(), currency.into(), Entry::Blank], owed));
+    let totals =
+        totals.into_iter().map(|(currency, owed)| line([TOTAL.into(), currency.into(), ReportValue::Blank], owed));
     let note = format!("Open invoices on {}, by days past the due date or, with none, past finalizing.", now.date());
     Statement { lines: lines.chain(totals).collect(), notes: vec![note], ..Statement::default() }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use rust_decimal::Decimal;
 
-use super::source::{Record, Source};
-use super::statement::{Entry, Statement, add, line};
-use super::{Need, Report, Scope};
+use super::source::{InputRecord, ReportInput};
+use super::statement::{ReportValue, Statement, add, line};
+use super::{Coverage, Need, Report};
 use crate::model::cell::CellKind::{Date, Money, Text};
 use crate::model::look::TOTAL;
 
@@ -48,12 +48,12 @@ const NOTES: [&str; 2] = [
 ];
 
 /// The report's columns from `gross` to `other`.
-type Sums = [Decimal; 8];
+type PayoutSums = [Decimal; 8];
 const NET: usize = 2;
 const DIFFERENCE: usize = 3;
 
-fn sums_of(transaction: Record<'_>) -> Sums {
-    let mut sums = Sums::default();
+fn sums_of(transaction: InputRecord<'_>) -> PayoutSums {
+    let mut sums = PayoutSums::default();
     sums[..=NET].copy_from_slice(&["amount", "fee", "net"].map(|field| transaction.amount(field)));
     let category = match transaction.text("reporting_category") {
         "charge" | "charge_failure" | "partial_capture_reversal" => 0,
@@ -65,9 +65,9 @@ fn sums_of(transaction: Record<'_>) -> Sums {
     sums
 }
 
-fn compute(sources: &[&Source], _: &Scope) -> Statement {
+fn compute(sources: &[&ReportInput], _: &Coverage) -> Statement {
     let (payouts, transactions) = (sources[0], sources[1]);
-    let mut itemised = HashMap::<_, Sums>::new();
+    let mut itemised = HashMap::<_, PayoutSums>::new();
     // Stripe lists a payout's own transaction among those that it holds, where it would cancel them out.
     for transaction in transactions.records().filter(|it| it.text("source") != it.text("payout")) {
         add(itemised.entry(transaction.text("payout")).or_default(), sums_of(transaction));
@@ -75,7 +75,7 @@ fn compute(sources: &[&Source], _: &Scope) -> Statement {
 
     let mut latest_first: Vec<_> = payouts.records().collect();
     latest_first.sort_by_cached_key(|payout| (Reverse(payout.time("arrival_date")), payout.text("id")));
-    let (mut lines, mut totals) = (Vec::new(), BTreeMap::<_, (Decimal, Sums)>::new());
+    let (mut lines, mut totals) = (Vec::new(), BTreeMap::<_, (Decimal, PayoutSums)>::new());
     for payout in latest_first {
         let [id, currency, status] = ["id", "currency", "status"].map(|field| payout.text(field));
         let amount = payout.amount("amount");
@@ -87,12 +87,12 @@ fn compute(sources: &[&Source], _: &Scope) -> Statement {
             None if payout.is_false("automatic") => "Manual, so not itemised",
             None => "No transactions yet",
         };
-        let arrival = payout.time("arrival_date").map_or(Entry::Blank, |time| Entry::Day(time.date()));
+        let arrival = payout.time("arrival_date").map_or(ReportValue::Blank, |time| ReportValue::Day(time.date()));
         let mut line = line(
             [id.into(), currency.into(), arrival, status.into()],
             [amount].into_iter().chain(sums.into_iter().flatten()),
         );
-        line.resize(REPORT.columns.len() - 1, Entry::Blank);
+        line.resize(REPORT.columns.len() - 1, ReportValue::Blank);
         line.push(remark.into());
         lines.push(line);
         if !matches!(status, "failed" | "canceled") {
@@ -102,7 +102,7 @@ fn compute(sources: &[&Source], _: &Scope) -> Statement {
         }
     }
     lines.extend(totals.into_iter().map(|(currency, (amount, sums))| {
-        line([TOTAL.into(), currency.into(), Entry::Blank, Entry::Blank], [amount].into_iter().chain(sums))
+        line([TOTAL.into(), currency.into(), ReportValue::Blank, ReportValue::Blank], [amount].into_iter().chain(sums))
     }));
     Statement { lines, notes: NOTES.map(String::from).into(), ..Statement::default() }
 }

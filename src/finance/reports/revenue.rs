@@ -6,9 +6,9 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use rust_decimal::Decimal;
 
-use super::source::Source;
-use super::statement::{Entry, Series, Statement, add, by_frequency, line};
-use super::{Charts, Need, Report, Scope};
+use super::source::ReportInput;
+use super::statement::{ReportValue, Series, Statement, add, by_frequency, line};
+use super::{Charts, Coverage, Need, Report};
 use crate::model::cell::CellKind::{self, Money, Text};
 use crate::model::look::{Shape, TOTAL};
 
@@ -43,9 +43,9 @@ const SINCE_NOTE: &str = "An invoice drafted before `since` is left out, even if
 /// The charts go back this far from the latest month.
 const CHARTED_MONTHS: usize = 36;
 
-type Sums<'a> = BTreeMap<(Date, &'a str, String), [Decimal; 3]>;
+type MonthlySums<'a> = BTreeMap<(Date, &'a str, String), [Decimal; 3]>;
 
-fn compute(sources: &[&Source], scope: &Scope) -> Statement {
+fn compute(sources: &[&ReportInput], scope: &Coverage) -> Statement {
     let (invoices, lines) = (sources[0], sources[1]);
     // Older invoices are in the tab only while they are open, so counting one would make its month fall when it is paid.
     let since = scope.since.map(|since| invoices.zone.to_datetime(since));
@@ -56,7 +56,7 @@ fn compute(sources: &[&Source], scope: &Scope) -> Statement {
         months.extend(finalized.map(|time| (invoice.text("id"), time.date().first_of_month())));
     }
 
-    let (mut sums, mut totals) = (Sums::new(), BTreeMap::<_, [Decimal; 3]>::new());
+    let (mut sums, mut totals) = (MonthlySums::new(), BTreeMap::<_, [Decimal; 3]>::new());
     for line in lines.records() {
         let Some(&month) = months.get(line.text("invoice")) else { continue };
         let (currency, product) = (line.text("currency"), line.name("product_name", "product", super::NO_PRODUCT));
@@ -68,9 +68,9 @@ fn compute(sources: &[&Source], scope: &Scope) -> Statement {
     let mut latest_first: Vec<_> = sums.iter().collect();
     latest_first.sort_by_key(|((month, ..), _)| std::cmp::Reverse(*month));
     let lines = latest_first.into_iter().map(|((month, currency, product), sums)| {
-        line([Entry::Day(*month), (*currency).into(), product.as_str().into()], *sums)
+        line([ReportValue::Day(*month), (*currency).into(), product.as_str().into()], *sums)
     });
-    let totals = totals.into_iter().map(|(currency, sums)| line([TOTAL, currency, ""].map(Entry::from), sums));
+    let totals = totals.into_iter().map(|(currency, sums)| line([TOTAL, currency, ""].map(ReportValue::from), sums));
     Statement {
         lines: lines.chain(totals).collect(),
         gaps: Vec::new(),
@@ -80,7 +80,7 @@ fn compute(sources: &[&Source], scope: &Scope) -> Statement {
 }
 
 /// A month in which nothing was billed has its place too.
-fn series(sums: &Sums<'_>) -> Series {
+fn series(sums: &MonthlySums<'_>) -> Series {
     let currencies = by_frequency(sums.keys().map(|(_, currency, _)| *currency));
     let mut billed = HashMap::<_, Decimal>::new();
     sums.iter().for_each(|((month, currency, _), sums)| *billed.entry((*month, *currency)).or_default() += sums[0]);

@@ -13,7 +13,7 @@ use crate::sources::stripe::STRIPE_DIALECT;
 /// No amount is near this, and sums of smaller ones cannot overflow.
 const MAX_AMOUNT: f64 = 1e18;
 
-pub struct Source {
+pub struct ReportInput {
     table: Table,
     /// The clock that the tab's times show.
     pub zone: TimeZone,
@@ -22,12 +22,12 @@ pub struct Source {
 }
 
 #[derive(Clone, Copy)]
-pub struct Record<'a> {
-    source: &'a Source,
+pub struct InputRecord<'a> {
+    source: &'a ReportInput,
     cells: &'a [Value],
 }
 
-impl Source {
+impl ReportInput {
     pub fn new(mut table: Table, zone: TimeZone) -> Self {
         let all = table.rows.len();
         let kinds: Vec<_> = table.fields.iter().map(|(_, kind)| *kind).collect();
@@ -39,8 +39,8 @@ impl Source {
         self.table.fields.iter().any(|(name, _)| name == field)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        self.table.rows.iter().map(|cells| Record { source: self, cells })
+    pub fn records(&self) -> impl Iterator<Item = InputRecord<'_>> {
+        self.table.rows.iter().map(|cells| InputRecord { source: self, cells })
     }
 }
 
@@ -53,7 +53,7 @@ fn is_readable(value: &Value, kind: Option<CellKind>) -> bool {
     }
 }
 
-impl<'a> Record<'a> {
+impl<'a> InputRecord<'a> {
     fn cell(self, field: &str) -> (&'a Value, Option<CellKind>) {
         let fields = &self.source.table.fields;
         let at =

@@ -5,7 +5,7 @@ use rust_decimal::Decimal;
 
 /// One value in a report.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
+pub enum ReportValue {
     Blank,
     Text(String),
     Day(Date),
@@ -13,7 +13,7 @@ pub enum Entry {
     Amount(Decimal),
 }
 
-impl From<&str> for Entry {
+impl From<&str> for ReportValue {
     fn from(text: &str) -> Self {
         Self::Text(text.into())
     }
@@ -22,7 +22,7 @@ impl From<&str> for Entry {
 #[derive(Debug, Default, PartialEq)]
 pub struct Statement {
     /// The lines have an entry for each of the report's columns, or for the first few. The totals come last.
-    pub lines: Vec<Vec<Entry>>,
+    pub lines: Vec<Vec<ReportValue>>,
     /// What the figures lack.
     pub gaps: Vec<String>,
     /// How to read the figures.
@@ -53,6 +53,9 @@ pub fn add<const N: usize>(sums: &mut [Decimal; N], amounts: [Decimal; N]) {
 }
 
 /// A line of `labels` and then `amounts`.
-pub fn line(labels: impl IntoIterator<Item = Entry>, amounts: impl IntoIterator<Item = Decimal>) -> Vec<Entry> {
-    labels.into_iter().chain(amounts.into_iter().map(Entry::Amount)).collect()
+pub fn line(
+    labels: impl IntoIterator<Item = ReportValue>,
+    amounts: impl IntoIterator<Item = Decimal>,
+) -> Vec<ReportValue> {
+    labels.into_iter().chain(amounts.into_iter().map(ReportValue::Amount)).collect()
 }

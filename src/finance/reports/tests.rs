@@ -4,8 +4,8 @@ use jiff::tz::TimeZone;
 use pretty_assertions::assert_eq;
 use rust_decimal::Decimal;
 
-use super::statement::Entry;
-use super::{REPORTS, Scope, Source, Statement};
+use super::statement::ReportValue;
+use super::{Coverage, REPORTS, ReportInput, Statement};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::table::Table;
@@ -14,7 +14,7 @@ const AMOUNTS: [&str; 8] = ["mrr", "billed", "discount_amount", "tax", "amount_r
 const TIMES: [&str; 4] = ["finalized_at", "created", "due_date", "arrival_date"];
 
 /// Reads a header and rows of cells that are separated by commas. Fields that the header lacks are blank.
-fn source(text: &str, fields: &[&str], amounts: CellKind) -> Source {
+fn source(text: &str, fields: &[&str], amounts: CellKind) -> ReportInput {
     let mut lines = text.lines().map(|line| line.trim().split(',').collect::<Vec<_>>());
     let header = lines.next().unwrap();
     let kind = |field: &str| match field {
@@ -33,14 +33,14 @@ fn source(text: &str, fields: &[&str], amounts: CellKind) -> Source {
         fields.iter().map(|field| cell(field).unwrap_or_default()).collect()
     };
     let fields = fields.iter().map(|&field| (field.into(), Some(kind(field)))).collect();
-    Source::new(Table { fields, rows: lines.map(row).collect() }, TimeZone::UTC)
+    ReportInput::new(Table { fields, rows: lines.map(row).collect() }, TimeZone::UTC)
 }
 
 fn compute_from(name: &str, tabs: &[&str], amounts: CellKind, since: Option<&str>) -> Statement {
     let report = REPORTS.iter().find(|report| report.name == name).unwrap();
     let sources: Vec<_> =
         tabs.iter().zip(report.needs).map(|(text, need)| source(text, need.fields, amounts)).collect();
-    let scope = Scope { since: since.map(|it| it.parse().unwrap()), now: "2026-06-30T12:00:00Z".parse().unwrap() };
+    let scope = Coverage { since: since.map(|it| it.parse().unwrap()), now: "2026-06-30T12:00:00Z".parse().unwrap() };
     (report.compute)(&sources.iter().collect::<Vec<_>>(), &scope)
 }
 
@@ -49,12 +49,12 @@ fn compute(name: &str, tabs: &[&str]) -> Statement {
 }
 
 fn lines(statement: &Statement) -> Vec<String> {
-    let shown = |entry: &Entry| match entry {
-        Entry::Blank => String::new(),
-        Entry::Text(text) => text.clone(),
-        Entry::Day(day) => day.to_string(),
-        Entry::Count(count) => count.to_string(),
-        Entry::Amount(amount) => amount.normalize().to_string(),
+    let shown = |entry: &ReportValue| match entry {
+        ReportValue::Blank => String::new(),
+        ReportValue::Text(text) => text.clone(),
+        ReportValue::Day(day) => day.to_string(),
+        ReportValue::Count(count) => count.to_string(),
+        ReportValue::Amount(amount) => amount.normalize().to_string(),
     };
     statement.lines.iter().map(|line| line.iter().map(shown).collect::<Vec<_>>().join(",")).collect()
 }
@@ -212,5 +212,5 @@ fn many_small_amounts_add_up_to_the_cent() {
     let cents: Vec<_> = (0..5_000).map(|_| rng.i64(-9_999..99_999_999)).collect();
     let rows: String = cents.iter().map(|&cents| format!("\nin_1,usd,{}", Decimal::new(cents, 2))).collect();
     let statement = compute("Revenue", &[INVOICES, &format!("invoice,currency,billed{rows}")]);
-    assert_eq!(statement.lines[0][3], Entry::Amount(Decimal::new(cents.iter().sum(), 2)));
+    assert_eq!(statement.lines[0][3], ReportValue::Amount(Decimal::new(cents.iter().sum(), 2)));
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::history::{History, Lease, Success};
-use crate::config::Entry;
+use crate::config::ScheduleEntry;
 use crate::config::cadence::Cadence;
 
 /// The most that a tab may be late before it counts as overdue. A short period allows only its own length.
@@ -20,7 +20,7 @@ const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 /// The streams at one moment.
 pub struct ScheduleView<'a> {
-    pub entries: &'a [Entry],
+    pub entries: &'a [ScheduleEntry],
     pub histories: &'a [History],
     /// The streams at these positions are being refreshed, here or elsewhere.
     pub running: &'a BTreeSet<usize>,

@@ -50,7 +50,7 @@ fn play(
     seconds: impl Iterator<Item = i64>,
     fails: impl Fn(usize, i64) -> bool,
 ) -> Vec<Vec<i64>> {
-    let entry = |(cadence, depends_on, _): &(&str, &[usize], i64)| Entry {
+    let entry = |(cadence, depends_on, _): &(&str, &[usize], i64)| ScheduleEntry {
         name: String::new(),
         cadence: cadence.parse().ok(),
         depends_on: depends_on.to_vec(),

@@ -15,7 +15,7 @@ struct Sample {
 }
 
 /// A fault ends a sample early, and shows again when the table is read.
-pub fn find(source: &mut SpooledInput, quoting: Option<Quoting>, first_line: u64) -> Result<u8> {
+pub fn find_delimiter(source: &mut SpooledInput, quoting: Option<Quoting>, first_line: u64) -> Result<u8> {
     let take = |&delimiter| {
         Ok(Sample { delimiter, rows: table::sample(source.rows(delimiter, quoting)?.starting_at(first_line)?).0 })
     };
@@ -23,7 +23,7 @@ pub fn find(source: &mut SpooledInput, quoting: Option<Quoting>, first_line: u64
 }
 
 /// Returns the delimiter that a first line such as Excel's `sep=;` declares.
-pub fn declared(source: &mut SpooledInput) -> Result<Option<u8>> {
+pub fn declared_delimiter(source: &mut SpooledInput) -> Result<Option<u8>> {
     let first = source.rows(b'\n', Some(Quoting::Double))?.next().and_then(Result::ok).filter(|row| row.line == 1);
     Ok(first.and_then(|row| match row.raw.trim_matches('"').to_ascii_lowercase().as_bytes() {
         [b's', b'e', b'p', b'=', delimiter, rest @ ..] if rest.iter().all(|byte| byte == delimiter) => Some(*delimiter),

@@ -29,11 +29,11 @@ struct CsvFile {
 impl CsvFile {
     fn open(input: impl Read, options: &Options, warnings: &Warnings) -> Result<Self> {
         let mut input = SpooledInput::new(input, options.encoding, warnings)?;
-        let declared = delimiter::declared(&mut input)?;
+        let declared = delimiter::declared_delimiter(&mut input)?;
         let first_line = options.header_row.unwrap_or(1 + u64::from(declared.is_some()));
         let delimiter = match options.delimiter.or(declared) {
             Some(delimiter) => delimiter,
-            None => delimiter::find(&mut input, options.quoting, first_line)?,
+            None => delimiter::find_delimiter(&mut input, options.quoting, first_line)?,
         };
         Ok(Self { input, delimiter, quoting: options.quoting, first_line })
     }

@@ -17,7 +17,7 @@ use crate::sources::table::{Form, Quoting, Row, excerpt, refusal};
 const MAX_COLUMNS: usize = 18_278;
 const MEND_QUOTES: &str = "Put the field in quotes and double each quote inside it, or check `--delimiter`. If fields are never quoted, pass `--quoting none`.";
 
-pub struct Rows<R> {
+pub struct CsvRows<R> {
     input: R,
     /// The input was in this encoding before it became UTF-8.
     encoding: &'static Encoding,
@@ -29,7 +29,7 @@ pub struct Rows<R> {
     field: Vec<u8>,
 }
 
-impl<R: BufRead> Rows<R> {
+impl<R: BufRead> CsvRows<R> {
     pub fn new(input: R, encoding: &'static Encoding, delimiter: u8, quoting: Option<Quoting>) -> Self {
         let parser =
             csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(quoting != Some(Quoting::None)).build();
@@ -198,7 +198,7 @@ fn strip_excel_guard(text: &str) -> &str {
         .unwrap_or(text)
 }
 
-impl<R: BufRead> Iterator for Rows<R> {
+impl<R: BufRead> Iterator for CsvRows<R> {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Result<Row>> {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use tempfile::SpooledTempFile;
 
-use super::rows::Rows;
+use super::rows::CsvRows;
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::sources::decode;
 use crate::sources::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
@@ -56,10 +56,10 @@ impl SpooledInput {
     }
 
     /// Reads the rows again from the start.
-    pub fn rows(&mut self, delimiter: u8, quoting: Option<Quoting>) -> Result<Rows<impl BufRead>> {
+    pub fn rows(&mut self, delimiter: u8, quoting: Option<Quoting>) -> Result<CsvRows<impl BufRead>> {
         self.spool.rewind().map_err(unreadable)?;
         let (text, encoding) = decode::to_utf8(&mut self.spool, self.encoding).map_err(unreadable)?;
-        Ok(Rows::new(text, encoding, delimiter, quoting))
+        Ok(CsvRows::new(text, encoding, delimiter, quoting))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::stream::{Mode, Stream};
 use crate::sources::fuzz;
-use crate::sources::table::{Table, Target};
+use crate::sources::table::{AnalyzedTable, TargetTab};
 
 #[derive(Parser)]
 struct Flags {
@@ -32,9 +32,11 @@ fn table(flags: &Flags, input: &[u8]) -> Result<String> {
     }
     let stream = Stream { types: for_v(flags.declared.as_ref()), ..Stream::new("s", Mode::Replace, flags.key.clone()) };
     let held: BTreeMap<_, CellKind> = for_v(flags.held.as_ref());
-    let (options, target) = (flags.options.clone(), Target { stream: stream.into(), held, notations: BTreeMap::new() });
+    let (options, target) =
+        (flags.options.clone(), TargetTab { stream: stream.into(), held, notations: BTreeMap::new() });
     let warnings = Warnings::default();
-    let Some(mut table) = Table::analyze(CsvFile::open(input, &options, &warnings)?, &options, &target, &warnings)?
+    let Some(mut table) =
+        AnalyzedTable::analyze(CsvFile::open(input, &options, &warnings)?, &options, &target, &warnings)?
     else {
         return Ok(String::new());
     };

@@ -11,14 +11,14 @@ use crate::convert::Fields;
 const WRAPPER: &str =
     "topic partition offset tstype ts timestamp broker headers key payload value key_schema_id value_schema_id";
 
-pub struct Message<'a> {
+pub struct KafkaMessage<'a> {
     pub topic: Option<Cow<'a, str>>,
     pub key: Option<Cow<'a, str>>,
     /// For a tombstone this is `null`, or empty if the line ends with its separator.
     pub value: Cow<'a, str>,
 }
 
-impl<'a> Message<'a> {
+impl<'a> KafkaMessage<'a> {
     pub fn split(line: &'a str) -> Self {
         let (key, value) = key_and_value(line).map_or((None, line), |(key, value)| (Some(key.trim()), value));
         let value = match value.trim() {

@@ -16,7 +16,7 @@ use hashbrown::{HashMap, HashSet};
 
 use self::envelope::{Content, Envelope, split_schema, unlike};
 use self::logical::Schema;
-use self::message::Message;
+use self::message::KafkaMessage;
 use self::opening::Opening;
 use self::routes::Routes;
 use super::json::Documents;
@@ -30,7 +30,7 @@ const MAX_SCHEMAS: usize = 64;
 
 pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     let mut documents = Documents::new(input)?.with_keys();
-    let mut reader = Reader::default();
+    let mut reader = FeedReader::default();
     let mut opening = Opening::default();
     while let Some(Line { number: line, text: raw, fault }) = documents.next()? {
         match fault {
@@ -60,7 +60,7 @@ struct LastDelete {
 }
 
 #[derive(Default)]
-struct Reader {
+struct FeedReader {
     routes: Routes,
     /// By their text, which every event repeats.
     schemas: HashMap<String, Rc<Schema>>,
@@ -78,18 +78,19 @@ struct Reader {
 }
 
 /// What an event asks for.
-struct Rows<'a> {
+struct RowImages<'a> {
     old: Option<Fields<'a>>,
     new: Option<(Action, Fields<'a>)>,
 }
 
-impl Reader {
+impl FeedReader {
     fn take(&mut self, records: &mut RecordSink<'_>, line: u64, raw: &str) -> Result<()> {
-        let mut message = Message::split(raw);
+        let mut message = KafkaMessage::split(raw);
         if message.value.is_empty() {
             // Unless the line can be a key, its tab is only stray white space.
             let is_key = self.has_keys || self.deleted_row(records, &message)?.is_some();
-            message = if is_key { Message { value: "null".into(), ..message } } else { Message::split(raw.trim()) };
+            message =
+                if is_key { KafkaMessage { value: "null".into(), ..message } } else { KafkaMessage::split(raw.trim()) };
         }
         self.has_keys |= message.key.is_some();
         let follows_key = self.open_key.take().is_some();
@@ -119,7 +120,7 @@ impl Reader {
     fn is_lone_key(
         &mut self,
         records: &mut RecordSink<'_>,
-        message: &Message<'_>,
+        message: &KafkaMessage<'_>,
         event: &Envelope<'_>,
     ) -> Result<bool> {
         if message.key.is_some() || message.topic.is_some() || event.table().is_some() {
@@ -135,7 +136,7 @@ impl Reader {
         records: &mut RecordSink<'_>,
         line: u64,
         raw: &str,
-        message: &Message<'_>,
+        message: &KafkaMessage<'_>,
     ) -> Result<()> {
         if let Some((stream, fields)) = self.deleted_row(records, message)? {
             let stream = Some(&*stream.name);
@@ -160,7 +161,7 @@ impl Reader {
     fn deleted_row<'a>(
         &mut self,
         records: &mut RecordSink<'_>,
-        message: &'a Message<'_>,
+        message: &'a KafkaMessage<'_>,
     ) -> Result<Option<(Arc<Stream>, Fields<'a>)>> {
         let stream = self.routes.of_tombstone(records, message.topic.as_deref())?;
         Ok(stream
@@ -201,7 +202,7 @@ impl Reader {
         }
         let name = Some(&*stream.name);
         let last_delete = self.last_deletes.remove(&stream.name);
-        let Rows { old, new } = match self.rows(records, stream, event, last_delete.as_ref()) {
+        let RowImages { old, new } = match self.rows(records, stream, event, last_delete.as_ref()) {
             Ok(rows) => rows,
             Err(error) => return records.reject(name, line, raw, error),
         };
@@ -223,7 +224,7 @@ impl Reader {
         stream: &Stream,
         event: &Envelope<'a>,
         last_delete: Option<&'a LastDelete>,
-    ) -> Result<Rows<'a>> {
+    ) -> Result<RowImages<'a>> {
         let schema = self.schema(event.schema)?;
         let decoded = |side: &str, mut row: Fields<'a>| {
             let schema = if event.is_flattened { Some(&*schema) } else { schema.member(side) };
@@ -241,7 +242,7 @@ impl Reader {
             ("d", _) if old.is_some() => {
                 // Without its key the delete fails, and the message then lists all that `before` has.
                 let lacks_key = |row: &Fields<'_>| stream.key.iter().any(|path| row.at_path(path).is_none());
-                return Ok(Rows { old: before.filter(lacks_key).or(old), new: None });
+                return Ok(RowImages { old: before.filter(lacks_key).or(old), new: None });
             }
             ("d", _) => {
                 return Err(Error::new(ErrorKind::Record, "the delete has no `before`, so its key is unknown")
@@ -261,10 +262,12 @@ impl Reader {
         let earlier = before.or_else(|| Fields::parse(&same_change?.before)).filter(|_| is_new_row).unwrap_or_default();
         let mut action = Action::Upsert;
         after.0.retain_mut(|(field, value)| {
-            if !toast::is_placeholder(value) {
+            if !toast::is_toast_placeholder(value) {
                 return !(event.is_flattened && field == "__deleted");
             }
-            if let Some(known) = earlier.get(field).filter(|known| known.is_truthy() && !toast::is_placeholder(known)) {
+            if let Some(known) =
+                earlier.get(field).filter(|known| known.is_truthy() && !toast::is_toast_placeholder(known))
+            {
                 *value = known.clone();
                 return true;
             }
@@ -278,7 +281,7 @@ impl Reader {
             action = Action::Patch;
             false
         });
-        Ok(Rows { old, new: Some((action, decoded("after", after)?)) })
+        Ok(RowImages { old, new: Some((action, decoded("after", after)?)) })
     }
 
     /// By default PostgreSQL sends null for every column of an old row but its primary key's.
@@ -317,7 +320,7 @@ fn identity<'a>(row: &Fields<'a>, stream: &Stream) -> Fields<'a> {
         stream.key.iter().any(|path| leads_to(name, path))
             || (stream.version_field().is_some_and(|path| leads_to(name, path)) && value.is_truthy())
     };
-    Fields(row.0.iter().filter(identifies).filter(|(_, value)| !toast::is_placeholder(value)).cloned().collect())
+    Fields(row.0.iter().filter(identifies).filter(|(_, value)| !toast::is_toast_placeholder(value)).cloned().collect())
 }
 
 fn image<'a>(side: &str, json: &'a str) -> Result<Fields<'a>> {

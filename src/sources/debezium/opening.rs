@@ -1,8 +1,8 @@
 //! The start of a feed, where a key that stands alone looks like a flattened row with no other fields.
 
-use super::Reader;
+use super::FeedReader;
 use super::envelope::Content;
-use super::message::Message;
+use super::message::KafkaMessage;
 use crate::error::Result;
 use crate::sources::records::RecordSink;
 
@@ -17,11 +17,17 @@ pub struct Opening {
 
 impl Opening {
     /// Returns whether the line is held back. If it is not, all that had to precede it has been applied.
-    pub fn holds(&mut self, reader: &mut Reader, records: &mut RecordSink<'_>, line: u64, raw: &str) -> Result<bool> {
+    pub fn holds(
+        &mut self,
+        reader: &mut FeedReader,
+        records: &mut RecordSink<'_>,
+        line: u64,
+        raw: &str,
+    ) -> Result<bool> {
         if self.is_over {
             return Ok(false);
         }
-        let message = Message::split(raw);
+        let message = KafkaMessage::split(raw);
         let follows_key = std::mem::take(&mut self.awaits_value);
         match Content::parse(&message.value) {
             Ok(Content::Event(event)) if !event.is_flattened && event.possible_row.is_none() => {
@@ -47,7 +53,7 @@ impl Opening {
     }
 
     /// No envelope came, so what was held are rows.
-    pub fn release(&mut self, reader: &mut Reader, records: &mut RecordSink<'_>) -> Result<()> {
+    pub fn release(&mut self, reader: &mut FeedReader, records: &mut RecordSink<'_>) -> Result<()> {
         self.is_over = true;
         self.held.drain(..).try_for_each(|(line, raw)| reader.take(records, line, &raw))
     }

@@ -10,7 +10,7 @@ const UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 /// No form is longer, even pretty-printed.
 const MAX_LEN: usize = 2000;
 
-pub fn is_placeholder(input: &Input<'_>) -> bool {
+pub fn is_toast_placeholder(input: &Input<'_>) -> bool {
     let Some(json) = input.json().filter(|json| (TEXT.len()..MAX_LEN).contains(&json.len())) else { return false };
     let is_hstore = |json: &str| {
         serde_json::from_str::<std::collections::BTreeMap<&str, &str>>(json)

@@ -10,20 +10,20 @@ use crate::sources::schema;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Catalog {
-    streams: Vec<Configured>,
+    streams: Vec<StreamSelection>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(expecting = "an object with a `stream`")]
-struct Configured {
-    stream: Described,
+struct StreamSelection {
+    stream: StreamDescription,
     /// The user's selection. None, or an empty one, means every field.
     fields: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(expecting = "an object with a `name`")]
-struct Described {
+struct StreamDescription {
     name: String,
     primary_key: Option<Vec<Vec<String>>>,
     newer_than_field: Option<String>,
@@ -60,7 +60,7 @@ impl Catalog {
     }
 }
 
-impl Configured {
+impl StreamSelection {
     fn resolve(&self, settings: &dyn StreamSettings) -> Result<Stream> {
         let described = &self.stream;
         let key = described.primary_key.iter().flatten().map(|path| path.join(".")).collect();

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::credentials::StripeCredentials;
 use super::cursor::Owner;
-use super::reply::{self, Page, Reply};
+use super::reply::{self, ListPage, Reply};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::net::http::{Https, Transport, TransportError};
 use crate::net::limiter::Limiter;
@@ -119,7 +119,7 @@ impl Pager {
     }
 
     /// Fetches the next page. Returns `None` after the last.
-    pub async fn next(&mut self, client: &mut Client) -> Result<Option<Page>> {
+    pub async fn next(&mut self, client: &mut Client) -> Result<Option<ListPage>> {
         if self.is_done {
             return Ok(None);
         }
@@ -135,7 +135,12 @@ impl Pager {
                         .advise("The request's log in Stripe's Dashboard has the full message."));
                 }
                 OnMissing::RestartOrEmpty | OnMissing::Stop => {
-                    break Page { items: Vec::new(), next: None, is_first: self.after.is_none(), as_of: client.now() };
+                    break ListPage {
+                        items: Vec::new(),
+                        next: None,
+                        is_first: self.after.is_none(),
+                        as_of: client.now(),
+                    };
                 }
                 OnMissing::Fail(error) => return Err(error()),
             }
@@ -145,7 +150,7 @@ impl Pager {
     }
 
     /// Moves on from the page at [`Self::position`], which the caller may have fetched earlier.
-    pub fn move_past(&mut self, page: &Page) {
+    pub fn move_past(&mut self, page: &ListPage) {
         self.after.clone_from(&page.next);
         self.is_done = page.next.is_none();
     }
@@ -181,7 +186,7 @@ impl Client {
     }
 
     /// Fetches one page. It returns `None` if the record `after`, or the parent whose list this is, is gone.
-    async fn page(&mut self, list: &List, after: Option<&str>) -> Result<Option<Page>> {
+    async fn page(&mut self, list: &List, after: Option<&str>) -> Result<Option<ListPage>> {
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("limit", "100")
             .extend_pairs(&list.query)

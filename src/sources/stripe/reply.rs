@@ -20,7 +20,7 @@ pub struct Listed {
     pub json: Box<RawValue>,
 }
 
-pub struct Page {
+pub struct ListPage {
     pub items: Vec<Listed>,
     /// The `starting_after` of the next page, if there is one.
     pub next: Option<String>,
@@ -63,7 +63,7 @@ impl Reply {
         self.text("/error/code").as_deref() == Some("account_invalid")
     }
 
-    pub fn page(&self, path: &str, after: Option<&str>, as_of: i64) -> Result<Page> {
+    pub fn page(&self, path: &str, after: Option<&str>, as_of: i64) -> Result<ListPage> {
         if self.status != StatusCode::OK {
             return Err(self.refusal(path));
         }
@@ -73,7 +73,7 @@ impl Reply {
         })
     }
 
-    fn as_page(&self, after: Option<&str>, as_of: i64) -> Option<Page> {
+    fn as_page(&self, after: Option<&str>, as_of: i64) -> Option<ListPage> {
         #[derive(Deserialize)]
         struct List {
             data: Vec<Box<RawValue>>,
@@ -89,7 +89,7 @@ impl Reply {
         let items: Vec<_> = data.into_iter().map(listed).collect::<Option<_>>()?;
         // A page that promises more and does not advance would be asked for without end.
         let next = if has_more { Some(items.last().filter(|last| Some(&*last.id) != after)?.id.clone()) } else { None };
-        Some(Page { items, next, is_first: after.is_none(), as_of })
+        Some(ListPage { items, next, is_first: after.is_none(), as_of })
     }
 
     pub fn text(&self, pointer: &str) -> Option<String> {

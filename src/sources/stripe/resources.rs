@@ -12,7 +12,7 @@ pub const DEFAULT_STREAMS: [&str; 3] = ["customers", "subscriptions", "invoices"
 
 /// What `since` leaves of a resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kept {
+enum Retention {
     /// Records that other records refer to are all needed.
     All,
     Recent,
@@ -29,7 +29,7 @@ pub struct Resource {
     pub(super) object: &'static str,
     /// The queries whose lists together hold every record.
     queries: &'static [&'static str],
-    kept: Kept,
+    kept: Retention,
     pub has_events: bool,
     /// New records have no event, so the list is polled by `created`.
     pub(super) is_polled: bool,
@@ -37,12 +37,12 @@ pub struct Resource {
 }
 
 const fn dated(stream: &'static str, object: &'static str) -> Resource {
-    let kept = Kept::Recent;
+    let kept = Retention::Recent;
     Resource { stream, path: stream, object, queries: &[""], kept, has_events: true, is_polled: false, child: None }
 }
 
 const fn whole(stream: &'static str, object: &'static str) -> Resource {
-    Resource { kept: Kept::All, ..dated(stream, object) }
+    Resource { kept: Retention::All, ..dated(stream, object) }
 }
 
 const fn child(stream: &'static str, child: Child, parent: Resource) -> Resource {
@@ -50,7 +50,7 @@ const fn child(stream: &'static str, child: Child, parent: Resource) -> Resource
 }
 
 const SUBSCRIPTIONS: Resource = Resource { queries: &["status=all"], ..whole("subscriptions", "subscription") };
-const INVOICES: Resource = Resource { kept: Kept::RecentOrOpen, ..dated("invoices", "invoice") };
+const INVOICES: Resource = Resource { kept: Retention::RecentOrOpen, ..dated("invoices", "invoice") };
 const CREDIT_NOTES: Resource = dated("credit_notes", "credit_note");
 pub(super) const PAYOUTS: Resource = dated("payouts", "payout");
 pub(super) const TRANSACTIONS: Resource =
@@ -97,7 +97,7 @@ impl Resource {
 
     /// Whether `since` leaves any of its records out.
     pub fn is_dated(&self) -> bool {
-        self.kept != Kept::All
+        self.kept != Retention::All
     }
 
     /// The lists that together hold every record that is kept from the time `start` on.
@@ -106,12 +106,12 @@ impl Resource {
         let Some(start) = start.filter(|_| self.is_dated()) else { return lists.collect() };
         let older_open = List::new(self.path).with("status", "open").with("created[lt]", start);
         let recent = lists.map(|list| list.with("created[gte]", start));
-        recent.chain((self.kept == Kept::RecentOrOpen).then_some(older_open)).collect()
+        recent.chain((self.kept == Retention::RecentOrOpen).then_some(older_open)).collect()
     }
 
     /// Whether [`Self::lists`] would give this record.
     pub(super) fn keeps(&self, record: &Json, start: Option<i64>) -> bool {
         let is_recent = start.zip(record["created"].as_i64()).is_none_or(|(start, created)| created >= start);
-        is_recent || self.kept == Kept::All || (self.kept == Kept::RecentOrOpen && record["status"] == "open")
+        is_recent || self.kept == Retention::All || (self.kept == Retention::RecentOrOpen && record["status"] == "open")
     }
 }

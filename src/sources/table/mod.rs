@@ -16,7 +16,7 @@ use clap::{Args, FromArgMatches, ValueEnum};
 use encoding_rs::Encoding;
 
 pub use self::header::{most_common, sample};
-pub use self::passes::{Table, Target};
+pub use self::passes::{AnalyzedTable, TargetTab};
 pub use self::row::{Form, Row, RowSource};
 use super::format::Format;
 use super::records::RecordSink;
@@ -98,8 +98,9 @@ fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
 }
 
 pub fn read(source: impl RowSource, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
-    let target = Target { stream: records.stream(None)?, held: records.held_kinds()?, notations: records.notations()? };
-    let Some(mut table) = Table::analyze(source, options, &target, records.warnings())? else {
+    let target =
+        TargetTab { stream: records.stream(None)?, held: records.held_kinds()?, notations: records.notations()? };
+    let Some(mut table) = AnalyzedTable::analyze(source, options, &target, records.warnings())? else {
         return records.refuse_empty_replace();
     };
     records.declare_columns(table.names(), table.notations())?;

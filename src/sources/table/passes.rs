@@ -15,13 +15,13 @@ use crate::model::stream::Stream;
 use crate::text::{count, list_truncated};
 
 /// The stream that a table is for, and what its tab has from earlier runs.
-pub struct Target {
+pub struct TargetTab {
     pub stream: Arc<Stream>,
     pub held: BTreeMap<String, CellKind>,
     pub notations: Notations,
 }
 
-impl Target {
+impl TargetTab {
     /// Returns the field of each of the header's cells.
     fn fields(&self, header: &Row) -> Result<Vec<String>> {
         let Stream { key, types, .. } = &*self.stream;
@@ -50,7 +50,7 @@ struct Column {
     reader: ColumnReader,
 }
 
-pub struct Table<S> {
+pub struct AnalyzedTable<S> {
     source: S,
     header: Row,
     columns: Vec<Column>,
@@ -58,9 +58,9 @@ pub struct Table<S> {
     length: usize,
 }
 
-impl<S: RowSource> Table<S> {
+impl<S: RowSource> AnalyzedTable<S> {
     /// Makes the first pass. Returns `None` if the input does not even have a header.
-    pub fn analyze(mut source: S, options: &Options, target: &Target, warnings: &Warnings) -> Result<Option<Self>> {
+    pub fn analyze(mut source: S, options: &Options, target: &TargetTab, warnings: &Warnings) -> Result<Option<Self>> {
         let Some(header) = header::find(&mut source, options.header_row, &target.stream.key, warnings)? else {
             return Ok(None);
         };

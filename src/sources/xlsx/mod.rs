@@ -20,7 +20,7 @@ use crate::text::list_truncated;
 const MAX_UNPACKED_MIB: u64 = 512;
 const RECOMPUTE: &str = "Open the workbook in a spreadsheet program and save it, which computes its formulas.";
 
-type Workbook = Xlsx<BufReader<File>>;
+type XlsxFile = Xlsx<BufReader<File>>;
 
 pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
     let mut workbook = open(input, MAX_UNPACKED_MIB)?;
@@ -29,7 +29,7 @@ pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -
     table::read(Worksheet { workbook: &mut workbook, name: &name, width }, options, records)
 }
 
-fn open(input: impl Read, max_mib: u64) -> Result<Workbook> {
+fn open(input: impl Read, max_mib: u64) -> Result<XlsxFile> {
     let mut room = max_mib << 20;
     let too_large = || {
         Error::new(ErrorKind::Input, format!("the workbook unpacks to over {max_mib} MiB"))
@@ -59,7 +59,7 @@ fn damaged(cause: impl Display) -> Error {
 }
 
 /// Without a name, it takes the one visible sheet that holds a table. Others may hold notes, in a single column.
-fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>, warnings: &Warnings) -> Result<String> {
+fn choose_sheet(workbook: &mut XlsxFile, wanted: Option<&str>, warnings: &Warnings) -> Result<String> {
     let mut sheets = workbook.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
     let all = list_truncated(sheets.iter().map(|sheet| excerpt(&sheet.name)));
@@ -95,7 +95,7 @@ fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>, warnings: &Warnin
 }
 
 /// Returns how many columns have values, and warns of cells that are blank in the file but not on the screen.
-fn survey(workbook: &mut Workbook, name: &str, warnings: &Warnings) -> Result<usize> {
+fn survey(workbook: &mut XlsxFile, name: &str, warnings: &Warnings) -> Result<usize> {
     let (mut width, mut uncomputed, mut first_zero, mut has_results) = (0, None, None, false);
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
@@ -140,7 +140,7 @@ fn a1((row, column): (u32, u32)) -> String {
 }
 
 struct Worksheet<'a> {
-    workbook: &'a mut Workbook,
+    workbook: &'a mut XlsxFile,
     name: &'a str,
     /// Every row has at least this many cells, as it would in a CSV export.
     width: usize,

@@ -120,12 +120,12 @@ impl ConfiguredStream {
         };
         let section = if settings.configured().contains(&&*name) { &name } else { &self.stream.name };
         let mut stream = settings.resolve_with_mode(section, described.clone())?;
-        let numerals = types::apply(&mut stream, &self.stream.json_schema);
+        let numerals = types::apply_schema(&mut stream, &self.stream.json_schema);
         // Some settings need a key, and then there is no such choice.
         let keyless = || settings.resolve_with_mode(section, Stream { key: Vec::new(), ..described }).ok();
         let mut without_key = (mode == Mode::Replace).then(keyless).flatten();
         if let Some(stream) = &mut without_key {
-            types::apply(stream, &self.stream.json_schema);
+            types::apply_schema(stream, &self.stream.json_schema);
         }
         Ok(ResolvedStream { descriptor, stream, without_key, numerals })
     }

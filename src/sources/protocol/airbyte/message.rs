@@ -12,9 +12,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sources::protocol::in_line;
 
 pub enum Message<'a> {
-    Record(Record<'a>),
-    State(State<'a>),
-    Status(StreamStatus<'a>),
+    Record(AirbyteRecord<'a>),
+    State(AirbyteState<'a>),
+    Status(StatusTrace<'a>),
     /// The source reports an error.
     Failure,
     Other,
@@ -22,18 +22,18 @@ pub enum Message<'a> {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object with a `type`")]
-struct Envelope<'a> {
+struct RawMessage<'a> {
     #[serde(borrow, rename = "type")]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    record: Option<Record<'a>>,
-    state: Option<State<'a>>,
+    record: Option<AirbyteRecord<'a>>,
+    state: Option<AirbyteState<'a>>,
     trace: Option<Trace<'a>>,
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "a record with `stream` and `data`")]
-pub struct Record<'a> {
+pub struct AirbyteRecord<'a> {
     #[serde(borrow)]
     stream: Cow<'a, str>,
     namespace: Option<Cow<'a, str>>,
@@ -50,38 +50,38 @@ pub struct Descriptor<'a> {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a state, which is an object")]
-pub struct State<'a> {
+pub struct AirbyteState<'a> {
     #[serde(rename = "type")]
     kind: Option<String>,
-    stream: Option<StreamState<'a>>,
+    stream: Option<PerStreamState<'a>>,
     global: Option<GlobalState<'a>>,
     /// PyAirbyte's spelling of `global`.
     global_: Option<GlobalState<'a>>,
 }
 
 #[derive(Deserialize)]
-struct StreamState<'a> {
+struct PerStreamState<'a> {
     stream_descriptor: Descriptor<'a>,
 }
 
 #[derive(Deserialize)]
 struct GlobalState<'a> {
-    stream_states: Option<Vec<StreamState<'a>>>,
+    stream_states: Option<Vec<PerStreamState<'a>>>,
 }
 
 #[derive(Deserialize)]
 struct Trace<'a> {
     error: Option<IgnoredAny>,
-    stream_status: Option<StreamStatus<'a>>,
+    stream_status: Option<StatusTrace<'a>>,
 }
 
 #[derive(Deserialize)]
-pub struct StreamStatus<'a> {
+pub struct StatusTrace<'a> {
     pub stream_descriptor: Descriptor<'a>,
     pub status: String,
 }
 
-impl Record<'_> {
+impl AirbyteRecord<'_> {
     pub fn descriptor(&self) -> Descriptor<'_> {
         Descriptor { name: Cow::Borrowed(&self.stream), namespace: self.namespace.as_deref().map(Cow::Borrowed) }
     }
@@ -101,7 +101,7 @@ impl fmt::Display for Descriptor<'_> {
     }
 }
 
-impl<'a> State<'a> {
+impl<'a> AirbyteState<'a> {
     /// The one stream that the state covers. A global or a legacy state covers them all.
     pub fn only_stream(&self) -> Option<&Descriptor<'a>> {
         self.stream.as_ref().filter(|_| self.kind.as_deref() == Some("STREAM")).map(|state| &state.stream_descriptor)
@@ -115,14 +115,14 @@ impl<'a> State<'a> {
 }
 
 pub fn parse(line: &str) -> Result<Message<'_>> {
-    let Envelope { kind, record, state, trace } = serde_json::from_str(line).map_err(|cause| malformed(&cause))?;
+    let RawMessage { kind, record, state, trace } = serde_json::from_str(line).map_err(|cause| malformed(&cause))?;
     let lacks = |part: &str| {
         Error::new(ErrorKind::Input, format!("a {kind} message needs `{part}`")).advise("Mend the source that sent it.")
     };
     match &*kind {
         "RECORD" => record.map(Message::Record).ok_or_else(|| lacks("record")),
         "STATE" => match state {
-            Some(State { kind: Some(kind), stream: None, .. }) if kind == "STREAM" => Err(lacks("state.stream")),
+            Some(AirbyteState { kind: Some(kind), stream: None, .. }) if kind == "STREAM" => Err(lacks("state.stream")),
             state => state.map(Message::State).ok_or_else(|| lacks("state")),
         },
         "TRACE" => Ok(match trace {

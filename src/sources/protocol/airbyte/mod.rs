@@ -13,7 +13,7 @@ use std::io::BufRead;
 use std::sync::Arc;
 
 use self::catalog::ResolvedStream;
-use self::message::{Descriptor, Message, Record, State};
+use self::message::{AirbyteRecord, AirbyteState, Descriptor, Message};
 use self::receipt::RecordCount;
 use super::numerals::Numerals;
 use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
@@ -104,7 +104,8 @@ impl MessageReader {
                 Ok(Message::Failure) => self.reports_outcomes = true,
                 Ok(Message::Other) => {}
                 Err(error) => {
-                    let named = salvage::stream(&text).map(|name| Descriptor { name: name.into(), namespace: None });
+                    let named =
+                        salvage::salvage_stream(&text).map(|name| Descriptor { name: name.into(), namespace: None });
                     let stream =
                         named.and_then(|named| self.find(&named)).map(|at| self.streams[at].converter.stream());
                     current.reject(stream, error, Identity::Unknown)?;
@@ -132,7 +133,7 @@ impl MessageReader {
         Ok(Some(open))
     }
 
-    fn record(&mut self, record: Record<'_>, current: &CurrentLine<'_>) -> Result<()> {
+    fn record(&mut self, record: AirbyteRecord<'_>, current: &CurrentLine<'_>) -> Result<()> {
         let Some(open) = self.begin(&record.descriptor(), current.sink)? else {
             let known = list_truncated(self.streams.iter().map(|open| &open.descriptor));
             let problem = format!("stream {:?} is not in the catalog", record.descriptor().to_string());
@@ -151,7 +152,7 @@ impl MessageReader {
         sink.send(event)
     }
 
-    fn state(&mut self, state: &State<'_>, current: &CurrentLine<'_>) -> Result<()> {
+    fn state(&mut self, state: &AirbyteState<'_>, current: &CurrentLine<'_>) -> Result<()> {
         state.streams().try_for_each(|descriptor| self.begin(descriptor, current.sink).map(drop))?;
         let only = state.only_stream().map(|descriptor| self.find(descriptor));
         let covered = match only {

@@ -7,7 +7,7 @@ use crate::sources::protocol::numerals::{Numerals, branches};
 use crate::sources::schema;
 
 /// Gives the stream its fields and their time types, and returns those that hold numbers.
-pub fn apply(stream: &mut Stream, json_schema: &Json) -> Numerals {
+pub fn apply_schema(stream: &mut Stream, json_schema: &Json) -> Numerals {
     let mut standard = json_schema.clone();
     let properties = standard.get_mut("properties").and_then(Json::as_object_mut).into_iter().flatten();
     for (_, property) in properties {
@@ -22,14 +22,14 @@ pub fn apply(stream: &mut Stream, json_schema: &Json) -> Numerals {
 }
 
 /// The type's name in lower case and without underscores, which is the same in both of its spellings.
-fn name(schema: &Json) -> Option<String> {
+fn type_name(schema: &Json) -> Option<String> {
     let well_known = || schema["$ref"].as_str()?.strip_prefix("WellKnownTypes.json#/definitions/");
     Some(schema["airbyte_type"].as_str().or_else(well_known)?.replace('_', "").to_lowercase())
 }
 
 /// A time of day has no date, so it stays text.
 fn time_type(schema: &Json) -> Option<FieldType> {
-    match name(schema)?.as_str() {
+    match type_name(schema)?.as_str() {
         "timestampwithtimezone" | "timestampwithouttimezone" => Some(FieldType::Time),
         "date" => Some(FieldType::Date),
         _ => None,
@@ -40,6 +40,6 @@ fn time_type(schema: &Json) -> Option<FieldType> {
 fn is_number(schema: &Json) -> bool {
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let has = |wanted: &str| types.iter().any(|name| name == wanted);
-    matches!(name(schema).as_deref(), Some("integer" | "number" | "biginteger" | "bignumber"))
+    matches!(type_name(schema).as_deref(), Some("integer" | "number" | "biginteger" | "bignumber"))
         || ((has("number") || has("integer")) && !has("string"))
 }

@@ -10,16 +10,16 @@ use crate::model::json_scan::{self, ObjectScanner};
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a JSON object with a `type`")]
-struct Message<'a> {
+struct EngineMessage<'a> {
     #[serde(borrow, rename = "type")]
     kind: Cow<'a, str>,
     #[serde(borrow)]
-    record: Option<Record<'a>>,
+    record: Option<EngineRecord<'a>>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(expecting = "a record with `stream` and `data`")]
-pub struct Record<'a> {
+pub struct EngineRecord<'a> {
     #[serde(borrow)]
     pub stream: Cow<'a, str>,
     #[serde(borrow)]
@@ -29,13 +29,13 @@ pub struct Record<'a> {
 }
 
 pub enum Parsed<'a> {
-    Record(Record<'a>),
+    Record(EngineRecord<'a>),
     Checkpoint,
     Other,
 }
 
 pub fn parse(line: &str) -> Result<Parsed<'_>> {
-    let Message { kind, record } = json_scan::parse(line, scan_message).map_err(|cause| malformed(&cause))?;
+    let EngineMessage { kind, record } = json_scan::parse(line, scan_message).map_err(|cause| malformed(&cause))?;
     match (&*kind, record) {
         ("source_state", _) => Ok(Parsed::Checkpoint),
         ("record", Some(record)) => Ok(Parsed::Record(record)),
@@ -56,7 +56,7 @@ fn malformed(cause: &serde_json::Error) -> Error {
         .advise(r#"Each line must be one JSON object, such as {"type":"record","record":{"stream":…,"data":{…}}}."#)
 }
 
-fn scan_message<'a>(json: &mut ObjectScanner<'a>) -> Option<Message<'a>> {
+fn scan_message<'a>(json: &mut ObjectScanner<'a>) -> Option<EngineMessage<'a>> {
     let mut kind = None;
     let mut record = None;
     json.object(|name, json| match name {
@@ -64,10 +64,10 @@ fn scan_message<'a>(json: &mut ObjectScanner<'a>) -> Option<Message<'a>> {
         "record" => set_once(&mut record, scan_record(json)?),
         _ => json.value().map(drop),
     })?;
-    Some(Message { kind: kind?.into(), record })
+    Some(EngineMessage { kind: kind?.into(), record })
 }
 
-fn scan_record<'a>(json: &mut ObjectScanner<'a>) -> Option<Record<'a>> {
+fn scan_record<'a>(json: &mut ObjectScanner<'a>) -> Option<EngineRecord<'a>> {
     let mut stream = None;
     let mut data = None;
     let mut deleted = None;
@@ -77,7 +77,7 @@ fn scan_record<'a>(json: &mut ObjectScanner<'a>) -> Option<Record<'a>> {
         "recordDeleted" => set_once(&mut deleted, json.value()?.parse().ok()?),
         _ => json.value().map(drop),
     })?;
-    Some(Record { stream: stream?.into(), data: data?, deleted })
+    Some(EngineRecord { stream: stream?.into(), data: data?, deleted })
 }
 
 fn set_once<T>(member: &mut Option<T>, value: T) -> Option<()> {
@@ -99,7 +99,7 @@ mod tests {
             r#"{"type":"source_state","source_state":{"data":null}}"#,
         ];
         for line in usual {
-            let expected = serde_json::from_str::<Message<'_>>(line).unwrap();
+            let expected = serde_json::from_str::<EngineMessage<'_>>(line).unwrap();
             assert_eq!(format!("{:?}", json_scan::scan_all(line, scan_message).unwrap()), format!("{expected:?}"));
         }
     }
@@ -110,7 +110,9 @@ mod tests {
             let line = format!(r#"{{"type":"record","record":{record}}}"#);
             assert!(json_scan::scan_all(&line, scan_message).is_none(), "{line}");
             match parse(&line) {
-                Ok(Parsed::Record(Record { stream, data, deleted })) => format!("{stream} {} {deleted:?}", data.0[0].0),
+                Ok(Parsed::Record(EngineRecord { stream, data, deleted })) => {
+                    format!("{stream} {} {deleted:?}", data.0[0].0)
+                }
                 Ok(Parsed::Checkpoint | Parsed::Other) => "no record".into(),
                 Err(error) => error.message,
             }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use self::message::{Parsed, Record, parse};
+use self::message::{EngineRecord, Parsed, parse};
 use super::catalog::CatalogStream;
 use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
@@ -77,9 +77,9 @@ impl Converters {
 
     /// Names the stream and the key of a line that cannot be parsed, as far as its start shows them.
     fn attribute(&mut self, line: &str, error: Error) -> (Option<&Arc<Stream>>, Error) {
-        let Some(name) = salvage::stream(line) else { return (None, error) };
+        let Some(name) = salvage::salvage_stream(line) else { return (None, error) };
         let key = self.streams.get_mut(name).and_then(|(converter, _)| {
-            let object = salvage::object(line)?;
+            let object = salvage::salvage_object(line)?;
             let data = Fields::parse(Fields::parse(&object)?.at_path("record.data")?.json()?)?;
             converter.key(&data)
         });
@@ -87,7 +87,7 @@ impl Converters {
         (self.stream(name), error.at(format_args!("stream {name:?}{key}")))
     }
 
-    fn event<'a>(&'a mut self, place: &'a dyn Display, raw: &'a str, record: &'a Record<'a>) -> Event<'a> {
+    fn event<'a>(&'a mut self, place: &'a dyn Display, raw: &'a str, record: &'a EngineRecord<'a>) -> Event<'a> {
         if !self.streams.contains_key(&*record.stream) {
             let mut known: Vec<_> = self.streams.keys().collect();
             known.sort();

@@ -28,7 +28,7 @@ struct Encoding {
 }
 
 /// The files that a BATCH message names. All are checked before any is read.
-pub fn files(line: &str) -> Result<Vec<PathBuf>> {
+pub fn batch_files(line: &str) -> Result<Vec<PathBuf>> {
     let BatchMessage { encoding: Encoding { format, compression }, manifest } = serde_json::from_str(line)
         .map_err(|_| refusal("a BATCH message needs `encoding.format`, and `manifest`, a list of URLs".into()))?;
     if format != "jsonl" {
@@ -41,7 +41,7 @@ pub fn files(line: &str) -> Result<Vec<PathBuf>> {
 }
 
 /// The SDK gzips a file whatever its message says, so the file's first bytes decide.
-pub fn open(path: &Path) -> Result<impl BufRead> {
+pub fn open_batch_file(path: &Path) -> Result<impl BufRead> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         Error::new(ErrorKind::Io, format!("cannot read it: {cause}"))
             .advise("The tap must write its BATCH files where the target can read them.")
@@ -53,7 +53,7 @@ pub fn open(path: &Path) -> Result<impl BufRead> {
     gzip::unpack(BufReader::new(File::open(path).map_err(|cause| unreadable(&cause).caused_by(cause))?))
 }
 
-pub fn record(line: &str) -> Result<Fields<'_>> {
+pub fn batch_record(line: &str) -> Result<Fields<'_>> {
     Fields::from_json(line).map_err(|cause| {
         Error::new(ErrorKind::Input, format!("not a record: {}", in_line(&cause)))
             .advise("Each line of a BATCH file must be one JSON object.")

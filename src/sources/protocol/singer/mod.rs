@@ -26,7 +26,7 @@ use crate::sources::lines::{Line, Lines};
 use crate::sources::salvage;
 
 /// What one message asks for.
-enum Step<'a> {
+enum Instruction<'a> {
     /// A record of the stream with this name, which has had its SCHEMA.
     Record(Cow<'a, str>, Fields<'a>),
     State(String),
@@ -90,46 +90,48 @@ impl<'a> Singer<'a> {
         self.activate_at_the_end(sink)
     }
 
-    fn send(&mut self, step: Step<'_>, place: &dyn Display, raw: &str, sink: &dyn Sink) -> Result<()> {
+    fn send(&mut self, step: Instruction<'_>, place: &dyn Display, raw: &str, sink: &dyn Sink) -> Result<()> {
         match step {
-            Step::Record(name, mut fields) => {
+            Instruction::Record(name, mut fields) => {
                 let described = self.streams.get_mut(&*name).expect("a record's step is made only after its SCHEMA");
                 sink.send(described.event(place, raw, &mut fields))
             }
-            Step::State(value) => sink.send(Event::Checkpoint(value)),
-            Step::Activate(stream) => sink.send(Event::Retire { stream: &stream, is_confirmed: false }),
-            Step::Batch(name, files) => files.iter().try_for_each(|path| self.read_file(&name, path, place, sink)),
-            Step::Bad(stream, error) => {
+            Instruction::State(value) => sink.send(Event::Checkpoint(value)),
+            Instruction::Activate(stream) => sink.send(Event::Retire { stream: &stream, is_confirmed: false }),
+            Instruction::Batch(name, files) => {
+                files.iter().try_for_each(|path| self.read_file(&name, path, place, sink))
+            }
+            Instruction::Bad(stream, error) => {
                 let identity = Identity::Unknown;
                 sink.send(Event::Reject(BadRecord { stream: stream.as_ref(), place, raw, error, identity }))
             }
-            Step::Nothing => Ok(()),
+            Instruction::Nothing => Ok(()),
         }
     }
 
     /// An error ends the run, whatever `on_bad_record` says.
-    fn interpret<'l>(&mut self, line: &'l str, fault: Option<Error>, warnings: &Warnings) -> Result<Step<'l>> {
+    fn interpret<'l>(&mut self, line: &'l str, fault: Option<Error>, warnings: &Warnings) -> Result<Instruction<'l>> {
         let (kind, message) = match fault.map_or_else(|| parse(line), Err) {
             Ok(parsed) => parsed,
-            Err(error) => return Ok(self.bad(salvage::stream(line), error)),
+            Err(error) => return Ok(self.bad(salvage::salvage_stream(line), error)),
         };
         let name = message.get("stream").and_then(Input::as_str);
         let name = name.as_deref();
         let step = match kind.to_ascii_uppercase().as_str() {
             "RECORD" => self.record_message(&message),
-            "STATE" => state(&message).inspect(|_| self.is_at_state = true).map(Step::State),
-            "SCHEMA" => return self.describe(name, &message, warnings).map(|()| Step::Nothing),
+            "STATE" => state(&message).inspect(|_| self.is_at_state = true).map(Instruction::State),
+            "SCHEMA" => return self.describe(name, &message, warnings).map(|()| Instruction::Nothing),
             "BATCH" => return self.batch(name, line),
             "ACTIVATE_VERSION" if self.options.activates_versions => self.activate(name, &message),
-            "ACTIVATE_VERSION" => Ok(Step::Nothing),
+            "ACTIVATE_VERSION" => Ok(Instruction::Nothing),
             _ => self.unknown(&kind, &message, warnings),
         };
         Ok(step.unwrap_or_else(|error| self.bad(name, error)))
     }
 
-    fn bad(&self, stream: Option<&str>, error: Error) -> Step<'static> {
+    fn bad(&self, stream: Option<&str>, error: Error) -> Instruction<'static> {
         let stream = stream.and_then(|name| self.streams.get(name)).map(|described| described.stream().clone());
-        Step::Bad(stream, error)
+        Instruction::Bad(stream, error)
     }
 
     fn describe(&mut self, name: Option<&str>, message: &Fields<'_>, warnings: &Warnings) -> Result<()> {
@@ -148,14 +150,14 @@ impl<'a> Singer<'a> {
         Ok(())
     }
 
-    fn record_message<'l>(&mut self, message: &Fields<'l>) -> Result<Step<'l>> {
+    fn record_message<'l>(&mut self, message: &Fields<'l>) -> Result<Instruction<'l>> {
         let name =
             message.get("stream").and_then(Input::as_str).ok_or_else(|| lacks("RECORD", "`stream`, a string"))?;
         let fields = message.get("record").and_then(Input::json).and_then(Fields::parse);
         self.record(name, version(message), fields.ok_or_else(|| lacks("RECORD", "`record`, an object"))?)
     }
 
-    fn record<'l>(&mut self, name: Cow<'l, str>, version: Option<i64>, fields: Fields<'l>) -> Result<Step<'l>> {
+    fn record<'l>(&mut self, name: Cow<'l, str>, version: Option<i64>, fields: Fields<'l>) -> Result<Instruction<'l>> {
         self.is_at_state = false;
         let described = self.streams.get_mut(&*name).ok_or_else(|| before_schema("RECORD", &name))?;
         if self.options.activates_versions {
@@ -163,33 +165,33 @@ impl<'a> Singer<'a> {
             versions.record(version);
             described.set_generation(versions.generation());
         }
-        Ok(Step::Record(name, fields))
+        Ok(Instruction::Record(name, fields))
     }
 
-    fn batch(&self, name: Option<&str>, line: &str) -> Result<Step<'static>> {
+    fn batch(&self, name: Option<&str>, line: &str) -> Result<Instruction<'static>> {
         let name = name.ok_or_else(|| lacks("BATCH", "`stream`, a string"))?;
-        let files = batch::files(line).map_err(|error| error.at(format_args!("stream {name:?}")))?;
+        let files = batch::batch_files(line).map_err(|error| error.at(format_args!("stream {name:?}")))?;
         self.streams.get(name).ok_or_else(|| before_schema("BATCH", name))?;
-        Ok(Step::Batch(name.into(), files))
+        Ok(Instruction::Batch(name.into(), files))
     }
 
     fn read_file(&mut self, name: &str, path: &Path, place: &dyn Display, sink: &dyn Sink) -> Result<()> {
         let file = format!("{place}: the BATCH file {path:?}");
-        let mut lines = Lines::new(batch::open(path).map_err(|error| error.at(&file))?);
+        let mut lines = Lines::new(batch::open_batch_file(path).map_err(|error| error.at(&file))?);
         while let Some(Line { number, text, fault }) = lines.next_line().map_err(|error| error.at(&file))? {
-            let step = fault.map_or_else(|| self.record(name.into(), None, batch::record(&text)?), Err);
+            let step = fault.map_or_else(|| self.record(name.into(), None, batch::batch_record(&text)?), Err);
             let step = step.unwrap_or_else(|error| self.bad(Some(name), error));
             self.send(step, &format_args!("{file}, line {number}"), &text, sink)?;
         }
         Ok(())
     }
 
-    fn activate(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Step<'static>> {
+    fn activate(&mut self, name: Option<&str>, message: &Fields<'_>) -> Result<Instruction<'static>> {
         let needed = || lacks("ACTIVATE_VERSION", "`stream`, a string, and `version`, a whole number");
         let (name, version) = name.zip(version(message)).ok_or_else(needed)?;
         Ok(match (versions_of(&mut self.versions, name).activate(version), self.streams.get(name)) {
-            (Activation::Now, Some(described)) => Step::Activate(described.stream().clone()),
-            _ => Step::Nothing,
+            (Activation::Now, Some(described)) => Instruction::Activate(described.stream().clone()),
+            _ => Instruction::Nothing,
         })
     }
 
@@ -215,7 +217,7 @@ impl<'a> Singer<'a> {
     }
 
     /// Singer allows any type. One that carries data is not ignored, or the next STATE would pass over it.
-    fn unknown(&mut self, kind: &str, message: &Fields<'_>, warnings: &Warnings) -> Result<Step<'static>> {
+    fn unknown(&mut self, kind: &str, message: &Fields<'_>, warnings: &Warnings) -> Result<Instruction<'static>> {
         if let Some(part) = ["record", "records", "manifest"].iter().find(|part| message.get(part).is_some()) {
             return Err(Error::new(
                 ErrorKind::Record,
@@ -226,7 +228,7 @@ impl<'a> Singer<'a> {
         if self.unknown_types.insert(kind.into()) {
             warnings.warn(format!("messages of the unknown type {kind:?} are ignored"));
         }
-        Ok(Step::Nothing)
+        Ok(Instruction::Nothing)
     }
 }
 

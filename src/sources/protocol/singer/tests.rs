@@ -26,18 +26,18 @@ fn fuzz_singer() {
         let (mut singer, mut lines) = (Singer::new(&NoSettings, options, |_| {}), Lines::new(input));
         while let Some(Line { text, fault, .. }) = lines.next_line().unwrap() {
             match singer.interpret(&text, fault, &Warnings::default()) {
-                Ok(Step::Record(name, mut fields)) => {
+                Ok(Instruction::Record(name, mut fields)) => {
                     let described = singer.streams.get_mut(&*name).unwrap();
                     if let Event::Change { stream, change } = described.event(&"line", &text, &mut fields) {
                         assert_eq!(change.key.is_none(), stream.key.is_empty());
                     }
                 }
-                Ok(Step::State(value)) => {
+                Ok(Instruction::State(value)) => {
                     assert!(!value.contains(['\r', '\n']));
                     serde_json::from_str::<serde::de::IgnoredAny>(&value).unwrap();
                 }
-                Ok(Step::Activate(stream)) => assert!(stream.generation.is_some()),
-                Ok(Step::Batch(..) | Step::Bad(..) | Step::Nothing) | Err(_) => {}
+                Ok(Instruction::Activate(stream)) => assert!(stream.generation.is_some()),
+                Ok(Instruction::Batch(..) | Instruction::Bad(..) | Instruction::Nothing) | Err(_) => {}
             }
         }
     });

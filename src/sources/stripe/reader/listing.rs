@@ -11,7 +11,7 @@ use crate::sources::stripe::children::{self, Child};
 use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::cursor::{Phase, Position};
 use crate::sources::stripe::outbox::Outbox;
-use crate::sources::stripe::reply::{self, Page};
+use crate::sources::stripe::reply::{self, ListPage};
 use crate::sources::stripe::resources::PAYOUTS;
 use crate::sources::stripe::state::StreamState;
 
@@ -147,7 +147,7 @@ impl Reader {
         &mut self,
         members: &[usize],
         list: &List,
-        page: &Page,
+        page: &ListPage,
         paid_out: &mut HashSet<String>,
         outbox: &Outbox,
     ) -> Result<()> {

@@ -18,7 +18,7 @@ pub use self::family::HeldChildren;
 use super::client::{Account, Client, List, Pager};
 use super::cursor::Owner;
 use super::events::Backlog;
-use super::reply::Page;
+use super::reply::ListPage;
 use super::resources::Resource;
 use super::state::{Scope, StreamState};
 use crate::error::{ErrorKind, Result, Warnings};
@@ -66,7 +66,7 @@ pub struct Reader {
     pub states: Vec<StreamState>,
     resumed_at: i64,
     /// The pages that were fetched to check the key's permissions, by their list and the record that they follow.
-    first_pages: HashMap<(List, Option<String>), Page>,
+    first_pages: HashMap<(List, Option<String>), ListPage>,
     /// Whether the account's invoices have a list of payments, once that is known.
     has_payments: Option<bool>,
     /// The events that are still to be read in this poll.
@@ -172,7 +172,7 @@ impl Reader {
     }
 
     /// The pager's next page, which is not fetched again if the check of permissions has fetched it.
-    async fn next_page(&mut self, pager: &mut Pager) -> Result<Option<Page>> {
+    async fn next_page(&mut self, pager: &mut Pager) -> Result<Option<ListPage>> {
         match pager.position().and_then(|position| self.first_pages.remove(&position)) {
             Some(page) => {
                 pager.move_past(&page);
