@@ -1,4 +1,4 @@
-//! What every service's client needs: HTTP, waiting between tries, and secrets. Alerts go out from here too.
+//! What every service's client needs: HTTP, proxies, a rate limiter, a retry budget, and secrets.
 
 pub mod connect;
 pub mod http;

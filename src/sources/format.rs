@@ -1,4 +1,5 @@
-//! The formats that `sync` reads.
+//! The formats that `sync` reads, and the choice of a reader for each. Plain JSON, where each object is a whole row, is
+//! read here.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
@@ -8,8 +9,11 @@ use clap::ValueEnum;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 
+use super::json::Documents;
+use super::lines::Line;
 use super::records::RecordSink;
-use super::{csv, debezium, ducklake, gzip, plain, stripe, xlsx};
+use super::{csv, debezium, decode, ducklake, stripe, xlsx};
+use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result};
 
 /// An input format. clap's derive spells the names, for `--format` and for a config's `format` alike.
@@ -75,9 +79,9 @@ impl Format {
 
 /// Sends all of the input's records. The caller then completes their streams, with [`RecordSink::complete`].
 pub fn read(format: Format, input: impl BufRead, csv: &csv::Options, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut watched = Watched { input: gzip::unpack(input)?, has_content: false };
+    let mut watched = Watched { input: decode::unpack(input)?, has_content: false };
     match format {
-        Format::Jsonl => plain::read_plain(&mut watched, records),
+        Format::Jsonl => read_plain(&mut watched, records),
         Format::Csv => csv::read(&mut watched, csv, records),
         Format::Xlsx => xlsx::read(&mut watched, csv, records),
         Format::Debezium => debezium::read(&mut watched, records),
@@ -112,4 +116,22 @@ impl<R: BufRead> BufRead for Watched<R> {
     fn consume(&mut self, count: usize) {
         self.input.consume(count);
     }
+}
+
+fn read_plain(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
+    let mut documents = Documents::new(input)?;
+    while let Some(Line { number: line, text, fault }) = documents.next()? {
+        match fault.map_or_else(|| Fields::from_json(&text).map_err(|cause| malformed(&cause)), Err) {
+            Ok(fields) => records.send_row(line, &text, &fields)?,
+            Err(error) => records.reject(None, line, &text, error)?,
+        }
+    }
+    records.declare(None, Vec::new())
+}
+
+fn malformed(cause: &serde_json::Error) -> Error {
+    let text = cause.to_string();
+    let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
+    Error::new(ErrorKind::Input, format!("not a JSON record: {problem}"))
+        .advise("Each record must be a JSON object. For other input, name its `--format`.")
 }

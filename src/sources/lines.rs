@@ -1,9 +1,16 @@
-//! Splits input into lines that are safe to parse as JSON. It holds one line at most, never waits for the next one, and
-//! goes on after a bad one.
+//! Splits a protocol's input into lines that are safe to parse as JSON. The splitter holds one line at most, never
+//! waits for the next one, and goes on after a bad one.
+//!
+//! The limits and checks here also serve [`super::json`]. The `salvage_` functions read what the start of a bad line
+//! still shows, and never yield a value that was cut short.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead};
+use std::sync::LazyLock;
 
+use regex_lite::Regex;
+
+use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const MAX_LINE_MIB: usize = 16;
@@ -111,7 +118,7 @@ pub(super) fn escaped(bytes: &[u8]) -> Cow<'static, str> {
 }
 
 /// Refuses JSON that is nested deeply enough to endanger a recursive parser. The text need not be valid.
-pub fn check_depth(text: &str) -> Result<()> {
+fn check_depth(text: &str) -> Result<()> {
     if memchr::memchr2_iter(b'{', b'[', text.as_bytes()).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }
@@ -128,6 +135,28 @@ pub fn check_depth(text: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+const HEAD_BYTES: usize = 1024;
+/// A record's fields lie at most this deep in its message, nested keys included.
+const CLOSERS: &str = "}}}}}";
+
+fn head(line: &str) -> &str {
+    &line[..line.floor_char_boundary(HEAD_BYTES)]
+}
+
+pub fn salvage_stream(line: &str) -> Option<&str> {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""stream"\s*:\s*"([^"\\]+)""#).expect("the pattern is valid"));
+    Some(PATTERN.captures(head(line))?.get(1)?.as_str())
+}
+
+/// The longest start of the line that closing braces turn into a JSON object.
+pub fn salvage_object(line: &str) -> Option<String> {
+    let head = head(line.trim_start());
+    let cuts = head.rmatch_indices([',', '}', '"']).map(|(at, mark)| &head[..at + usize::from(mark == "\"")]);
+    let mut closed = cuts.flat_map(|cut| (1..=CLOSERS.len()).map(move |depth| [cut, &CLOSERS[..depth]].concat()));
+    closed.find(|json| Fields::parse(json).is_some())
 }
 
 #[cfg(test)]
@@ -203,6 +232,19 @@ mod tests {
             (format!("]]]{}", open(129)), false),
         ] {
             assert_eq!(check_depth(&text).is_ok(), allowed, "{text}");
+        }
+    }
+
+    #[test]
+    fn only_whole_values_are_seen() {
+        for (line, expected) in [
+            (r#"{"a":{"id":"x""#, Some(r#"{"a":{"id":"x"}}"#)),
+            (r#"{"a":1,"id":12"#, Some(r#"{"a":1}"#)),
+            (r#"{"a":1,"id":"x,}\""#, Some(r#"{"a":1}"#)),
+            (r#"{"id":12}}oops"#, Some(r#"{"id":12}"#)),
+            ("id,name", None),
+        ] {
+            assert_eq!(salvage_object(line).as_deref(), expected, "{line}");
         }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::repeats::Repeats;
 use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;
@@ -15,6 +14,7 @@ use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
 use crate::model::stream::{Mode, Stream, distinct_tabs};
+use crate::text::count;
 
 pub struct Item<'a> {
     /// This is `None` for the stream that the command names.
@@ -236,4 +236,36 @@ fn refuse_misread_feed(stream: &Stream, item: &Item<'_>) -> Result<()> {
         return Err(Error::new(ErrorKind::Input, problem).advise("Pass `--format ducklake`."));
     }
     Ok(())
+}
+
+const MAX_EXAMPLES: usize = 5;
+
+#[derive(Default)]
+struct Repeats {
+    /// Only digests are kept, to save memory.
+    seen: HashSet<u64>,
+    rows: u64,
+    examples: Vec<String>,
+}
+
+impl Repeats {
+    pub fn add(&mut self, key: &Key, line: u64) {
+        if !self.seen.insert(key.digest()) {
+            self.rows += 1;
+            if self.examples.len() < MAX_EXAMPLES {
+                self.examples.push(format!("{key} on line {line}"));
+            }
+        }
+    }
+
+    pub fn warn(&self, warnings: &Warnings) {
+        if self.rows > 0 {
+            warnings.warn(format!(
+                "an earlier key comes again in {}, such as {}; only the last row of each key is kept, so check that \
+                 `--key` names enough fields",
+                count(self.rows, "row"),
+                self.examples.join(", ")
+            ));
+        }
+    }
 }

@@ -1,8 +1,12 @@
-//! Reads field names and time types from a record's JSON Schema. A schema only adds to what the stream already has.
+//! Reads a record's JSON Schema: its field names, its time types, and which numbers travel as strings so that no JSON
+//! parser rounds them. A schema only adds to what the stream already has.
 
+use hashbrown::HashSet;
 use indexmap::IndexSet;
-use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_json::{Value, Value as Json};
 
+use crate::convert::{Fields, Input};
 use crate::model::stream::{FieldType, POSITION_FIELDS, Stream};
 
 pub fn apply(stream: &mut Stream, schema: &Value) {
@@ -32,6 +36,38 @@ fn time_type(schema: &Value) -> Option<FieldType> {
             .filter_map(time_type)
             .max_by_key(|field_type| *field_type == FieldType::Time),
     }
+}
+
+/// The fields of a stream whose numbers may travel as strings.
+pub struct Numerals(HashSet<String>);
+
+impl Numerals {
+    /// `is_numeral` is asked about each property of the schema, and about each of its branches.
+    pub fn new(schema: &Json, is_numeral: impl Fn(&str, &Json) -> bool) -> Self {
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        let chosen = properties.filter(|(field, property)| branches(property).iter().any(|it| is_numeral(field, it)));
+        Self(chosen.map(|(field, _)| field.clone()).collect())
+    }
+
+    pub fn unquote(&self, fields: &mut Fields<'_>) {
+        for (_, input) in fields.0.iter_mut().filter(|(name, _)| self.0.contains(&**name)) {
+            if let Some(number) = input.json().and_then(quoted_number) {
+                *input = Input::Json(number);
+            }
+        }
+    }
+}
+
+/// A schema, and all that it combines.
+pub fn branches(schema: &Json) -> Vec<&Json> {
+    let combined = ["anyOf", "oneOf", "allOf"].iter().filter_map(|keyword| schema[keyword].as_array());
+    std::iter::once(schema).chain(combined.flatten().flat_map(branches)).collect()
+}
+
+/// The number inside a JSON string. `"NaN"` and `"Infinity"` hold none, and stay text.
+fn quoted_number(json: &str) -> Option<&str> {
+    let number = serde_json::from_str::<&RawValue>(json.strip_prefix('"')?.strip_suffix('"')?).ok()?.get();
+    number.starts_with(|first: char| first == '-' || first.is_ascii_digit()).then_some(number)
 }
 
 #[cfg(test)]

@@ -3,8 +3,7 @@
 use rust_decimal::Decimal;
 use serde_json::Value as Json;
 
-use super::json::{amount, list, number};
-use super::mrr::{self, Monthly};
+use super::mrr::{self, Monthly, amount, list, number};
 use crate::sources::stripe::children::{first, id};
 
 fn set<const N: usize>(object: &mut Json, fields: [(&str, Json); N]) {

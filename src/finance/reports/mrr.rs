@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rust_decimal::Decimal;
 
-use super::source::ReportInput;
 use super::statement::{ReportValue, Series, Statement, by_frequency, line};
-use super::{Charts, Coverage, Need, Report};
+use super::{Charts, Coverage, Need, Report, ReportInput};
 use crate::finance::derived::{UNDISCOUNTED, UNPRICED};
 use crate::model::cell::CellKind::{Money, Number, Text};
 use crate::model::look::{Shape, TOTAL};

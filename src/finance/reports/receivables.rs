@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use rust_decimal::Decimal;
 
-use super::source::ReportInput;
 use super::statement::{ReportValue, Statement, add, line};
-use super::{Coverage, Need, Report};
+use super::{Coverage, Need, Report, ReportInput};
 use crate::model::cell::CellKind::{Money, Text};
 use crate::model::look::TOTAL;
 

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use rust_decimal::Decimal;
 
-use super::source::{InputRecord, ReportInput};
 use super::statement::{ReportValue, Statement, add, line};
-use super::{Coverage, Need, Report};
+use super::{Coverage, InputRecord, Need, Report, ReportInput};
 use crate::model::cell::CellKind::{Date, Money, Text};
 use crate::model::look::TOTAL;
 

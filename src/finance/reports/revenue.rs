@@ -6,9 +6,8 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use rust_decimal::Decimal;
 
-use super::source::ReportInput;
 use super::statement::{ReportValue, Series, Statement, add, by_frequency, line};
-use super::{Charts, Coverage, Need, Report};
+use super::{Charts, Coverage, Need, Report, ReportInput};
 use crate::model::cell::CellKind::{self, Money, Text};
 use crate::model::look::{Shape, TOTAL};
 

@@ -1,18 +1,24 @@
-//! Splits CSV and TSV into rows, for [`table`] to read.
+//! Opens CSV and TSV for [`table`] to read. The input is spooled so that it can be read again, to a temporary file past
+//! a megabyte. Its encoding and its delimiter are settled from its content, and where two delimiters fit the user must
+//! choose.
 
-mod delimiter;
 mod rows;
-mod source;
 #[cfg(test)]
 mod tests;
 
-use std::io::Read;
+use std::cmp::Reverse;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 
-use self::source::SpooledInput;
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use tempfile::SpooledTempFile;
+
+use self::rows::CsvRows;
+use super::decode;
+use super::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use super::records::RecordSink;
 pub use super::table::Options;
-use super::table::{self, Quoting, Row, RowSource};
-use crate::error::{Result, Warnings};
+use super::table::{self, Quoting, Row, RowSource, excerpt, most_common, refusal};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 
 pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
     table::read(CsvFile::open(input, options, records.warnings())?, options, records)
@@ -29,11 +35,11 @@ struct CsvFile {
 impl CsvFile {
     fn open(input: impl Read, options: &Options, warnings: &Warnings) -> Result<Self> {
         let mut input = SpooledInput::new(input, options.encoding, warnings)?;
-        let declared = delimiter::declared_delimiter(&mut input)?;
+        let declared = declared_delimiter(&mut input)?;
         let first_line = options.header_row.unwrap_or(1 + u64::from(declared.is_some()));
         let delimiter = match options.delimiter.or(declared) {
             Some(delimiter) => delimiter,
-            None => delimiter::find_delimiter(&mut input, options.quoting, first_line)?,
+            None => find_delimiter(&mut input, options.quoting, first_line)?,
         };
         Ok(Self { input, delimiter, quoting: options.quoting, first_line })
     }
@@ -43,4 +49,169 @@ impl RowSource for CsvFile {
     fn rows_from(&mut self, line: u64) -> Result<Box<dyn Iterator<Item = Result<Row>> + '_>> {
         Ok(Box::new(self.input.rows(self.delimiter, self.quoting)?.starting_at(line.max(self.first_line))?))
     }
+}
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// A sample holds the first rows, as one delimiter splits them.
+struct Sample {
+    delimiter: u8,
+    rows: Vec<Row>,
+}
+
+/// A fault ends a sample early, and shows again when the table is read.
+fn find_delimiter(source: &mut SpooledInput, quoting: Option<Quoting>, first_line: u64) -> Result<u8> {
+    let take = |&delimiter| {
+        Ok(Sample { delimiter, rows: table::sample(source.rows(delimiter, quoting)?.starting_at(first_line)?).0 })
+    };
+    Ok(choose(DELIMITERS.iter().map(take).collect::<Result<_>>()?)?.delimiter)
+}
+
+/// Returns the delimiter that a first line such as Excel's `sep=;` declares.
+fn declared_delimiter(source: &mut SpooledInput) -> Result<Option<u8>> {
+    let first = source.rows(b'\n', Some(Quoting::Double))?.next().and_then(Result::ok).filter(|row| row.line == 1);
+    Ok(first.and_then(|row| match row.raw.trim_matches('"').to_ascii_lowercase().as_bytes() {
+        [b's', b'e', b'p', b'=', delimiter, rest @ ..] if rest.iter().all(|byte| byte == delimiter) => Some(*delimiter),
+        _ => None,
+    }))
+}
+
+impl Sample {
+    /// Returns how many rows the delimiter splits, how many of those have the most common width, and that width.
+    fn score(&self) -> (usize, usize, usize) {
+        let widths: Vec<_> = self.rows.iter().map(|row| row.cells.len()).filter(|width| *width > 1).collect();
+        let (agreeing, width) = most_common(&widths);
+        // A rare `;` or `|` in a file of one column is part of a value.
+        let is_rare = self.delimiter != b',' && widths.len() * 2 < self.rows.len();
+        if is_rare && self.rows[0].cells.len() == 1 && widths.len() < 2 {
+            (0, 0, 0)
+        } else {
+            (widths.len(), agreeing, width)
+        }
+    }
+}
+
+fn choose(mut samples: Vec<Sample>) -> Result<Sample> {
+    samples.sort_by_cached_key(|sample| Reverse(sample.score()));
+    if let [best, rival, ..] = &samples[..]
+        && best.score() == rival.score()
+        && let Some(row) = best.rows.iter().find(|row| row.cells.len() > 1)
+    {
+        let [one, other] = [best, rival].map(|sample| char::from(sample.delimiter));
+        let problem = format!("{} splits as well at {one:?} as at {other:?}", excerpt(&row.raw));
+        return Err(refusal(row.line, problem, format!("Say which, as in `--delimiter {other:?}`.")));
+    }
+    Ok(samples.swap_remove(0))
+}
+
+const MAX_IN_MEMORY: usize = 1 << 20;
+pub const NAME_ENCODING: &str = "Save the file as UTF-8, or name its encoding, as in `--encoding windows-1252`, `utf-16le`, `macintosh` or `shift_jis`.";
+const OTHER_FORMATS: [(&[u8], &str); 6] = [
+    (b"PK\x03\x04", "a workbook or a zip archive"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (b"\x1f\x8b", "compressed with gzip"),
+    (b"{\"", "JSON"),
+    (b"<!doctype", "a web page"),
+    (b"<html", "a web page"),
+];
+
+struct SpooledInput {
+    spool: SpooledTempFile,
+    encoding: &'static Encoding,
+}
+
+pub fn unreadable(cause: io::Error) -> Error {
+    Error::io(ErrorKind::Io, "cannot read the input or keep a temporary copy of it", cause)
+}
+
+impl SpooledInput {
+    pub fn new(mut input: impl Read, named: Option<&'static Encoding>, warnings: &Warnings) -> Result<Self> {
+        let (mut spool, mut start) = (SpooledTempFile::new(MAX_IN_MEMORY), Vec::new());
+        input.by_ref().take(16).read_to_end(&mut start).map_err(unreadable)?;
+        let lower = start.trim_ascii_start().to_ascii_lowercase();
+        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(sign, _)| lower.starts_with(&sign.to_ascii_lowercase())) {
+            return Err(refusal(1, format!("the input is {what}, not CSV"), "Save it as CSV, or name its `--format`."));
+        }
+        copy_lines(start.chain(input), &mut spool)?;
+        spool.rewind().map_err(unreadable)?;
+        let encoding = match Encoding::for_bom(&start).map(|(marked, _)| marked).or(named) {
+            Some(encoding) => encoding,
+            None => {
+                let guess = decode::guess_encoding(&mut spool).map_err(unreadable)?;
+                if guess != UTF_8 {
+                    spool.rewind().map_err(unreadable)?;
+                    check_guess(BufReader::new(&mut spool), guess, warnings)?;
+                }
+                guess
+            }
+        };
+        Ok(Self { spool, encoding })
+    }
+
+    /// Reads the rows again from the start.
+    pub fn rows(&mut self, delimiter: u8, quoting: Option<Quoting>) -> Result<CsvRows<impl BufRead>> {
+        self.spool.rewind().map_err(unreadable)?;
+        let (text, encoding) = decode::to_utf8(&mut self.spool, self.encoding).map_err(unreadable)?;
+        Ok(CsvRows::new(text, encoding, delimiter, quoting))
+    }
+}
+
+/// Copies the input, and refuses a line that is too long as soon as it is, so that an endless one cannot fill the disk.
+fn copy_lines(input: impl Read, spool: &mut impl Write) -> Result<()> {
+    let mut input = BufReader::with_capacity(1 << 16, input);
+    let (mut line, mut length, mut ends_in_cr) = (1, 0, false);
+    loop {
+        let bytes = input.fill_buf().map_err(unreadable)?;
+        let count = bytes.len();
+        if count == 0 {
+            return Ok(());
+        }
+        line += line_endings(bytes) - u64::from(ends_in_cr && bytes[0] == b'\n');
+        ends_in_cr = bytes.ends_with(b"\r");
+        length = memchr::memrchr2(b'\r', b'\n', bytes).map_or(length + count, |ending| count - ending - 1);
+        if length > MAX_LINE_BYTES {
+            let problem = format!("the row is longer than {MAX_LINE_MIB} MiB");
+            return Err(refusal(line, problem, "Check that the input is CSV, and drop very large fields."));
+        }
+        spool.write_all(bytes).map_err(unreadable)?;
+        input.consume(count);
+    }
+}
+
+/// Warns that the input is read as Windows-1252, or refuses any other guess. It also refuses input that is partly UTF-8,
+/// since one stray byte must not garble every accent in the file.
+fn check_guess(mut input: impl BufRead, guess: &'static Encoding, warnings: &Warnings) -> Result<()> {
+    let mut first_not_utf8 = None;
+    let mut is_partly_utf8 = false;
+    let mut line = 1;
+    let mut bytes = Vec::new();
+    while input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes).map_err(unreadable)? > 0 {
+        is_partly_utf8 |= bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
+        if first_not_utf8.is_none()
+            && let Err(cause) = str::from_utf8(&bytes)
+        {
+            let before = &bytes[..cause.valid_up_to()];
+            let word = before.iter().rev().take(20).take_while(|byte| byte.is_ascii_alphanumeric()).count();
+            let text = WINDOWS_1252.decode_without_bom_handling(&bytes[before.len() - word..]).0;
+            let text = excerpt(text.split(['\r', '\n']).next().unwrap_or_default());
+            first_not_utf8 = Some((line + line_endings(before), text));
+        }
+        line += line_endings(&bytes);
+        bytes.clear();
+    }
+    let (line, text) = first_not_utf8.unwrap_or_default();
+    if is_partly_utf8 || guess != WINDOWS_1252 {
+        let problem = format!("{text} is not UTF-8, and the file does not look like Windows-1252");
+        let hint = if is_partly_utf8 { String::new() } else { format!(" It may be {}.", guess.name()) };
+        return Err(refusal(line, problem, format!("{NAME_ENCODING}{hint}")));
+    }
+    warnings.warn(format!(
+        "line {line} is not UTF-8, so the file is read as Windows-1252: {text}. If that is wrong, use `--encoding`"
+    ));
+    Ok(())
+}
+
+/// Counts line endings. CR, LF and CRLF each count once.
+pub fn line_endings(bytes: &[u8]) -> u64 {
+    memchr::memchr2_iter(b'\r', b'\n', bytes).filter(|at| !bytes[*at..].starts_with(b"\r\n")).count() as u64
 }

@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use csv_core::ReadFieldResult;
 use encoding_rs::Encoding;
 
-use super::source::{NAME_ENCODING, line_endings, unreadable};
+use super::{NAME_ENCODING, line_endings, unreadable};
 use crate::error::Result;
 use crate::sources::decode::has_undecodable;
 use crate::sources::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};

@@ -1,11 +1,7 @@
 //! Debezium's change events, in the order given. A tab takes the rows of one table, and a placeholder never reaches a cell.
 
-mod envelope;
 mod logical;
 mod message;
-mod opening;
-mod routes;
-mod toast;
 
 use std::borrow::Cow;
 use std::io::BufRead;
@@ -14,11 +10,8 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
-use self::envelope::{Content, Envelope, split_schema, unlike};
 use self::logical::Schema;
-use self::message::KafkaMessage;
-use self::opening::Opening;
-use self::routes::Routes;
+use self::message::{Content, Envelope, KafkaMessage, Routes, split_schema, unlike};
 use super::json::Documents;
 use super::lines::Line;
 use super::records::{Item, RecordSink};
@@ -262,11 +255,11 @@ impl FeedReader {
         let earlier = before.or_else(|| Fields::parse(&same_change?.before)).filter(|_| is_new_row).unwrap_or_default();
         let mut action = Action::Upsert;
         after.0.retain_mut(|(field, value)| {
-            if !toast::is_toast_placeholder(value) {
+            if !logical::is_toast_placeholder(value) {
                 return !(event.is_flattened && field == "__deleted");
             }
             if let Some(known) =
-                earlier.get(field).filter(|known| known.is_truthy() && !toast::is_toast_placeholder(known))
+                earlier.get(field).filter(|known| known.is_truthy() && !logical::is_toast_placeholder(known))
             {
                 *value = known.clone();
                 return true;
@@ -320,7 +313,9 @@ fn identity<'a>(row: &Fields<'a>, stream: &Stream) -> Fields<'a> {
         stream.key.iter().any(|path| leads_to(name, path))
             || (stream.version_field().is_some_and(|path| leads_to(name, path)) && value.is_truthy())
     };
-    Fields(row.0.iter().filter(identifies).filter(|(_, value)| !toast::is_toast_placeholder(value)).cloned().collect())
+    Fields(
+        row.0.iter().filter(identifies).filter(|(_, value)| !logical::is_toast_placeholder(value)).cloned().collect(),
+    )
 }
 
 fn image<'a>(side: &str, json: &'a str) -> Result<Fields<'a>> {
@@ -328,4 +323,57 @@ fn image<'a>(side: &str, json: &'a str) -> Result<Fields<'a>> {
         Error::new(ErrorKind::Record, format!("`{side}` is not an object"))
             .advise("Flatten MongoDB's events with ExtractNewDocumentState.")
     })
+}
+
+/// Holds what may be keys and their tombstones, until a message shows whether the feed has envelopes.
+#[derive(Default)]
+pub struct Opening {
+    held: Vec<(u64, String)>,
+    /// The last line may be a key, so its value would come next.
+    pub awaits_value: bool,
+    is_over: bool,
+}
+
+impl Opening {
+    /// Returns whether the line is held back. If it is not, all that had to precede it has been applied.
+    pub fn holds(
+        &mut self,
+        reader: &mut FeedReader,
+        records: &mut RecordSink<'_>,
+        line: u64,
+        raw: &str,
+    ) -> Result<bool> {
+        if self.is_over {
+            return Ok(false);
+        }
+        let message = KafkaMessage::split(raw);
+        let follows_key = std::mem::take(&mut self.awaits_value);
+        match Content::parse(&message.value) {
+            Ok(Content::Event(event)) if !event.is_flattened && event.possible_row.is_none() => {
+                self.held.clear();
+                self.is_over = true;
+            }
+            Ok(Content::Event(event))
+                if event.is_flattened && !follows_key && reader.is_lone_key(records, &message, &event)? =>
+            {
+                self.awaits_value = true;
+                self.held.push((line, raw.into()));
+                return Ok(true);
+            }
+            Ok(Content::Tombstone) if follows_key && message.key.is_none() => {
+                self.held.push((line, raw.into()));
+                return Ok(true);
+            }
+            Ok(Content::Notice) => {}
+            Ok(Content::Tombstone) | Err(_) if message.key.is_none() && message.topic.is_none() => {}
+            _ => self.release(reader, records)?,
+        }
+        Ok(false)
+    }
+
+    /// No envelope came, so what was held are rows.
+    pub fn release(&mut self, reader: &mut FeedReader, records: &mut RecordSink<'_>) -> Result<()> {
+        self.is_over = true;
+        self.held.drain(..).try_for_each(|(line, raw)| reader.take(records, line, &raw))
+    }
 }

@@ -3,7 +3,6 @@
 pub mod airbyte;
 pub mod catalog;
 pub mod engine;
-mod numerals;
 pub mod singer;
 
 use crate::error::Result;

@@ -1,4 +1,4 @@
-//! How far a tab has come. It is committed with the rows, so it never claims more than the tab holds.
+//! How far a tab has been synced. The cursor is committed with the rows, so it never claims more than the tab holds.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};

@@ -1,9 +1,13 @@
-//! Reads `/v1/events` oldest first, though it is listed newest first, in bounded memory.
+//! Reads `/v1/events` oldest first and in bounded memory, though Stripe lists it newest first. [`latest`] tells from an
+//! object's last events what the object now is.
 
 use serde::Deserialize;
+use serde_json::Value as Json;
 
 use super::client::{Client, List, OnMissing, Pager};
-use super::reply::Listed;
+use super::reply::{self, Listed};
+use super::ties::{self, Revision};
+use crate::convert::Action;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A span with more events than this is split in two.
@@ -109,4 +113,41 @@ impl ListedEvent {
         let is_wanted = self.subject.object.as_deref() == Some(object) && self.kind != "invoice.upcoming";
         self.subject.id.as_deref().filter(|_| is_wanted)
     }
+}
+
+pub struct Latest {
+    pub action: Action,
+    pub object: Json,
+    /// If this is false, the rest is only the best guess, and the object should be fetched.
+    pub is_certain: bool,
+}
+
+/// `tie` holds at least one event, in the order of their listing.
+pub fn latest(tie: &[&ListedEvent]) -> Result<Latest> {
+    let mut revisions = Vec::new();
+    let mut cancellation = None;
+    for event in tie {
+        let mut data = reply::parse(event.listed.json.get())?["data"].take();
+        let mut object = data["object"].take();
+        match ties::action(&event.kind, object["deleted"] == true) {
+            Action::Patch => {
+                object.as_object_mut().map(|fields| fields.shift_remove("deleted"));
+                object["status"] = "canceled".into();
+                cancellation = Some(Latest { action: Action::Patch, object, is_certain: false });
+            }
+            Action::Delete => {
+                return Ok(Latest { action: Action::Delete, object, is_certain: true });
+            }
+            _ => revisions.push(Revision {
+                object: object.to_string(),
+                previous_attributes: data.get("previous_attributes").map(Json::to_string),
+                is_creation: event.kind.ends_with(".created"),
+            }),
+        }
+    }
+    if let Some(cancellation) = cancellation {
+        return Ok(cancellation);
+    }
+    let (last, is_certain) = ties::last(&revisions);
+    Ok(Latest { action: Action::Upsert, object: reply::parse(&revisions[last].object)?, is_certain })
 }

@@ -6,11 +6,9 @@
 
 pub mod children;
 pub mod client;
-mod credentials;
 mod cursor;
 mod dialect;
 mod events;
-mod latest;
 pub mod objects;
 mod outbox;
 mod pace;
@@ -18,17 +16,17 @@ pub mod pull;
 mod reader;
 pub mod reply;
 mod resources;
-mod since;
 mod state;
+pub mod ties;
 mod units;
 
 pub use self::client::Account;
-pub use self::credentials::{API_URL, StripeCredentials};
+pub use self::client::{API_URL, StripeCredentials};
 pub use self::cursor::is_whole;
 pub use self::dialect::{STRIPE_DIALECT, StripeDialect};
 pub use self::outbox::Outbox;
 pub use self::pace::Pace;
 pub use self::reader::{Enricher, Enriching, HeldChildren, Reader};
+pub use self::resources::Since;
 pub use self::resources::{DEFAULT_STREAMS, Resource};
-pub use self::since::Since;
 pub use self::state::Scope;

@@ -8,8 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::cursor::{Cursor, Listing, OVERLAP, Owner, Phase, Position};
 use super::outbox::Outbox;
-use super::resources::{Resource, TRANSACTIONS};
-use super::since::Since;
+use super::resources::{Resource, Since, TRANSACTIONS};
 use super::units::{self, Units};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::{Mode, Stream};

@@ -1,8 +1,8 @@
 //! Gathers what all of a column's values show, and from that and the tab picks the column's kind.
 
+use super::Form;
 use super::candidates::{Candidates, Example};
 use super::numbers::{NumberStats, is_near_amount};
-use super::row::Form;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::decimal::number_cell;

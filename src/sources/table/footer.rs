@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::column::{ColumnStats, is_typed};
-use super::row::Row;
-use super::{excerpt, refusal};
+use super::{Row, excerpt, refusal};
 use crate::error::{Result, Warnings};
 
 /// Without `--footer-rows`, a footer has at most this many rows.

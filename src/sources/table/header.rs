@@ -1,8 +1,7 @@
 //! Finds the header among the first rows, below any titles. Where two rows fit, it asks.
 
 use super::column::is_typed;
-use super::row::{Row, RowSource};
-use super::{excerpt, refusal};
+use super::{Row, RowSource, excerpt, refusal};
 use crate::error::{Error, Result, Warnings};
 use crate::model::notation::is_placeholder;
 use crate::sources::lines::MAX_LINE_BYTES;

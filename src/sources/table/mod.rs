@@ -10,18 +10,19 @@ mod header;
 mod numbers;
 mod passes;
 mod reading;
-mod row;
+
+use std::sync::Arc;
 
 use clap::{Args, FromArgMatches, ValueEnum};
+use compact_str::CompactString;
 use encoding_rs::Encoding;
 
 pub use self::header::{most_common, sample};
 pub use self::passes::{AnalyzedTable, TargetTab};
-pub use self::row::{Form, Row, RowSource};
 use super::format::Format;
 use super::records::RecordSink;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::notation::{DateOrder, DecimalMark};
+use crate::model::notation::{DateOrder, DecimalMark, Unit};
 
 /// The flags for CSV files and workbooks, which `sync` takes and a scheduled source lists in the config.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
@@ -118,4 +119,61 @@ pub fn refusal(line: u64, problem: impl Into<String>, advice: impl Into<String>)
 pub fn excerpt(text: &str) -> String {
     let end = text.floor_char_boundary(60);
     format!("{:?}{}", &text[..end], if end < text.len() { "…" } else { "" })
+}
+
+/// A table is read more than once, so its rows can start again at any line.
+pub trait RowSource {
+    /// Empty rows are left out.
+    fn rows_from(&mut self, line: u64) -> Result<Box<dyn Iterator<Item = Result<Row>> + '_>>;
+}
+
+/// What the file says of a cell, beside its text.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    Untyped,
+    /// Commas separate the fields and this one has no quotes, which a file with decimal commas could seldom do.
+    BetweenCommas,
+    /// A workbook holds it as text.
+    Text,
+    /// A workbook holds it as a number, and shows it with this unit. The cell's text is its literal.
+    Number(Option<Arc<Unit>>),
+    /// A workbook holds it as a date. The cell's text is ISO 8601.
+    Date,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    /// The row starts on this line, counted from 1.
+    pub line: u64,
+    pub raw: String,
+    pub cells: Vec<CompactString>,
+    /// There is one for each cell.
+    pub forms: Vec<Form>,
+    /// An empty row comes before this one.
+    pub after_gap: bool,
+    pub has_ending: bool,
+}
+
+impl Row {
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", |cell| cell)
+    }
+
+    pub fn form(&self, column: usize) -> &Form {
+        self.forms.get(column).unwrap_or(&Form::Untyped)
+    }
+
+    /// Returns the cells that are not empty, with their columns.
+    pub fn filled(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.cells.iter().map(CompactString::as_str).enumerate().filter(|(_, cell)| !cell.is_empty())
+    }
+
+    pub fn first(&self) -> (usize, &str) {
+        self.filled().next().unwrap_or_default()
+    }
+
+    /// Counts the columns up to the last filled one.
+    pub fn filled_width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
 }

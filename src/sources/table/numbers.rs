@@ -2,8 +2,8 @@
 
 use compact_str::CompactString;
 
+use super::Form;
 use super::candidates::{Candidates, Choice, Example, Known, ValueFormat};
-use super::row::Form;
 use crate::error::{Result, Warnings};
 use crate::model::cell::Value;
 use crate::model::decimal::number_cell;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::column::{ColumnHints, ColumnStats};
 use super::reading::ColumnReader;
-use super::row::{Row, RowSource};
-use super::{Options, excerpt, footer, header, refusal};
+use super::{Options, Row, RowSource, excerpt, footer, header, refusal};
 use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;

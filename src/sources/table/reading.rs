@@ -1,11 +1,10 @@
 //! Settles how a column is read, and says so wherever that may surprise. A value that does not fit its column stays the
 //! text that it was, and a key is spelled the same whatever kind its column has.
 
-use super::Options;
 use super::candidates::{Example, Known};
 use super::column::{ColumnHints, ColumnStats, boolean, same_key_number};
 use super::numbers::{goes_with, is_zero};
-use super::row::Form;
+use super::{Form, Options};
 use crate::convert::Input;
 use crate::error::{Result, Warnings};
 use crate::model::cell::{CellKind, Value};

@@ -1,15 +1,15 @@
-//! Airbyte's configured catalog. Fields that we do not use are ignored, and any optional one may be null.
+//! Airbyte's configured catalog, with its additions to JSON Schema: `airbyte_type`, and references to well-known types.
+//! Unused fields are ignored, and any optional field may be null.
 
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::message::Descriptor;
-use super::types;
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::load::generation::Generation;
-use crate::model::stream::{Mode, Stream, distinct_tabs};
+use crate::model::stream::{FieldType, Mode, Stream, distinct_tabs};
 use crate::sources::protocol::StreamSettings;
-use crate::sources::protocol::numerals::Numerals;
+use crate::sources::schema::{self, Numerals, branches};
 use crate::tab::metadata::TabState;
 
 #[derive(Debug, Deserialize)]
@@ -120,12 +120,12 @@ impl ConfiguredStream {
         };
         let section = if settings.configured().contains(&&*name) { &name } else { &self.stream.name };
         let mut stream = settings.resolve_with_mode(section, described.clone())?;
-        let numerals = types::apply_schema(&mut stream, &self.stream.json_schema);
+        let numerals = apply_schema(&mut stream, &self.stream.json_schema);
         // Some settings need a key, and then there is no such choice.
         let keyless = || settings.resolve_with_mode(section, Stream { key: Vec::new(), ..described }).ok();
         let mut without_key = (mode == Mode::Replace).then(keyless).flatten();
         if let Some(stream) = &mut without_key {
-            types::apply_schema(stream, &self.stream.json_schema);
+            apply_schema(stream, &self.stream.json_schema);
         }
         Ok(ResolvedStream { descriptor, stream, without_key, numerals })
     }
@@ -153,4 +153,42 @@ impl ConfiguredStream {
 
 fn filled<T>(list: &Option<Vec<T>>) -> Option<&[T]> {
     list.as_deref().filter(|list| !list.is_empty())
+}
+
+/// Gives the stream its fields and their time types, and returns those that hold numbers.
+fn apply_schema(stream: &mut Stream, json_schema: &Json) -> Numerals {
+    let mut standard = json_schema.clone();
+    let properties = standard.get_mut("properties").and_then(Json::as_object_mut).into_iter().flatten();
+    for (_, property) in properties {
+        match branches(property).into_iter().filter_map(time_type).max_by_key(|found| *found == FieldType::Time) {
+            Some(FieldType::Date) if property.get("format").is_none() => property["format"] = "date".into(),
+            Some(FieldType::Time) => property["format"] = "date-time".into(),
+            _ => {}
+        }
+    }
+    schema::apply(stream, &standard);
+    Numerals::new(json_schema, |_, branch| is_number(branch))
+}
+
+/// The type's name in lower case and without underscores, which is the same in both of its spellings.
+fn type_name(schema: &Json) -> Option<String> {
+    let well_known = || schema["$ref"].as_str()?.strip_prefix("WellKnownTypes.json#/definitions/");
+    Some(schema["airbyte_type"].as_str().or_else(well_known)?.replace('_', "").to_lowercase())
+}
+
+/// A time of day has no date, so it stays text.
+fn time_type(schema: &Json) -> Option<FieldType> {
+    match type_name(schema)?.as_str() {
+        "timestampwithtimezone" | "timestampwithouttimezone" => Some(FieldType::Time),
+        "date" => Some(FieldType::Date),
+        _ => None,
+    }
+}
+
+/// A field that may be a number or a string keeps what each record has.
+fn is_number(schema: &Json) -> bool {
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let has = |wanted: &str| types.iter().any(|name| name == wanted);
+    matches!(type_name(schema).as_deref(), Some("integer" | "number" | "biginteger" | "bignumber"))
+        || ((has("number") || has("integer")) && !has("string"))
 }

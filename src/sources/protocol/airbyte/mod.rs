@@ -3,26 +3,22 @@
 
 pub mod catalog;
 mod message;
-mod receipt;
 #[cfg(test)]
 mod tests;
-mod types;
 
 use std::fmt::Display;
 use std::io::BufRead;
 use std::sync::Arc;
 
 use self::catalog::ResolvedStream;
-use self::message::{AirbyteRecord, AirbyteState, Descriptor, Message};
-use self::receipt::RecordCount;
-use super::numerals::Numerals;
+use self::message::{AirbyteRecord, AirbyteState, Descriptor, Message, RecordCount};
 use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::paths;
 use crate::model::stream::{Mode, Stream};
-use crate::sources::lines::{Line, Lines};
-use crate::sources::salvage;
+use crate::sources::lines::{self, Line, Lines};
+use crate::sources::schema::Numerals;
 use crate::text::list_truncated;
 
 const DELETED_AT: &str = "_ab_cdc_deleted_at";
@@ -105,7 +101,7 @@ impl MessageReader {
                 Ok(Message::Other) => {}
                 Err(error) => {
                     let named =
-                        salvage::salvage_stream(&text).map(|name| Descriptor { name: name.into(), namespace: None });
+                        lines::salvage_stream(&text).map(|name| Descriptor { name: name.into(), namespace: None });
                     let stream =
                         named.and_then(|named| self.find(&named)).map(|at| self.streams[at].converter.stream());
                     current.reject(stream, error, Identity::Unknown)?;
@@ -165,7 +161,7 @@ impl MessageReader {
             count.stored += stored;
             count.rejected += rejected;
         }
-        let line = receipt::with_count(current.raw, count).map_err(|cause| {
+        let line = message::with_count(current.raw, count).map_err(|cause| {
             Error::new(ErrorKind::Input, format!("the state is not a JSON object: {cause}")).at(current.place)
         })?;
         current.sink.send(match only.flatten() {

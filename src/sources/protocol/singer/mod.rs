@@ -1,29 +1,28 @@
-//! Singer messages. Only a record or an unreadable line can be skipped; a refused SCHEMA or BATCH ends the run.
+//! Singer messages, and the files of bare records that BATCH messages name. Only a record or an unreadable line can be
+//! skipped. A refused SCHEMA or BATCH ends the run, since skipping it would lose data.
 
-mod batch;
 mod described;
-#[cfg(test)]
-mod tests;
-mod versions;
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::BufRead;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 
-use self::described::Described;
-use self::versions::{Activation, Versions};
+use self::described::{Activation, Described, Versions};
 use super::{StreamSettings, in_line};
 use crate::convert::{Fields, Input};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::stream::{Stream, distinct_tabs};
-use crate::sources::lines::{Line, Lines};
-use crate::sources::salvage;
+use crate::sources::decode;
+use crate::sources::lines::{self, Line, Lines};
 
 /// What one message asks for.
 enum Instruction<'a> {
@@ -113,7 +112,7 @@ impl<'a> Singer<'a> {
     fn interpret<'l>(&mut self, line: &'l str, fault: Option<Error>, warnings: &Warnings) -> Result<Instruction<'l>> {
         let (kind, message) = match fault.map_or_else(|| parse(line), Err) {
             Ok(parsed) => parsed,
-            Err(error) => return Ok(self.bad(salvage::salvage_stream(line), error)),
+            Err(error) => return Ok(self.bad(lines::salvage_stream(line), error)),
         };
         let name = message.get("stream").and_then(Input::as_str);
         let name = name.as_deref();
@@ -170,16 +169,16 @@ impl<'a> Singer<'a> {
 
     fn batch(&self, name: Option<&str>, line: &str) -> Result<Instruction<'static>> {
         let name = name.ok_or_else(|| lacks("BATCH", "`stream`, a string"))?;
-        let files = batch::batch_files(line).map_err(|error| error.at(format_args!("stream {name:?}")))?;
+        let files = batch_files(line).map_err(|error| error.at(format_args!("stream {name:?}")))?;
         self.streams.get(name).ok_or_else(|| before_schema("BATCH", name))?;
         Ok(Instruction::Batch(name.into(), files))
     }
 
     fn read_file(&mut self, name: &str, path: &Path, place: &dyn Display, sink: &dyn Sink) -> Result<()> {
         let file = format!("{place}: the BATCH file {path:?}");
-        let mut lines = Lines::new(batch::open_batch_file(path).map_err(|error| error.at(&file))?);
+        let mut lines = Lines::new(open_batch_file(path).map_err(|error| error.at(&file))?);
         while let Some(Line { number, text, fault }) = lines.next_line().map_err(|error| error.at(&file))? {
-            let step = fault.map_or_else(|| self.record(name.into(), None, batch::batch_record(&text)?), Err);
+            let step = fault.map_or_else(|| self.record(name.into(), None, batch_record(&text)?), Err);
             let step = step.unwrap_or_else(|error| self.bad(Some(name), error));
             self.send(step, &format_args!("{file}, line {number}"), &text, sink)?;
         }
@@ -265,4 +264,121 @@ fn lacks(kind: &str, part: &str) -> Error {
 fn before_schema(kind: &str, stream: &str) -> Error {
     Error::new(ErrorKind::Record, format!("stream {stream:?}: a {kind} came before its SCHEMA"))
         .advise("The tap must send a stream's SCHEMA first, since it names the key.")
+}
+
+const ADVICE: &str = "Remove `batch_config` from the tap's settings, so that it sends RECORD messages, or give it the \
+                      format `jsonl` and a `file://` root.";
+
+#[derive(Deserialize)]
+struct BatchMessage {
+    encoding: Encoding,
+    manifest: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Encoding {
+    format: String,
+    compression: Option<String>,
+}
+
+/// The files that a BATCH message names. All are checked before any is read.
+fn batch_files(line: &str) -> Result<Vec<PathBuf>> {
+    let BatchMessage { encoding: Encoding { format, compression }, manifest } = serde_json::from_str(line)
+        .map_err(|_| refusal("a BATCH message needs `encoding.format`, and `manifest`, a list of URLs".into()))?;
+    if format != "jsonl" {
+        return Err(refusal(format!("BATCH files in the format {format:?} are not supported")));
+    }
+    if let Some(compression) = compression.filter(|name| !["gzip", "none"].contains(&name.as_str())) {
+        return Err(refusal(format!("BATCH files with the compression {compression:?} are not supported")));
+    }
+    manifest.iter().map(|url| local_path(url)).collect()
+}
+
+/// The SDK gzips a file whatever its message says, so the file's first bytes decide.
+fn open_batch_file(path: &Path) -> Result<impl BufRead> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::Io, format!("cannot read it: {cause}"))
+            .advise("The tap must write its BATCH files where the target can read them.")
+    };
+    // Opening a pipe would wait for ever.
+    if !path.metadata().map_err(|cause| unreadable(&cause).caused_by(cause))?.is_file() {
+        return Err(unreadable(&"it is not a regular file"));
+    }
+    decode::unpack(BufReader::new(File::open(path).map_err(|cause| unreadable(&cause).caused_by(cause))?))
+}
+
+fn batch_record(line: &str) -> Result<Fields<'_>> {
+    Fields::from_json(line).map_err(|cause| {
+        Error::new(ErrorKind::Input, format!("not a record: {}", in_line(&cause)))
+            .advise("Each line of a BATCH file must be one JSON object.")
+    })
+}
+
+fn local_path(url: &str) -> Result<PathBuf> {
+    let Some(rest) = url.strip_prefix("file://") else {
+        // The rest of a URL may hold credentials.
+        let place = url.split_once("://").map_or("without a scheme".into(), |(scheme, _)| format!("on {scheme}://"));
+        return Err(refusal(format!("BATCH files {place} are not supported")));
+    };
+    let rest = rest.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(rest);
+    // On Windows the URL of `C:\a` is `file:///C:/a`.
+    let rest = rest.strip_prefix('/').filter(|path| cfg!(windows) && path.get(1..2) == Some(":")).unwrap_or(rest);
+    // The SDK does not escape its URLs, so a `%` may be part of the name.
+    Ok(if Path::new(rest).exists() {
+        rest.into()
+    } else {
+        percent_decode_str(rest).decode_utf8_lossy().as_ref().into()
+    })
+}
+
+fn refusal(problem: String) -> Error {
+    Error::new(ErrorKind::Input, problem).advise(ADVICE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sources::fuzz;
+    use crate::sources::protocol::NoSettings;
+
+    const SEEDS: [&str; 3] = [
+        r#"{"type":"SCHEMA","stream":"s","key_properties":["id"],"schema":{"required":["id"],"properties":{"id":{},"p":{"anyOf":[{"format":"singer.decimal"}]},"t":{"format":"date-time"},"d":{"format":"date"}}}}
+{"type":"RECORD","stream":"s","record":{"id":1,"p":"19.99","t":"2026-01-02T03:04:05.678+01:00","d":"2026-01-02","o":{"a":["\u00e9"]}}}
+{"type":"RECORD","stream":"s","record":{"id":1,"_sdc_deleted_at":"2026-01-01"}}
+{"type":"STATE","value":{"s":[1,2]}}"#,
+        r#"{"type":"SCHEMA","stream":"k","key_properties":["t","o.n"],"schema":{"properties":{"t":{"format":"date-time"}}}}
+{"type":"RECORD","stream":"k","record":{"t":1767225600.5,"o":{"n":1e3}}}
+{"type":"SCHEMA","stream":"k","key_properties":["t","o.n"],"schema":{"properties":{"t":{"format":"singer.decimal"}}}}
+{"type":"RECORD","stream":"k","record":{"t":"-1.5e10","o":{"n":"x"}}}"#,
+        r#"{"type":"SCHEMA","stream":"log","schema":{"properties":{}}}
+{"type":"ACTIVATE_VERSION","stream":"log","version":7}
+{"type":"record","stream":"log","record":{"a":true},"version":8}
+{"type":"ACTIVATE_VERSION","stream":"log","version":8}
+{"type":"METRIC","value":1}
+{"type":"BATCH","stream":"log","encoding":{"format":"jsonl"},"manifest":["file:///a%20b"]}"#,
+    ];
+
+    #[test]
+    fn fuzz_singer() {
+        let options = SingerOptions { activates_versions: true, requires_final_state: true, validates_records: true };
+        fuzz::run(&SEEDS, move |input| {
+            let (mut singer, mut lines) = (Singer::new(&NoSettings, options, |_| {}), Lines::new(input));
+            while let Some(Line { text, fault, .. }) = lines.next_line().unwrap() {
+                match singer.interpret(&text, fault, &Warnings::default()) {
+                    Ok(Instruction::Record(name, mut fields)) => {
+                        let described = singer.streams.get_mut(&*name).unwrap();
+                        if let Event::Change { stream, change } = described.event(&"line", &text, &mut fields) {
+                            assert_eq!(change.key.is_none(), stream.key.is_empty());
+                        }
+                    }
+                    Ok(Instruction::State(value)) => {
+                        assert!(!value.contains(['\r', '\n']));
+                        serde_json::from_str::<serde::de::IgnoredAny>(&value).unwrap();
+                    }
+                    Ok(Instruction::Activate(stream)) => assert!(stream.generation.is_some()),
+                    Ok(Instruction::Batch(..) | Instruction::Bad(..) | Instruction::Nothing) | Err(_) => {}
+                }
+            }
+        });
+    }
 }

@@ -4,7 +4,6 @@
 //! shares each request.
 
 mod changes;
-mod discounts;
 mod family;
 mod listing;
 mod polling;

@@ -1,5 +1,6 @@
-//! Orders the events that one object had within one second, which `created` cannot. Its memory is bounded; what it has
-//! forgotten is ordered by arrival.
+//! The rules that pulled and piped events share: what an event does to its row, and the order of one object's events
+//! within one second, which `created` cannot give. [`Ties`] has bounded memory, and orders what it has forgotten by
+//! arrival.
 
 use std::collections::VecDeque;
 

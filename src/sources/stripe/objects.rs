@@ -1,7 +1,5 @@
-//! Stripe's events, lists and objects. Every change carries a version, so order and repeats do not matter.
-
-mod names;
-pub(super) mod ties;
+//! Reads Stripe's events, lists and objects from a file or a pipe, into streams that are named as the sync engine names
+//! them. Every change carries a version, so order and repeats do not matter.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,8 +8,8 @@ use std::io::BufRead;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-use self::ties::{Revision, Ties};
 use super::STRIPE_DIALECT;
+use super::ties::{self, Revision, Ties};
 use crate::convert::{Action, Fields, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::dates::Moment;
@@ -118,7 +116,7 @@ impl ObjectReader {
             streams.extend(data.iter().filter_map(|object| Some(with_stream(Fields::parse(object.get())?)?.1)));
         }
         if data.is_empty()
-            && let Some(stream) = names::stream_for_url(&url)
+            && let Some(stream) = stream_for_url(&url)
             && self.wants(records, &stream)
         {
             records.declare(Some(&stream), Vec::new())?;
@@ -260,7 +258,7 @@ fn is_event(fields: &Fields<'_>) -> bool {
 }
 
 fn with_stream(object: Fields<'_>) -> Option<(Fields<'_>, String)> {
-    let stream = names::stream_for_object(&text(&object, "object").filter(|name| !name.is_empty())?);
+    let stream = stream_for_object(&text(&object, "object").filter(|name| !name.is_empty())?);
     Some((object, stream))
 }
 
@@ -296,4 +294,35 @@ fn api_error(body: &Fields<'_>) -> Error {
     let said: Vec<_> = said.into_iter().flatten().collect();
     Error::new(ErrorKind::Input, format!("this is an error from Stripe's API, not data: {:?}", said.join(", ")))
         .advise("Read its `message`, mend the request and fetch again.")
+}
+
+const RENAMED: [(&str, &str); 4] = [
+    ("radar_early_fraud_warning", "early_fraud_warnings"),
+    ("entitlements_active_entitlement", "active_entitlements"),
+    ("entitlements_feature", "features"),
+    ("item", "checkout_session_line_items"),
+];
+
+/// The stream for an `object` field, such as `checkout.session`.
+fn stream_for_object(object: &str) -> String {
+    let name = object.replace('.', "_");
+    match RENAMED.iter().find(|(object, _)| *object == name) {
+        Some((_, stream)) => (*stream).into(),
+        None if name.ends_with('s') => name,
+        None => name + "s",
+    }
+}
+
+/// The stream that a list's `url` covers. A list of events, or of one parent's children, covers none.
+fn stream_for_url(url: &str) -> Option<String> {
+    let path = url.split('?').next()?.strip_prefix("/v1/")?;
+    let path = path.strip_suffix("/search").unwrap_or(path);
+    if path == "events" || path.matches('/').count() > 1 {
+        return None;
+    }
+    let singular = match path.strip_suffix("ies") {
+        Some(stem) => format!("{stem}y"),
+        None => path.strip_suffix('s')?.into(),
+    };
+    Some(stream_for_object(&singular.replace('/', ".")))
 }
