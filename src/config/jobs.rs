@@ -50,7 +50,7 @@ pub struct StripeSource {
 
 #[derive(Clone, Debug)]
 pub enum JobSource {
-    /// Its data is fetched whole, and then stored.
+    /// The stream's data is fetched whole, and then stored.
     Whole(Fetch),
     Stripe(StripeSource),
 }

@@ -30,7 +30,7 @@ fn settle(stream: &str, path: &str) -> bool {
     SETTLED.lock().unwrap_or_else(PoisonError::into_inner).insert((stream.into(), path.into()))
 }
 
-/// It warns when it is dropped, which is when its input ends.
+/// Finds the paths in a stream's options that no record has. The warning comes on drop, when the input ends.
 pub struct UnknownPaths {
     stream: String,
     unseen: Vec<Unseen>,
@@ -43,7 +43,7 @@ pub struct UnknownPaths {
 struct Unseen {
     option: &'static str,
     path: String,
-    /// Some record could have had it. One whose `address` is null says nothing about `address.city`.
+    /// Some record could have had the path. A record whose `address` is null says nothing about `address.city`.
     is_missed: bool,
 }
 

@@ -31,7 +31,7 @@ use crate::model::stream::{Absent, Stream};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Upsert,
-    /// Fields that it lacks keep their cells.
+    /// Fields that the record lacks keep their cells.
     Patch,
     Delete,
     /// A delete that may be half of an update, so it waits a flush interval for its create.

@@ -32,7 +32,7 @@ pub struct Rule {
     warnings: Warnings,
     warned_of_length: bool,
     warned_of_date: bool,
-    /// This is false for the sync engine's row positions, and for a key field, which is converted before the others.
+    /// Whether the field is stored among the values. Row positions are not, and key fields are converted earlier.
     pub is_stored: bool,
     pub is_version: bool,
     pub is_amount: bool,

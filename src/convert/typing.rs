@@ -153,7 +153,7 @@ pub fn cut(text: &str) -> Option<String> {
 /// Unix seconds reached this in March 1973. A smaller number is far likelier to count days, from an unknown start.
 const FIRST_UNIX_TIME: f64 = 1e8;
 
-/// Returns the cell for a number as a program or a person writes it. It is text if a double would not give it back.
+/// Returns the cell for a number as a program or a person writes it. The cell is text if a double would lose digits.
 pub fn number(text: &str) -> Option<Value> {
     number_cell(text).or_else(|| number_cell(&Figure::split(text)?.sure_literal()?))
 }

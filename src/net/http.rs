@@ -28,7 +28,7 @@ pub enum TransportError {
     /// The request surely never reached the server.
     #[error("{0}")]
     NotSent(String),
-    /// It never reached the server, and will not until a proxy or a certificate is put right.
+    /// The request never reached the server, and will not until a proxy or a certificate is put right.
     #[error("{why}. {remedy}")]
     Blocked { why: String, remedy: &'static str },
     /// The server may have acted on the request.

@@ -44,7 +44,7 @@ pub struct Documents<R> {
     /// The unread part of `buffer` starts here. All other offsets count from here.
     start: usize,
     line: u64,
-    /// This much white space lies between the start of the line and the value.
+    /// How many bytes of white space lie between the start of the line and the value.
     indent: usize,
     position: ParserState,
     ended: bool,

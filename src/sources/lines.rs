@@ -24,7 +24,7 @@ pub struct Line<'a> {
     pub number: u64,
     /// The text has no line ending. A line that is too long is cut, and a byte that is not UTF-8 shows as `\xff`.
     pub text: Cow<'a, str>,
-    /// If this is set, the line must not be parsed.
+    /// Why the line must not be parsed, if it must not.
     pub fault: Option<Error>,
 }
 

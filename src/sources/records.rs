@@ -17,7 +17,7 @@ use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::text::count;
 
 pub struct Item<'a> {
-    /// This is `None` for the stream that the command names.
+    /// The name of the record's stream, or `None` for the stream that the command names.
     pub stream: Option<&'a str>,
     pub line: u64,
     /// The record's own text goes to the rejects file if it is skipped.
@@ -32,9 +32,9 @@ type ResolveStream = dyn Fn(&str) -> Result<Stream> + Send;
 
 /// How a command names its streams, and finds their settings.
 pub struct StreamResolver {
-    /// The user named this stream.
+    /// The stream that the user named.
     pub chosen: Option<String>,
-    /// This name, such as the file's, is used if the user named none.
+    /// The name to use, such as the file's, if the user named none.
     pub fallback: Option<String>,
     pub resolve: Box<ResolveStream>,
 }
@@ -58,7 +58,7 @@ pub struct RecordSink<'a> {
     resolver: StreamResolver,
     converters: HashMap<String, RecordConverter>,
     repeats: Repeats,
-    /// These streams have been warned that a feed is not the whole data.
+    /// The streams for which the user has been warned that a feed is not the whole data.
     warned_of_increments: HashSet<String>,
 }
 
@@ -240,6 +240,7 @@ fn refuse_misread_feed(stream: &Stream, item: &Item<'_>) -> Result<()> {
 
 const MAX_EXAMPLES: usize = 5;
 
+/// Notices keys that a snapshot has more than once. Only one of their rows is kept, so the key is probably too short.
 #[derive(Default)]
 struct Repeats {
     /// Only digests are kept, to save memory.

@@ -209,7 +209,7 @@ impl CustomerDiscounts {
         if self.fetches == MAX_FETCHES { self.list(client).await } else { Ok(()) }
     }
 
-    /// Any customers that this misses, as when one is deleted under it, are fetched singly.
+    /// Lists all customers. Any that the listing misses, as when one is deleted under it, are fetched singly.
     async fn list(&mut self, client: &mut Client) -> Result<()> {
         let mut pager = Pager::new(List::new("customers"), OnMissing::Stop);
         while let Some(page) = pager.next(client).await? {

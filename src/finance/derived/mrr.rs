@@ -12,7 +12,7 @@ pub const UNDISCOUNTED: &str = "discount unknown";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Monthly {
-    /// This is `None` if the item cannot be priced.
+    /// The monthly amount, or `None` if the item cannot be priced.
     pub amount: Option<Decimal>,
     /// Why the amount is zero, or what it lacks.
     pub note: Option<String>,
@@ -172,7 +172,7 @@ fn subtract(discount: &Json, items: &mut [Counted<'_>], currency: &Json, now: i6
         |item: &&mut Counted<'_>| products.is_empty() || products.iter().any(|it| it.as_str() == item.product);
     let mut covered: Vec<_> = items.iter_mut().filter(is_covered).collect();
     let total: Decimal = covered.iter().map(|item| item.amount).sum();
-    // It comes off each invoice, and the item with the shortest period says how often there is one.
+    // A fixed discount comes off each invoice, and the item with the shortest period says how often there is one.
     let fixed = number(&in_currency(coupon, currency)["amount_off"])
         .and_then(|off| covered.iter().map(|item| item.period.monthly(off)).max());
     for item in &mut covered {

@@ -23,7 +23,7 @@ use crate::model::look::Shape;
 use crate::model::table::Table;
 use crate::sources::stripe::STRIPE_DIALECT;
 
-/// They are in the order of their tabs.
+/// Every report, in the order of the tabs.
 pub static REPORTS: [Report; 4] = [mrr::REPORT, revenue::REPORT, receivables::REPORT, reconciliation::REPORT];
 
 const NO_PRODUCT: &str = "(no product)";
@@ -32,13 +32,13 @@ pub struct Report {
     /// The name of its stream, and so of its tab.
     pub name: &'static str,
     columns: &'static [(&'static str, CellKind)],
-    /// This many of the first columns identify a line, so that people's cells can follow it.
+    /// How many of the first columns identify a line, so that people's cells can follow it.
     key_columns: usize,
     pub needs: &'static [Need],
     /// `since` narrows it.
     pub is_dated: bool,
     charts: Option<Charts>,
-    /// It takes one source for each of `needs`.
+    /// Computes the report from one input for each of `needs`.
     pub compute: fn(&[&ReportInput], &Coverage) -> Statement,
 }
 
@@ -70,7 +70,7 @@ pub struct ReportInput {
     table: Table,
     /// The clock that the tab's times show.
     pub zone: TimeZone,
-    /// This many rows were left out, since someone has typed over one of their amounts or times.
+    /// How many rows were left out, since someone has typed over one of their amounts or times.
     pub unreadable: usize,
 }
 

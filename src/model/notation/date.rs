@@ -32,7 +32,7 @@ impl DateOrder {
                 self.read_if(text, |_, _| true)
             }
             8 => Date::strptime("%Y%m%d", text).ok().map(Moment::Day),
-            // As Unix milliseconds, these would all be in 1976.
+            // As Unix milliseconds, such values would all be in 1976.
             12 if matches!(&text[..2], "19" | "20") => DateTime::strptime("%Y%m%d%H%M", text).ok().map(Moment::Wall),
             14 => DateTime::strptime("%Y%m%d%H%M%S", text).ok().map(Moment::Wall),
             _ => None,

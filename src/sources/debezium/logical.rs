@@ -23,7 +23,7 @@ const DAY: i128 = 86_400 * SECOND;
 /// PostgreSQL's infinities as its driver spells them. In nanoseconds they lie further out.
 const INFINITY: i64 = 9_223_372_036_825_200_000;
 const MINUS_INFINITY: i64 = -9_223_372_036_832_400_000;
-/// This many days after 1970-01-01 is 9999-12-31. A larger number is some other way to write a date.
+/// The number of days from 1970-01-01 to 9999-12-31. A larger number is some other way to write a date.
 const LAST_DAY: u32 = 2_932_896;
 /// More would not fit a cell.
 const MAX_DIGITS: usize = 50_000;
@@ -165,7 +165,7 @@ fn temporal(kind: &str, json: &str) -> Option<Decoded> {
         "MicroDuration" => Some(clock(i128::from(count.or_else(|| Some(json.parse::<f64>().ok()? as i64))?) * MICRO)),
         "NanoTime" | "NanoDuration" => Some(clock(count?.into())),
         "ZonedTimestamp" => Moment::parse(&text?).map(Decoded::Time),
-        // These end in `Z` though the column has no zone.
+        // Values of these types end in `Z` though the column has no zone.
         "IsoDate" | "IsoTimestamp" => Moment::parse(text?.trim_end_matches('Z')).map(Decoded::Time),
         "IsoTime" => Some(Decoded::Text(text?.trim_end_matches('Z').into())),
         _ => structured(kind.strip_prefix("Structured")?, &serde_json::from_str(json).ok()?),
@@ -190,7 +190,7 @@ fn since_epoch(count: i64, unit: i128, unit_name: &str) -> Decoded {
     }
 }
 
-/// As text, since MySQL's times can be negative or longer than a day.
+/// Writes a time as text, since MySQL's times can be negative or longer than a day.
 fn clock(nanos: i128) -> Decoded {
     Decoded::Text(clock_text(nanos))
 }

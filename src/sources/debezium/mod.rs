@@ -55,7 +55,7 @@ struct LastDelete {
 #[derive(Default)]
 struct FeedReader {
     routes: Routes,
-    /// By their text, which every event repeats.
+    /// The parsed schemas by their text, which every event repeats.
     schemas: HashMap<String, Rc<Schema>>,
     last_deletes: HashMap<String, LastDelete>,
     /// The streams and fields that lost a value.
@@ -70,7 +70,7 @@ struct FeedReader {
     warned_of_tombstone: bool,
 }
 
-/// What an event asks for.
+/// The row that an event deletes, and the row that it writes.
 struct RowImages<'a> {
     old: Option<Fields<'a>>,
     new: Option<(Action, Fields<'a>)>,
@@ -326,23 +326,18 @@ fn image<'a>(side: &str, json: &'a str) -> Result<Fields<'a>> {
 }
 
 /// Holds what may be keys and their tombstones, until a message shows whether the feed has envelopes.
+/// The start of a feed, where a key that stands alone looks like a flattened row with no other fields.
 #[derive(Default)]
-pub struct Opening {
+struct Opening {
     held: Vec<(u64, String)>,
     /// The last line may be a key, so its value would come next.
-    pub awaits_value: bool,
+    awaits_value: bool,
     is_over: bool,
 }
 
 impl Opening {
     /// Returns whether the line is held back. If it is not, all that had to precede it has been applied.
-    pub fn holds(
-        &mut self,
-        reader: &mut FeedReader,
-        records: &mut RecordSink<'_>,
-        line: u64,
-        raw: &str,
-    ) -> Result<bool> {
+    fn holds(&mut self, reader: &mut FeedReader, records: &mut RecordSink<'_>, line: u64, raw: &str) -> Result<bool> {
         if self.is_over {
             return Ok(false);
         }
@@ -372,7 +367,7 @@ impl Opening {
     }
 
     /// No envelope came, so what was held are rows.
-    pub fn release(&mut self, reader: &mut FeedReader, records: &mut RecordSink<'_>) -> Result<()> {
+    fn release(&mut self, reader: &mut FeedReader, records: &mut RecordSink<'_>) -> Result<()> {
         self.is_over = true;
         self.held.drain(..).try_for_each(|(line, raw)| reader.take(records, line, &raw))
     }

@@ -18,7 +18,7 @@ use crate::net::limiter::Limiter;
 use crate::net::retry::{Backoff, RetryBudget, TransientError};
 use crate::net::secret::Secret;
 
-/// This gap allows 20 requests a second. Stripe allows 25 in a sandbox, and 25 on one endpoint.
+/// The gap between requests allows 20 requests a second. Stripe allows 25 in a sandbox, and 25 on one endpoint.
 const GAP: Duration = Duration::from_millis(50);
 const DEADLINE: Duration = Duration::from_secs(80);
 const MAX_RESTARTS: usize = 5;
@@ -172,7 +172,7 @@ pub struct Client {
     credentials: StripeCredentials,
     transport: Arc<dyn Transport>,
     limiter: Limiter,
-    /// This is `None` until Stripe has answered.
+    /// The latest time that a reply has shown on Stripe's clock, or `None` until Stripe has answered.
     as_of: Option<i64>,
 }
 
@@ -182,12 +182,12 @@ impl Client {
     }
 
     /// A second on Stripe's clock that began before the last reply was read. Any change that the reply lacks has a later
-    /// event. It never goes back, so a later read of a record never loses to an earlier one.
+    /// event. The value never goes back, so a later read of a record never loses to an earlier one.
     pub fn now(&self) -> i64 {
         self.as_of.unwrap_or_default()
     }
 
-    /// Fetches one page. It returns `None` if the record `after`, or the parent whose list this is, is gone.
+    /// Fetches one page. Returns `None` if the record `after`, or the parent whose list this is, is gone.
     async fn page(&mut self, list: &List, after: Option<&str>) -> Result<Option<ListPage>> {
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("limit", "100")
@@ -204,7 +204,7 @@ impl Client {
         page.items.first().map(|item| reply::parse(item.json.get())).transpose()
     }
 
-    /// Fetches one object. It returns `None` if Stripe has no such object.
+    /// Fetches one object. Returns `None` if Stripe has no such object.
     pub async fn object(&mut self, path_and_query: &str) -> Result<Option<Json>> {
         let reply = self.get(path_and_query).await?;
         match reply.status {
@@ -263,9 +263,9 @@ const ORGANIZATION_VERSION: &str = "2025-03-31.basil";
 pub struct StripeCredentials {
     pub origin: String,
     pub key: Secret,
-    /// With none, the key reads its own account.
+    /// The account to read. Without one, the key reads its own.
     pub account: Option<String>,
-    /// With none, lists come in the account's default version, as its events do.
+    /// The API version. Without one, lists come in the account's default version, as its events do.
     pub version: Option<String>,
 }
 

@@ -13,7 +13,7 @@ pub const OVERLAP: i64 = 120;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
-    /// This is `None` if the server would not say.
+    /// The account's id, or `None` if Stripe did not give it.
     pub account: Option<String>,
     pub livemode: bool,
 }
@@ -66,7 +66,7 @@ pub struct Cursor {
     /// When the list was last polled for new records, if it is one that is polled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub polled: Option<i64>,
-    /// Release 0.1.0 did not store this.
+    /// The settings of the tab's last listing. A stored cursor may lack them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listing: Option<Listing>,
 }

@@ -41,7 +41,7 @@ const THREE_DECIMALS: &str = "bhd jod kwd omr tnd";
 const AMOUNTS: &str = "amount atm_fee balance cash_advances collection_threshold ending_balance fee net starting_balance \
     subtotal subtotal_excluding_tax tax tax_amount_exclusive tax_amount_inclusive total total_excluding_tax \
     unit_amount_excluding_tax";
-/// These are named like amounts, and are none.
+/// Fields that are named like amounts but hold no money.
 const NOT_AMOUNTS: &str = "amount_details amount_includes_iof amount_percent amount_type";
 /// Every number in these objects is an amount.
 const GROUPS_OF_AMOUNTS: &str = "balance_impact custom_unit_amount";
@@ -126,7 +126,7 @@ impl Dialect for StripeDialect {
         }
     }
 
-    /// With it, anyone can complete or change a customer's payment.
+    /// With a client secret, anyone can complete or change a customer's payment.
     fn secret_field(&self) -> &'static str {
         "client_secret"
     }

@@ -16,7 +16,7 @@ const MAX_HELD: usize = 2000;
 pub struct ListedEvent {
     pub listed: Listed,
     pub created: i64,
-    /// Its `type`, such as `invoice.paid`.
+    /// The event's `type`, such as `invoice.paid`.
     pub kind: String,
     subject: Subject,
 }
@@ -118,7 +118,7 @@ impl ListedEvent {
 pub struct Latest {
     pub action: Action,
     pub object: Json,
-    /// If this is false, the rest is only the best guess, and the object should be fetched.
+    /// Whether the events prove this state. If they do not, the object should be fetched.
     pub is_certain: bool,
 }
 

@@ -21,7 +21,7 @@ use crate::sources::records::{Item, RecordSink};
 
 /// Every Stripe object is identified by this field.
 pub const KEY: &str = "id";
-/// This field is added to every object, and holds the time at which it was in this state.
+/// The field that is added to every object, with the time at which the object was in this state.
 pub const VERSION: &str = "_updated_at";
 const ACCOUNT: &str = "_account_id";
 
@@ -55,7 +55,7 @@ struct OpenList {
 struct ObjectReader {
     livemode: Option<bool>,
     ties: Ties,
-    /// They are keyed by their `url`.
+    /// The lists that have more pages to come, by their `url`.
     open_lists: BTreeMap<String, OpenList>,
     /// Every stream that the input has, chosen or not.
     streams: BTreeSet<String>,
@@ -288,7 +288,7 @@ fn unlike(why: &str) -> Error {
         .advise("Send the bodies as Stripe gave them, or name another `--format`.")
 }
 
-/// It leaves out the error's `message`, which can quote the API key.
+/// Describes an error from Stripe's API without its `message`, which can quote the API key.
 fn api_error(body: &Fields<'_>) -> Error {
     let said = ["error.type", "error.code"].map(|path| body.at_path(path).and_then(|part| part.as_str()));
     let said: Vec<_> = said.into_iter().flatten().collect();

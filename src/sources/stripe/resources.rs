@@ -14,7 +14,7 @@ use super::objects::KEY;
 use crate::error::{Error, ErrorKind, Result};
 use crate::selection::filter::Bound;
 
-/// These are synced when the user names no streams.
+/// The streams that are synced when the user names no streams.
 pub const DEFAULT_STREAMS: [&str; 3] = ["customers", "subscriptions", "invoices"];
 
 /// What `since` leaves of a resource.

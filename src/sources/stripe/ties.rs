@@ -48,7 +48,7 @@ impl Revision {
 
 #[derive(Default)]
 pub struct Ties {
-    /// Each in order of arrival.
+    /// Each tie's revisions, in order of arrival.
     revisions: HashMap<Tie, Vec<Revision>>,
     oldest_first: VecDeque<Tie>,
     estimated_bytes: usize,

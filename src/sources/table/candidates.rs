@@ -8,7 +8,7 @@ use crate::model::notation::{DateOrder, DecimalMark};
 const MAX_FORMATS: usize = 3;
 
 pub trait ValueFormat: Copy + PartialEq + 'static {
-    /// They are in the order of the enum.
+    /// Every format, in the order of the enum.
     const ALL: &'static [Self];
     const FLAG: &str;
     const NOUN: &str;
@@ -86,11 +86,11 @@ pub struct Known<F> {
 
 pub struct Choice<F> {
     pub format: F,
-    /// The tab is to remember this.
+    /// The format that the tab stores for later files.
     pub memory: Option<F>,
 }
 
-/// This tracks which formats a column can still have. Its arrays are indexed by [`ValueFormat::index`].
+/// The formats that a column can still have. The arrays are indexed by [`ValueFormat::index`].
 #[derive(Clone, Default)]
 pub struct Candidates {
     /// Each format has the first value that it cannot read, though another format can.

@@ -100,7 +100,7 @@ impl Fit {
 pub struct ColumnStats {
     pub hints: ColumnHints,
     pub first: Option<Example>,
-    /// This is the first value such as `N/A`, which stands for none.
+    /// The first value such as `N/A`, which stands for none.
     pub placeholder: Option<Example>,
     pub as_number: Fit,
     pub as_date: Fit,
@@ -110,7 +110,7 @@ pub struct ColumnStats {
     pub has_clock: bool,
     /// Some value that is no number is not a code such as `01234` or `A17` either.
     pub has_words: bool,
-    /// This many values are amounts with something unknown beside them, as `12.50 CR`.
+    /// How many values are amounts with something unknown beside them, as `12.50 CR`.
     pub near_amounts: u64,
     /// A workbook holds every value as text.
     pub is_stored_as_text: bool,
@@ -118,7 +118,7 @@ pub struct ColumnStats {
     has_other_than_day: bool,
     /// Some key is not a plain integer.
     has_other_than_integer: bool,
-    /// This is the first key such as `7.0`, which pandas writes for 7.
+    /// The first key such as `7.0`, which pandas writes for 7.
     pub padded_key: Option<Example>,
 }
 

@@ -1,4 +1,4 @@
-//! Finds the header among the first rows, below any titles. Where two rows fit, it asks.
+//! Finds the header among the first rows, below any titles. Where two rows fit, the user must choose.
 
 use super::column::is_typed;
 use super::{Row, RowSource, excerpt, refusal};

@@ -17,11 +17,11 @@ const SERIALS: std::ops::Range<u32> = 20_000..80_000;
 /// The evidence that one character is the column's decimal mark.
 #[derive(Clone, Default)]
 struct MarkEvidence {
-    /// This many values can be read in no other way, as `12,50`.
+    /// How many values can be read in no other way, as `12,50`.
     witnesses: u64,
     /// A witness has three decimals, as `0,125`, like the values that are in question.
     has_thousandths: bool,
-    /// This many values would be a thousand times larger under the other mark, as `1,250`.
+    /// How many values would be a thousand times larger under the other mark, as `1,250`.
     in_question: u64,
 }
 
@@ -29,20 +29,20 @@ struct MarkEvidence {
 pub struct NumberStats {
     marks: Candidates,
     evidence: [MarkEvidence; 2],
-    /// This many values have neither a point nor a comma.
+    /// How many values have neither a point nor a comma.
     unmarked: u64,
     /// Some value has a fraction, a unit, a comma or a leading minus, which codes and phone numbers do not.
     pub is_quantity: bool,
     /// Some value looks like `555 123 456`, `+15550100` or `(12)`, which is a number only among quantities.
     has_code_like: bool,
-    /// This is the first of those that is too short for a phone number.
+    /// The first code-like value that is too short for a phone number.
     short_code_like: Option<Example>,
-    /// This is the first value such as `+15550100`.
+    /// The first value such as `+15550100`.
     phone_like: Option<Example>,
     has_unsigned: bool,
     has_short_plus: bool,
     has_long_integer: bool,
-    /// This is the first value with more digits than a cell's number has.
+    /// The first value with more digits than a cell's number has.
     pub too_long: Option<Example>,
     /// Some value is neither a spreadsheet's count of days nor like `20260314`.
     pub has_other_than_day: bool,

@@ -35,7 +35,7 @@ enum ColumnType {
 pub struct ColumnReader {
     hints: ColumnHints,
     column_type: ColumnType,
-    /// The tab is to remember this.
+    /// The notation that the tab stores for later files.
     pub notation: Notation,
 }
 

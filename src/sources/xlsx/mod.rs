@@ -58,7 +58,7 @@ fn damaged(cause: impl Display) -> Error {
     .advise("Check that the download finished. Save an .xls, .ods or password-protected file as plain .xlsx.")
 }
 
-/// Without a name, it takes the one visible sheet that holds a table. Others may hold notes, in a single column.
+/// Finds the `wanted` sheet, or else the one visible sheet that holds a table. Others may hold notes, in a single column.
 fn choose_sheet(workbook: &mut XlsxFile, wanted: Option<&str>, warnings: &Warnings) -> Result<String> {
     let mut sheets = workbook.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
@@ -158,7 +158,7 @@ impl RowSource for Worksheet<'_> {
 
 struct Rows<'a> {
     cells: XlsxCellReader<'a, BufReader<File>>,
-    /// They are indexed by a cell's style.
+    /// The number formats, indexed by a cell's style.
     formats: Vec<NumberFormat>,
     width: usize,
     /// The first cell of the next row has been read already.

@@ -42,7 +42,7 @@ struct OpenStream {
     count: RecordCount,
     /// Some message has named the stream.
     has_begun: bool,
-    /// Its last status is `COMPLETE`.
+    /// The stream's last status is `COMPLETE`.
     is_complete: bool,
 }
 

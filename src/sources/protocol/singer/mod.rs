@@ -51,10 +51,10 @@ pub struct SingerOptions {
 pub struct Singer<'a> {
     settings: &'a dyn StreamSettings,
     options: SingerOptions,
-    /// This is called for each stream at its first SCHEMA.
+    /// The callback for each stream's first SCHEMA.
     started: fn(&[Arc<Stream>]),
     streams: HashMap<String, Described>,
-    /// They are apart from the streams, since a version may be activated before its SCHEMA.
+    /// Each stream's table versions, kept apart from `streams` since a version may be activated before its SCHEMA.
     versions: IndexMap<String, Versions>,
     /// A STATE has come, and no record since. That is all that tells a tap that finished from one that failed.
     is_at_state: bool,

@@ -27,7 +27,7 @@ fn is_evented(state: &StreamState) -> bool {
 }
 
 impl Reader {
-    /// Fetches the oldest events that the cursors have not covered. It returns `None` if there is nothing to ask for.
+    /// Fetches the oldest events that the cursors have not covered. Returns `None` if there is nothing to ask for.
     pub async fn next_events(&mut self) -> Result<Option<EventWindow>> {
         let evented = self.families(is_evented).concat();
         let backlog = self.backlog.take();
@@ -97,7 +97,7 @@ impl Reader {
         Ok(())
     }
 
-    /// A payment is the only child that has an event of its own. This returns the streams that were sent one.
+    /// A payment is the only child that has an event of its own. Returns the streams that were sent one.
     async fn apply_payments(&mut self, family: &[usize], window: &EventWindow, outbox: &Outbox) -> Result<Vec<usize>> {
         let mut changed = Vec::new();
         for tie in self.last_seconds(window, "invoice_payment").into_values() {
@@ -143,7 +143,7 @@ impl Reader {
     async fn update(&mut self, resource: &Resource, id: &str, tie: &[&ListedEvent]) -> Result<Update> {
         let Latest { action, object, is_certain } = latest(tie)?;
         let mut update = Update { action, object, version: tie[0].created };
-        // One that is gone by now has an event on its way that says so.
+        // An object that is gone by now has an event on its way that says so.
         let fetched = if is_certain { None } else { self.client.object(&object_path(resource.path, id)).await? };
         if let Some(object) = fetched.filter(|object| object["id"] == id) {
             let action = if object["deleted"] == true { Action::Delete } else { Action::Upsert };
