@@ -1,24 +1,54 @@
-//! Keeps tabs of a shared Google spreadsheet in step with change streams.
+//! Keeps tabs of a shared Google spreadsheet in step with Stripe-style records and other change streams.
 //!
-//! sheetsync is used as a command. The library has its entry points, and an [`emulator`] of the Sheets API to test with.
+//! People may sort, filter and annotate the tabs meanwhile, and their cells stay beside the right record. This example
+//! runs against the built-in [`emulator`] of the Sheets API:
 //!
-//! # A tour
+//! ```
+//! use serde_json::json;
+//! use sheetsync::emulator::{Emulator, Options};
+//! use sheetsync::{Credentials, Spreadsheet, Stream};
 //!
-//! Run `cargo doc --document-private-items --open` to follow the links. A record passes through these steps:
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let google = Emulator::new(Options::unmetered());
+//! google.add_spreadsheet("demo");
+//! let (server, cache) = (google.serve(0)?, tempfile::tempdir()?);
 //!
-//! 1. An adapter in [`input`] or [`stripe`] reads it, [`convert`] types its fields, and it goes as an
-//!    [`Event`](model::event::Event) to the one [`Sink`](model::event::Sink).
-//! 2. It waits in the [per-stream buffers](pipeline::buffer), where [in-batch reconciliation](model::batch) folds the
-//!    changes to each key.
-//! 3. A [flush](store::flush) finds its row in the [cached row map](store::row_maps), and reads that row to be sure.
-//! 4. The planner [resolves](plan::resolve) the batch into appends, updates and deletes, and closes the holes with
-//!    [donated appends and tail swaps](plan::compact).
-//! 5. The edits become [one contiguous `batchUpdate`](commit::edits). Its [precondition](commit::precondition) makes it
-//!    fail whole if a person has moved the rows, and its [marker](commit::marker) if another process has written.
-//! 6. Once it has landed, the [`pipeline`] releases the checkpoints that came after the record.
+//! // With Google, this is `Spreadsheet::open(url, Credentials::from_env()?)`.
+//! let sheet = Spreadsheet::builder("demo", Credentials::access_token("emulator"))
+//!     .setting("api_url", server.url())
+//!     .setting("cache_dir", cache.path().to_str())
+//!     .open()
+//!     .await?;
+//! let orders = Stream::builder("orders").full_cdc(["id"]).newer_than("updated").build()?;
 //!
-//! `docs/architecture.md` lists the layers, and says where to add a format, a Stripe resource or a config key.
-#![allow(rustdoc::private_intra_doc_links)]
+//! let mut writer = sheet.writer([orders]).await?;
+//! writer.upsert("orders", &json!({"id": 1, "total": 120.5, "updated": 1})).await?;
+//! writer.upsert("orders", &json!({"id": 2, "total": 75, "updated": 1})).await?;
+//! writer.delete("orders", [1]).await?;
+//! let receipt = writer.flush().await?;
+//! assert_eq!(receipt.tally("orders").added, 1);
+//!
+//! let mut records = sheet.records("orders").await?;
+//! while let Some(record) = records.next().await? {
+//!     assert_eq!(record.field("total"), Some(json!(75)));
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a spreadsheet | [`Spreadsheet::open`], with [`Credentials`] |
+//! | Describe a tab | [`Stream::builder`] |
+//! | Upsert and delete, and know that it is stored | [`Writer`], and the [`Receipt`] of its flush |
+//! | Follow an API or a database, and resume after a crash | [`Source`], and [`Spreadsheet::run`] |
+//! | Read records back, with people's cells | [`Spreadsheet::records`] |
+//!
+//! The library needs a tokio runtime with its I/O and time drivers. It has been tested against the emulator, and not
+//! against live Google. `docs/architecture.md` describes how it works inside.
+
+#![warn(missing_docs)]
 
 mod cli;
 mod commit;
@@ -47,6 +77,16 @@ mod sources;
 mod status;
 mod store;
 mod tab;
+mod teardown;
 mod text;
 
-pub use cli::{airbyte_main, main, singer_main};
+pub use tokio_util::sync::CancellationToken;
+
+#[doc(hidden)]
+pub use self::cli::{airbyte_main, main, singer_main};
+pub use self::config::{Credentials, SpreadsheetBuilder, StreamBuilder};
+pub use self::error::{Error, ErrorKind, Result, Warning};
+pub use self::export::Record;
+pub use self::model::stream::Stream;
+pub use self::pipeline::{Receipt, Records, Source, Spreadsheet, Writer};
+pub use self::plan::Tally;

@@ -1,21 +1,23 @@
 //! The verbs of a destination for the Stripe sync engine. Stdout carries its messages and nothing else.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use super::{connect, stdio};
+use super::{report, stdio};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::batch::Batch;
-use crate::model::event::Sink;
 use crate::model::stream::Stream;
-use crate::pipeline::{self, Run};
+use crate::pipeline::{Spreadsheet, blocking};
 use crate::sources::protocol::catalog::CatalogStream;
 use crate::sources::protocol::engine::Engine;
-use crate::store::Store;
+use crate::sources::stripe::with_dashboard_links;
+use crate::store::Access;
+use crate::teardown;
 use crate::text::list_truncated;
 
 /// Exiting while the orchestrator still writes to us would crash it with EPIPE.
@@ -44,17 +46,17 @@ impl WithConfig {
 }
 
 impl WithCatalog {
-    async fn open(&self) -> Result<(Config, Vec<CatalogStream>, Store)> {
+    async fn open(&self) -> Result<(Vec<CatalogStream>, Spreadsheet)> {
         let config = self.config.load()?;
         let catalog = config.catalog(&self.catalog)?;
-        let (store, created) = connect::existing_or_new(&config).await?;
-        if let Some(id) = created {
+        let sheet = config.spreadsheet_or_new(Access::Write).await?;
+        if config.spreadsheet_id.is_none() {
             say(
                 "control",
-                json!({"control_type": "destination_config", "destination_config": config.with_spreadsheet_id(&id)}),
+                json!({"control_type": "destination_config", "destination_config": config.with_spreadsheet_id(sheet.id())}),
             )?;
         }
-        Ok((config, catalog, store))
+        Ok((catalog, sheet))
     }
 }
 
@@ -66,8 +68,8 @@ fn say_failed(error: &Error) {
     say("connection_status", json!({"status": "failed", "message": error.to_string()})).ok();
 }
 
-pub fn streams(catalog: &[CatalogStream]) -> Vec<Arc<Stream>> {
-    catalog.iter().map(|entry| Arc::new(entry.stream.clone())).collect()
+pub fn streams(catalog: &[CatalogStream]) -> Vec<Stream> {
+    catalog.iter().map(|entry| entry.stream.clone()).collect()
 }
 
 pub fn spec() -> Result<()> {
@@ -77,10 +79,10 @@ pub fn spec() -> Result<()> {
 /// A check that finds a fault has done its job. The engine takes any exit but 0 for a crash and drops the message.
 pub async fn check(args: WithConfig) -> Result<()> {
     let config = args.load().inspect_err(say_failed)?;
-    let mut store = connect::existing(&config).inspect_err(say_failed)?;
-    match store.check().await {
+    let sheet = config.spreadsheet(Access::Write).inspect_err(say_failed)?;
+    match teardown::check_access(sheet.session().await.store()).await {
         Ok(()) => {
-            say("connection_status", json!({"status": "succeeded", "message": format!("can edit {}", store.url())}))
+            say("connection_status", json!({"status": "succeeded", "message": format!("can edit {}", sheet.url())}))
         }
         Err(error) => say("connection_status", json!({"status": "failed", "message": error.to_string()})),
     }
@@ -88,10 +90,11 @@ pub async fn check(args: WithConfig) -> Result<()> {
 
 pub async fn setup(args: WithCatalog) -> Result<()> {
     let outcome = async {
-        let (_, catalog, mut store) = args.open().await?;
-        let with_links = catalog.into_iter().map(|entry| Arc::new(Stream { links: true, ..entry.stream }));
-        store.flush(with_links.map(Batch::new).collect()).await?;
-        store.tidy().await;
+        let (catalog, sheet) = args.open().await?;
+        let empty_batch = |entry: CatalogStream| Batch::new(Arc::new(with_dashboard_links(entry.stream)));
+        let mut session = sheet.session().await;
+        session.flusher.flush(catalog.into_iter().map(empty_batch).collect()).await?;
+        session.store().tidy().await;
         Ok(())
     };
     outcome.await.inspect_err(say_failed)
@@ -100,12 +103,11 @@ pub async fn setup(args: WithCatalog) -> Result<()> {
 pub async fn write(args: WithCatalog) -> Result<()> {
     let outcome = async {
         let signal = stdio::stop_signal()?;
-        let (config, catalog, mut store) = args.open().await?;
+        let (catalog, sheet) = args.open().await?;
         let streams = streams(&catalog);
         log_modes(&streams);
-        let source = Box::new(|sink: &dyn Sink| Engine::new(catalog).read(stdio::stdin(), sink, stdio::queue));
-        let run = Run { streams, source, policy: config.flush_policy(), rejects: config.rejects() };
-        pipeline::run(&mut store, run, signal, super::report::release).await.map(drop)
+        let source = blocking(streams, |sink| Engine::new(catalog).read(stdio::stdin(), sink, stdio::queue));
+        sheet.run_with(source, signal, report::as_connector()).await.map(drop)
     };
     outcome.await.inspect_err(|error| {
         say_failed(error);
@@ -113,9 +115,9 @@ pub async fn write(args: WithCatalog) -> Result<()> {
     })
 }
 
-pub fn log_modes(streams: &[Arc<Stream>]) {
+pub fn log_modes(streams: &[impl Borrow<Stream>]) {
     let mut modes: indexmap::IndexMap<String, Vec<&str>> = indexmap::IndexMap::new();
-    for stream in streams {
+    for stream in streams.iter().map(Borrow::borrow) {
         let why = if stream.key.is_empty() { "no key".into() } else { format!("key {}", stream.key.join(",")) };
         modes.entry(format!("mode {} ({why})", stream.mode)).or_default().push(&stream.name);
     }
@@ -123,5 +125,7 @@ pub fn log_modes(streams: &[Arc<Stream>]) {
 }
 
 pub async fn teardown(args: WithConfig) -> Result<()> {
-    async { connect::existing(&args.load()?)?.teardown().await }.await.inspect_err(say_failed)
+    async { teardown::teardown(args.load()?.spreadsheet(Access::Write)?.session().await.store()).await }
+        .await
+        .inspect_err(say_failed)
 }

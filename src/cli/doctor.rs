@@ -26,7 +26,7 @@ pub async fn run(args: Args) -> Result<()> {
         // A schedule or a source that `run` would refuse must not pass.
         config.jobs()?;
     }
-    let target = connect::client_and_id(&config)?;
+    let target = config.client_and_id()?;
     let mut printed = stdio::print((!args.json).then(|| format!("sheetsync {VERSION} on {OS} {ARCH}")));
     let mut findings = Vec::new();
     // A closed stdout must not keep the scratch tabs from being removed, so its error waits.
@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         findings.push(finding);
     };
-    doctor::examine(&config, target, stdio::stop_signal()?, found).await;
+    doctor::examine(&config, target, stdio::stop_signal()?.cancelled_owned(), found).await;
     printed?;
     let failures = findings.iter().filter(|finding| finding.state == State::Failed).count();
     let report = json!({"version": VERSION, "os": OS, "arch": ARCH, "ok": failures == 0, "checks": findings});

@@ -66,6 +66,6 @@ pub async fn run(args: Args) -> Result<()> {
     let server = serve(&emulator, args.port)?;
     tracing::info!("see the tabs at {}/ and pass this as --config:", server.url());
     stdio::print([config_for(&server, &args.spreadsheet).to_string()])?;
-    stopped.await;
+    stopped.cancelled().await;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The command line. It owns stdio, the environment and signals; nothing below it touches them.
+//! The command line. It owns stdio and signals, and is the first user of the public API.
 
 mod airbyte;
 mod connect;
@@ -11,7 +11,7 @@ mod login;
 mod refresh;
 mod report;
 mod singer;
-pub mod status;
+mod status;
 mod stdio;
 mod stripe;
 mod sync;
@@ -69,7 +69,7 @@ enum Command {
     Refresh(refresh::RefreshArgs),
     /// Show how each tab stands; exits 1 if one is failed or overdue
     #[command(after_help = examples!("status --spreadsheet URL", "status --config sheets.yaml --json"))]
-    Status(refresh::StatusArgs),
+    Status(status::Args),
     /// Try the set-up, and what sheetsync assumes of Google; exits 1 if a sync could not work
     #[command(after_help = examples!("doctor --spreadsheet URL", "doctor --config sheets.yaml --json"))]
     Doctor(doctor::Args),
@@ -121,7 +121,7 @@ impl Command {
             Self::Export(args) => export::run(args).await,
             Self::Run(args) => refresh::run(args).await,
             Self::Refresh(args) => refresh::refresh(args).await,
-            Self::Status(args) => refresh::status(args).await,
+            Self::Status(args) => status::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Emulator(args) => emulator::run(args).await,
             Self::Login(args) => login::run(args).await,

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::stdio;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::Summary;
+use crate::flush::{self, Flushed};
+use crate::model::spelling::Spelt;
+use crate::pipeline::{Receipt, RunOptions, Spreadsheet};
 use crate::plan::{Difference, Tally};
-use crate::store::{Flushed, Store};
 use crate::text::{count, in_seconds};
 
 /// It shows only on a terminal. With no `bytes` to read up to, it spins.
@@ -47,7 +49,8 @@ impl Changelog {
 
     /// Adds the changes of one commit.
     pub fn record(&self, stream: &str, differences: &[Difference]) -> Result<()> {
-        let event = |it: &Difference| json!({"op": it.op(), "before": it.before, "after": it.after, "source": {"table": stream}});
+        let event =
+            |it: &Difference| to_json(&ShownChange { source: Some(json!({"table": stream})), ..ShownChange::new(it) });
         let mut file = BufWriter::new(&self.file);
         let written = differences.iter().try_for_each(|it| writeln!(file, "{}", event(it))).and_then(|()| file.flush());
         written.map_err(|cause| {
@@ -67,87 +70,125 @@ fn line(stream: &str, difference: &Difference) -> String {
         (Some(before), Some(after)) => {
             let changed = after.iter().filter(|(field, value)| before[*field] != **value);
             let changes: Vec<_> =
-                changed.map(|(field, value)| format!("{field} {} -> {value}", before[field])).collect();
+                changed.map(|(field, value)| format!("{field} {} -> {}", before[field].json(), value.json())).collect();
             format!("change {place}: {}", changes.join(", "))
         }
-        (None, _) => format!("add    {place}: {}", json!(after)),
-        (_, None) => format!("delete {place}: {}", json!(before)),
+        (None, _) => format!("add    {place}: {}", to_json(after)),
+        (_, None) => format!("delete {place}: {}", to_json(before)),
     };
     // A name with a line break could pass for another change.
     line.replace('\n', "\\n")
 }
 
-/// `planned` is what a dry run would have done.
-pub fn summarise(store: &Store, summary: &Summary, planned: Option<&Flushed>, as_json: bool) -> Result<()> {
-    let differences = || {
-        planned
-            .into_iter()
-            .flatten()
-            .flat_map(|stored| stored.differences.iter().map(|it| (stored.stream.as_str(), it)))
-    };
-    if as_json {
-        let mut out = json!({"spreadsheet_id": store.id(), "url": store.url(), "dry_run": planned.is_some(), "streams": summary.tallies, "rejected": summary.rejected});
-        let change = |(stream, it): (&str, &Difference)| json!({"stream": stream, "op": it.op(), "row": it.row_number, "before": it.before, "after": it.after});
-        if planned.is_some() {
-            out["changes"] = differences().map(change).collect::<Json>();
+/// A change as `--json` and a changelog show it. Long numbers keep every digit, which a `serde_json::Value` would not.
+#[derive(Serialize)]
+struct ShownChange<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream: Option<&'a str>,
+    op: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    row: Option<u32>,
+    before: &'a Option<IndexMap<String, Spelt>>,
+    after: &'a Option<IndexMap<String, Spelt>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<Json>,
+}
+
+impl<'a> ShownChange<'a> {
+    fn new(difference: &'a Difference) -> Self {
+        Self {
+            stream: None,
+            op: difference.op(),
+            row: None,
+            before: &difference.before,
+            after: &difference.after,
+            source: None,
         }
-        return stdio::say([out.to_string()]);
     }
-    stdio::say(differences().map(|(stream, difference)| line(stream, difference)))?;
-    stdio::say(summary.tallies.iter().map(|(stream, tally)| format!("{stream}: {}", describe(*tally))))?;
-    stdio::say(summary.tallies.is_empty().then_some("The input had no records."))?;
-    stdio::say((summary.rejected > 0).then(|| format!("{} skipped.", count(summary.rejected, "bad record"))))?;
-    stdio::say([if planned.is_some() { format!("Nothing was written to {}", store.url()) } else { store.url() }])
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("every key is text")
+}
+
+pub fn summarise(sheet: &Spreadsheet, receipt: &Receipt, as_json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct Summary<'a> {
+        spreadsheet_id: &'a str,
+        url: &'a str,
+        dry_run: bool,
+        streams: IndexMap<&'a str, Tally>,
+        rejected: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        changes: Option<Vec<ShownChange<'a>>>,
+    }
+    let (url, dry_run, rejected) = (sheet.url(), sheet.is_dry_run(), receipt.rejected());
+    if as_json {
+        let changes = receipt.planned.iter().map(|(stream, it)| ShownChange {
+            stream: Some(stream),
+            row: Some(it.row_number),
+            ..ShownChange::new(it)
+        });
+        let (streams, changes) = (receipt.tallies().collect(), dry_run.then(|| changes.collect()));
+        return stdio::say([to_json(&Summary {
+            spreadsheet_id: sheet.id(),
+            url,
+            dry_run,
+            streams,
+            rejected,
+            changes,
+        })]);
+    }
+    stdio::say(receipt.planned.iter().map(|(stream, difference)| line(stream, difference)))?;
+    stdio::say(receipt.tallies().map(|(stream, tally)| format!("{stream}: {tally}")))?;
+    stdio::say(receipt.tallies().next().is_none().then_some("The input had no records."))?;
+    stdio::say((rejected > 0).then(|| format!("{} skipped.", count(rejected, "bad record"))))?;
+    stdio::say([if dry_run { format!("Nothing was written to {url}") } else { url.into() }])
 }
 
 /// Logs what a flush has stored, for a run that may go on for days.
-pub fn log_flush(report: &Flushed) {
+fn log_flush(flushed: &Flushed) {
     // A stream is in the report twice if its old rows were deleted after its records were stored.
     let mut tallies = IndexMap::<&str, Tally>::new();
-    report.iter().for_each(|it| *tallies.entry(it.stream.as_str()).or_default() += it.tally);
-    let parts: Vec<_> = tallies.iter().map(|(stream, tally)| format!("{stream}: {}", describe(*tally))).collect();
+    flushed.iter().for_each(|it| *tallies.entry(it.stream.as_str()).or_default() += it.tally);
+    let parts: Vec<_> = tallies.iter().map(|(stream, tally)| format!("{stream}: {tally}")).collect();
     if !parts.is_empty() {
         tracing::info!("{} {}", in_seconds(jiff::Timestamp::now()), parts.join("; "));
     }
 }
 
-/// Passes on the checkpoints that a connector's flush has released.
-pub fn release(report: &Flushed, checkpoints: &[String]) -> Result<()> {
-    log_flush(report);
-    stdio::print(checkpoints)
+/// A connector logs each flush, and passes on the checkpoints that it has released.
+pub fn as_connector() -> RunOptions {
+    let release = |flushed: &Flushed, checkpoints: &[String]| {
+        log_flush(flushed);
+        stdio::print(checkpoints)
+    };
+    RunOptions { observer: Some(Box::new(release)), ..RunOptions::default() }
+}
+
+/// Shows on the bar how many records are stored. A run with no end in sight `logs` each flush too.
+pub fn with_progress(bar: &ProgressBar, logs: bool) -> RunOptions {
+    let (bar, mut records) = (bar.clone(), 0);
+    let show = move |flushed: &Flushed, _: &[String]| {
+        records += flush::total(flushed).records();
+        let latest = flushed.last().map(|stored| format!(", lately {}", stored.stream)).unwrap_or_default();
+        bar.set_message(format!("{} stored{latest}", count(records, "record")));
+        if logs {
+            bar.suspend(|| log_flush(flushed));
+        }
+        Ok(())
+    };
+    RunOptions { observer: Some(Box::new(show)), ..RunOptions::default() }
 }
 
 /// One line, for a run that goes on.
-pub fn summarise_briefly(stream: &str, summary: &Summary) -> Result<()> {
-    let tally = summary.tallies.get(stream).copied().unwrap_or_default();
-    stdio::say([format!("{} {stream}: {}", in_seconds(jiff::Timestamp::now()), describe(tally))])
+pub fn summarise_briefly(stream: &str, receipt: &Receipt) -> Result<()> {
+    let tally = receipt.tally(stream);
+    stdio::say([format!("{} {stream}: {tally}", in_seconds(jiff::Timestamp::now()))])
 }
 
 const MAX_CELL_WIDTH: usize = 22;
 const MAX_LINE_WIDTH: usize = 132;
-
-pub fn describe(tally: Tally) -> String {
-    let parts = [
-        (tally.added, "added"),
-        (tally.updated, "updated"),
-        (tally.deleted, "deleted"),
-        (tally.unchanged, "unchanged"),
-        (tally.stale, "stale"),
-        (tally.left_out, "left out by `where`"),
-        (tally.restored, "restored from `Removed`"),
-        (tally.donated, "freed row taken by a new record"),
-        (tally.swapped, "freed row filled from the bottom"),
-    ];
-    let phrase = |&(count, what): &(u64, &str)| {
-        format!(
-            "{} {}",
-            crate::text::grouped(count),
-            if count == 1 { what.into() } else { what.replace("row", "rows") }
-        )
-    };
-    let phrases: Vec<_> = parts.iter().filter(|(count, _)| *count > 0).map(phrase).collect();
-    if phrases.is_empty() { "no change".into() } else { phrases.join(", ") }
-}
 
 /// One line, with nothing that a terminal would act on.
 fn shortened(text: &str) -> String {

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{connect, connector, stdio};
+use super::{connector, stdio};
 use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::event::Sink;
-use crate::pipeline::{self, End, Run};
+use crate::error::{Error, Result};
+use crate::pipeline::blocking;
 use crate::sources::protocol::singer::Singer;
+use crate::store::Access;
 
 /// A Singer target: stores a tap's messages from stdin in a Google spreadsheet, one tab for each stream.
 #[derive(clap::Parser)]
@@ -35,18 +35,17 @@ pub async fn run(args: Args) -> Result<()> {
     let Some(config) = args.config.filter(|_| !args.about) else { return stdio::print(about(args.format)) };
     let signal = stdio::stop_signal()?;
     let (config, options) = Config::load_for_singer(&config)?;
-    let mut store = connect::existing(&config)?;
-    let policy = config.flush_policy();
-    let rejects = config.rejects();
-    let source =
-        Box::new(move |sink: &dyn Sink| Singer::new(&config, options, connector::log_modes).read(stdio::stdin(), sink));
-    let run = Run { streams: Vec::new(), source, policy, rejects };
-    match pipeline::run(&mut store, run, signal, super::report::release).await?.end {
-        // An orchestrator takes exit 0 to mean that the tap's whole output was stored.
-        End::Interrupted => Err(Error::new(ErrorKind::Io, "stopped by a signal before the end of the input")
-            .advise("Run the tap again from the last state that was printed.")),
-        _ => Ok(()),
+    let sheet = config.spreadsheet(Access::Write)?;
+    let source = blocking(Vec::new(), move |sink| {
+        Singer::new(&config, options, connector::log_modes).read(stdio::stdin(), sink)
+    });
+    // An orchestrator takes exit 0 to mean that the tap's whole output was stored.
+    if sheet.run_with(source, signal, super::report::as_connector()).await?.was_cancelled() {
+        return Err(
+            Error::stopped("the end of the input").advise("Run the tap again from the last state that was printed.")
+        );
     }
+    Ok(())
 }
 
 fn about(format: AboutFormat) -> Vec<String> {

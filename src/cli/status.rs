@@ -1,49 +1,59 @@
 //! `sheetsync status`: how each tab stands, the scheduled ones first. It writes nothing.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use super::{report, stdio};
+use super::{connect, report, stdio};
+use crate::config::Jobs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::schedule::runner::Runner;
 use crate::schedule::scheduler::{Decision, Pass, Scheduler};
-use crate::store::TabHealth;
+use crate::status::{self, Shown};
+use crate::store::Access;
 use crate::text::{in_seconds, list_truncated};
 
-pub async fn run(runner: Runner, as_json: bool) -> Result<()> {
-    let mut store = runner.store.lock().await;
-    store.refresh().await?;
-    let status = runner.status(&store);
-    let view = status.view(&runner.all);
-    let describe = |(at, decision): (usize, Decision)| {
-        let stream = &runner.all.jobs[at].stream;
-        let history = &status.histories[at];
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    named: connect::Named,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let config = args.named.config()?;
+    let all = if config.has_sources() { config.jobs()? } else { Jobs::default() };
+    let runner = super::refresh::runner(all, config, Access::DryRun)?;
+    let mut session = runner.sheet.session().await;
+    session.store().reload().await?;
+    let known = session.known();
+
+    let standing = runner.standing(known);
+    let view = standing.view(&runner.all);
+    let mut streams = Vec::new();
+    for (at, decision) in Scheduler::default().decisions(&view, Pass::Continuous).into_iter().enumerate() {
         let state = match decision {
-            _ if history.failure.is_some() => "failed",
             Decision::Running => "running",
             Decision::Held(_) => "held",
             _ if view.is_overdue(at) => "overdue",
             _ => "ok",
         };
-        json!({
-            "stream": stream.name,
-            "tab": stream.tab,
-            "state": state,
-            "last_success": history.success.as_ref().map(|success| in_seconds(success.finished)),
-            "rows": history.success.as_ref().map(|success| success.rows),
-            "next_run": view.next_run(at).map(|next| in_seconds(next.max(view.now))),
-            "last_error": history.failure.as_ref().map(|failure| &failure.error),
-            "last_error_at": history.failure.as_ref().map(|failure| in_seconds(failure.at)),
-        })
-    };
-    let scheduled = Scheduler::default().decisions(&view, Pass::Continuous).into_iter().enumerate().map(describe);
-    let others = store.health_apart_from(runner.all.jobs.iter().map(|job| &job.stream));
-    let streams: Vec<_> = scheduled.chain(others.into_iter().map(describe_unscheduled)).collect();
+        let (stream, next_run) = (&runner.all.jobs[at].stream, view.next_run(at).map(|next| next.max(view.now)));
+        let tab = known.own_tab(stream).map_or(&stream.tab, |(_, tab)| &tab.name);
+        streams.push(describe(&stream.name, &stream.tab, status::shown(known, tab), state, next_run));
+    }
+    let scheduled: BTreeSet<_> =
+        runner.all.jobs.iter().filter_map(|job| Some(known.own_tab(&job.stream)?.0.id)).collect();
+    let others = known.tabs().filter(|tab| !scheduled.contains(&tab.sheet));
+    streams.extend(others.map(|tab| describe(&tab.stream, &tab.name, status::shown(known, &tab.name), "ok", None)));
     if streams.is_empty() {
         let problem = "the config has no stream with a `source`, and sheetsync fills no tab of the spreadsheet";
         return Err(Error::new(ErrorKind::Config, problem).advise("Add one under `streams`, or sync a tab first."));
     }
-    if as_json {
-        stdio::say([json!({"url": store.url(), "streams": streams}).to_string()])?;
+    if args.json {
+        stdio::say([json!({"url": runner.sheet.url(), "streams": streams}).to_string()])?;
     } else {
         print(&streams)?;
     }
@@ -54,16 +64,17 @@ pub async fn run(runner: Runner, as_json: bool) -> Result<()> {
     }
 }
 
-fn describe_unscheduled(health: TabHealth) -> Json {
+/// `state` is how the tab stands unless it is failing.
+fn describe(stream: &str, tab: &str, status: Shown, state: &str, next_run: Option<Timestamp>) -> Json {
     json!({
-        "stream": health.stream,
-        "tab": health.tab,
-        "state": if health.error.is_some() { "failed" } else { "ok" },
-        "last_success": health.last_success.map(in_seconds),
-        "rows": health.rows,
-        "next_run": null,
-        "last_error": health.error,
-        "last_error_at": health.failing_since.map(in_seconds),
+        "stream": stream,
+        "tab": tab,
+        "state": if status.error.is_some() { "failed" } else { state },
+        "last_success": status.last_success.map(in_seconds),
+        "rows": status.rows,
+        "next_run": next_run.map(in_seconds),
+        "last_error": status.error,
+        "last_error_at": status.failed_at.map(in_seconds),
     })
 }
 

@@ -1,10 +1,10 @@
 //! The process's edges: stdout for messages and results, stderr for all else, stdin, and signals.
 
 use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, Read, Stdout, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -19,7 +19,7 @@ use crate::text::printable;
 
 const BUFFER: usize = 1 << 16;
 
-static SIGNALLED: AtomicBool = AtomicBool::new(false);
+static SIGNALLED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
 fn out() -> MutexGuard<'static, BufWriter<Stdout>> {
     static OUT: LazyLock<Mutex<BufWriter<Stdout>>> =
@@ -69,14 +69,14 @@ pub fn discard_stdin(timeout: Duration) {
     }
     let reader = std::thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
     let start = Instant::now();
-    while !reader.is_finished() && !SIGNALLED.load(Ordering::Relaxed) && start.elapsed() < timeout {
+    while !reader.is_finished() && !SIGNALLED.is_cancelled() && start.elapsed() < timeout {
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// Resolves at the first SIGTERM or Ctrl-C from now on. A second one ends the process at once. They are heard on a
+/// The token is cancelled at the first SIGTERM or Ctrl-C from now on. A second one ends the process at once. They are heard on a
 /// thread of their own, since a full stdout blocks the main one.
-pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
+pub fn stop_signal() -> Result<CancellationToken> {
     let unheard = |cause| Error::new(ErrorKind::Io, format!("cannot listen for signals: {cause}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(unheard)?;
     let signals = {
@@ -92,17 +92,16 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
     };
     let mut interrupt = signals.0.map_err(unheard)?;
     let mut terminate = signals.1.map_err(unheard)?;
-    let (stop, stopped) = tokio::sync::oneshot::channel();
+    let stop = SIGNALLED.clone();
     let listen = async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        SIGNALLED.store(true, Ordering::Relaxed);
-        stop.send(()).ok();
+        stop.cancel();
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         tracing::error!("stopped by a second signal, before the last flush was known to be stored");
         std::process::exit(1)
     };
     std::thread::spawn(move || runtime.block_on(listen));
-    Ok(async move { stopped.await.unwrap_or(()) })
+    Ok(SIGNALLED.child_token())
 }
 
 /// Only this crate logs: yup-oauth2 would print tokens.

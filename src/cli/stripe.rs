@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::{connect, report, stdio};
 use crate::config::Preset;
-use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{End, FlushPolicy};
+use crate::error::{Error, Result};
+use crate::finance::{Finance, derived};
+use crate::plan::Tally;
 use crate::sources::stripe::Scope;
-use crate::sources::stripe::pull::{Pull, pull};
-use crate::store::{Access, Flushed};
-use crate::text::count;
+use crate::sources::stripe::pull::Pull;
+use crate::store::Access;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,41 +53,28 @@ pub async fn run(args: Args) -> Result<()> {
     config.preset = args.preset.or(config.preset);
     config.since = args.since.or(config.since);
     config.stripe_account = args.stripe_account.or(config.stripe_account);
-    let request = Pull {
-        streams: config.stripe_streams(&args.streams, args.allow_mass_delete)?,
-        scope: Scope { resync: args.resync, ..config.stripe_scope()? },
-        follow: args.follow.then(|| Duration::from_secs(args.poll)),
-        policy: FlushPolicy { at_end_only: args.dry_run, ..config.flush_policy() },
-        rejects: config.rejects(),
-    };
-    let mut finance = config.finance(&request.streams)?;
-
+    let streams = config.stripe_streams(&args.streams, args.allow_mass_delete)?;
+    let scope = Scope { resync: args.resync, ..config.stripe_scope()? };
+    let follow = args.follow.then(|| Duration::from_secs(args.poll));
+    let (names, reports) =
+        (streams.iter().map(|it| (it.stream.name.clone(), Tally::default())).collect(), config.reports(&streams)?);
     let signal = stdio::stop_signal()?;
-    let access = if args.dry_run { Access::DryRun } else { Access::Write };
-    let mut store = args.target.store(&config).await?.with_access(access);
-    let mut planned = args.dry_run.then(Flushed::new);
+    let sheet = args.target.spreadsheet(&config, if args.dry_run { Access::DryRun } else { Access::Write }).await?;
+
     let progress = if args.follow { indicatif::ProgressBar::hidden() } else { report::progress(None) };
-    let mut records = 0;
-    let stored = |report: &Flushed| {
-        records += report.iter().map(|stored| stored.tally.records()).sum::<u64>();
-        let latest = report.last().map(|stored| format!(", lately {}", stored.stream)).unwrap_or_default();
-        progress.set_message(format!("{} stored{latest}", count(records, "record")));
-        if args.follow {
-            report::log_flush(report);
-        }
-        planned.iter_mut().for_each(|planned| planned.extend_from_slice(report));
-        Ok(())
+    let options = report::with_progress(&progress, args.follow);
+    let outcome = match reports {
+        Some(reports) => sheet.run_with(Finance::new(streams, scope, follow, reports), signal, options).await,
+        None => sheet.run_with(Pull::new(streams, scope, follow, derived::enricher), signal, options).await,
     };
-    let outcome = pull(&mut store, request, signal, stored, &mut finance).await;
     progress.finish_and_clear();
-    let summary = outcome?;
-    if summary.end == End::Complete {
-        store.heartbeat().await;
-    }
-    report::summarise(&store, &summary, planned.as_ref(), args.json)?;
-    if summary.end == End::Interrupted && !args.follow {
-        return Err(Error::new(ErrorKind::Io, "stopped by a signal before it had caught up")
-            .advise("What was read is stored. Run it again to carry on."));
+    // A stream that had no change is listed too.
+    let mut receipt = outcome?;
+    let stored = std::mem::replace(&mut receipt.tallies, names);
+    receipt.tallies.extend(stored);
+    report::summarise(&sheet, &receipt, args.json)?;
+    if receipt.was_cancelled() && !args.follow {
+        return Err(Error::stopped("it had caught up").advise("What was read is stored. Run it again to carry on."));
     }
     Ok(())
 }

@@ -9,12 +9,11 @@ use super::report::{self, Changelog};
 use super::{connect, stdio};
 use crate::config::{Choices, Config};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::event::Sink;
 use crate::model::stream::{Mode, Stream};
-use crate::pipeline::{self, End, FlushPolicy, Run, Summary};
-use crate::sources::format::{Format, unpacked_name};
+use crate::pipeline::{Receipt, Spreadsheet, blocking};
+use crate::sources::format::{self, Format, unpacked_name};
 use crate::sources::records::{RecordSink, StreamResolver};
-use crate::store::{Access, Flushed, Store};
+use crate::store::Access;
 use crate::text::count;
 
 #[derive(clap::Args)]
@@ -59,7 +58,7 @@ pub struct Args {
 
 fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
     let Some(path) = path else { return Ok((Box::new(std::io::stdin()), None)) };
-    let unreadable = |cause| Error::new(ErrorKind::Config, format!("cannot read {}: {cause}", path.display()));
+    let unreadable = |cause| Error::io(ErrorKind::Config, format_args!("cannot read {}", path.display()), cause);
     let file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
     Ok((Box::new(file), size))
@@ -122,20 +121,20 @@ pub async fn run(args: Args) -> Result<()> {
     if args.check {
         check_comparable(streams.iter().map(|stream| stream.mode))?;
     }
-    let Synced { store, summary, planned } = sync(&args, &config, format, resolver, streams).await?;
+    let (sheet, receipt) = sync(&args, &config, format, resolver, streams).await?;
     // The input may have named the streams, so their modes are known only now.
     let choices = args.choices(format);
-    let mode = |name: &String| Ok(config.command_stream(name, &choices)?.mode);
-    let modes = summary.tallies.keys().map(mode).collect::<Result<Vec<_>>>()?;
+    let mode = |(name, _)| Ok(config.command_stream(name, &choices)?.mode);
+    let modes = receipt.tallies().map(mode).collect::<Result<Vec<_>>>()?;
     if args.check {
         check_comparable(modes.iter().copied())?;
     }
-    report::summarise(&store, &summary, args.is_dry().then_some(&planned), args.json)?;
-    let mirrors = summary.tallies.values().zip(modes).filter(|(_, mode)| *mode == Mode::Mirror);
+    report::summarise(&sheet, &receipt, args.json)?;
+    let mirrors = receipt.tallies.values().zip(modes).filter(|(_, mode)| *mode == Mode::Mirror);
     let stale = mirrors.map(|(tally, _)| tally.stale).sum();
     warn_of_stale(stale);
-    let differences = stale + planned.iter().map(|stored| stored.differences.len() as u64).sum::<u64>();
-    verdict(&summary.end, args.check.then_some(differences))
+    let differences = stale + receipt.planned.len() as u64;
+    verdict(receipt.was_cancelled(), args.check.then_some(differences))
 }
 
 fn check_comparable(mut modes: impl Iterator<Item = Mode>) -> Result<()> {
@@ -147,9 +146,9 @@ fn check_comparable(mut modes: impl Iterator<Item = Mode>) -> Result<()> {
 }
 
 /// Returns the streams that are known before the input is read, and checks the settings of those that it may name.
-fn known_streams(config: &Config, resolver: &StreamResolver, format: Format) -> Result<Vec<Arc<Stream>>> {
+fn known_streams(config: &Config, resolver: &StreamResolver, format: Format) -> Result<Vec<Stream>> {
     if resolver.chosen.is_some() || !format.routes() {
-        return Ok(vec![Arc::new((resolver.resolve)(resolver.default_name()?)?)]);
+        return Ok(vec![(resolver.resolve)(resolver.default_name()?)?]);
     }
     if config.streams.is_empty() {
         // The input names the streams, so the flags are tried on one that stands for them all.
@@ -161,21 +160,14 @@ fn known_streams(config: &Config, resolver: &StreamResolver, format: Format) -> 
     Ok(Vec::new())
 }
 
-struct Synced {
-    store: Store,
-    summary: Summary,
-    /// A dry run would have made these changes. It is empty after a real run.
-    planned: Flushed,
-}
-
 /// Runs the input through the pipeline, with a progress bar and the changelog.
 async fn sync(
     args: &Args,
     config: &Config,
     format: Format,
     resolver: StreamResolver,
-    streams: Vec<Arc<Stream>>,
-) -> Result<Synced> {
+    streams: Vec<Stream>,
+) -> Result<(Spreadsheet, Receipt)> {
     let (input, size) = match open(args.path()) {
         Err(error) if !args.is_dry() => {
             connect::report_early_failure(config, &streams, &error).await;
@@ -190,34 +182,20 @@ async fn sync(
         None if args.is_dry() => Access::DryRun,
         None => Access::Write,
     };
-    let mut store = args.target.store(config).await?.with_access(access);
+    let sheet = args.target.spreadsheet(config, access).await?;
 
     let progress = report::progress(size);
     let input = BufReader::with_capacity(1 << 16, progress.wrap_read(input));
     let csv = args.csv.clone();
-    let source = Box::new(move |sink: &dyn Sink| {
+    let source = blocking(streams, move |sink| {
         let mut records = RecordSink::new(sink, resolver);
-        pipeline::read(format, input, &csv, &mut records)?;
+        format::read(format, input, &csv, &mut records)?;
         records.complete()
     });
-    let policy = FlushPolicy { at_end_only: args.is_dry(), ..config.flush_policy() };
-    let run = Run { streams, source, policy, rejects: config.rejects() };
-
-    let mut planned = Flushed::new();
-    let mut records = 0;
-    let stored = |report: &Flushed, _: &[String]| {
-        records += report.iter().map(|stored| stored.tally.records()).sum::<u64>();
-        progress.set_message(format!("{} stored", count(records, "record")));
-        if args.is_dry() {
-            planned.extend_from_slice(report);
-        } else if size.is_none() {
-            progress.suspend(|| report::log_flush(report));
-        }
-        Ok(())
-    };
-    let outcome = pipeline::run(&mut store, run, signal, stored).await;
+    let outcome =
+        sheet.run_with(source, signal, report::with_progress(&progress, size.is_none() && !args.is_dry())).await;
     progress.finish_and_clear();
-    Ok(Synced { store, summary: outcome?, planned })
+    Ok((sheet, outcome?))
 }
 
 /// Warns of the records that a mirror left alone because the tab's were newer.
@@ -231,9 +209,9 @@ fn warn_of_stale(stale: u64) {
 }
 
 /// Decides how the command exits. `differences` is given only under `--check`.
-fn verdict(end: &End, differences: Option<u64>) -> Result<()> {
-    match (end, differences) {
-        (End::Interrupted, _) => Err(Error::new(ErrorKind::Io, "stopped by a signal before the end of the input")
+fn verdict(was_cancelled: bool, differences: Option<u64>) -> Result<()> {
+    match (was_cancelled, differences) {
+        (true, _) => Err(Error::stopped("the end of the input")
             .advise("What was read is stored, but mirror has deleted nothing and replace has changed nothing.")),
         (_, Some(rows @ 1..)) => Err(Error::new(
             ErrorKind::Sheet,

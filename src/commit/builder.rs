@@ -1,185 +1,211 @@
 //! Puts the requests of one commit in order: the marker, the precondition, each tab's edits, and the bookkeeping.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use google_sheets4::api::SheetProperties;
+use jiff::Timestamp;
 
 use super::edits::{self, Pastes};
 use super::extras::{Extra, ExtraKind, Extras};
-use super::inputs::{Bookkeeping, Context, Guard, News, Origin, TabCommit};
-use super::precondition::Placement;
+use super::notes::Renewal;
+use super::precondition::{Placement, Precondition};
 use super::reply_check::ReplyCheck;
 use super::style::{self, NewColumns};
-use super::{marker, notes, notices, rekey, tab_state};
+use super::{marker, notes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges;
 use crate::google::requests::{NewSheet, Place, Requests};
-use crate::google::state::{Sheet, SpreadsheetState};
-use crate::model::grid::Span;
-use crate::model::stream::Style;
+use crate::google::state::{Sheet, SpreadsheetState, new_sheet_id};
+use crate::model::cell::Value;
+use crate::model::grid::{Column, Row, Span};
+use crate::model::stream::{Stream, Style};
 use crate::plan::Tab;
-use crate::removed::restore;
-use crate::status::overview;
-use crate::tab::metadata::{self, CommitStamp, TabState, Unchecked};
+use crate::plan::edits::Plan;
+use crate::tab::metadata::{self, CommitStamp, SelfTestResult, Stage, TabState, Unchecked};
+use crate::tab::rowmap::Header;
 use crate::text::grouped;
 
+/// One `batchUpdate`, ready to send.
 pub struct Commit {
     pub stamp: CommitStamp,
     pub body: Bytes,
-    /// How many sub-requests it has.
+    /// How many sub-requests the body has.
     pub requests: usize,
     /// The spreadsheet once the commit has landed.
     pub spreadsheet: SpreadsheetState,
     /// The index of the request that makes the marker.
     pub marker: usize,
-    pub precondition: Placement,
-    pub extras: Extras,
-    /// It adds columns without their styling, since the API kept refusing our commits.
-    pub lacks_styling: bool,
-    pub checks: Vec<ReplyCheck>,
-    /// The tabs that it has plans for.
-    pub sheets: Vec<i32>,
-    /// Whether a read of rows comes before the next try, and will show a rival's commit.
-    pub follows_read: bool,
-    pub returns_cells: bool,
-    /// The tabs whose last status it forgets, for lack of room in the metadata.
+    pub contents: Contents,
+    /// The tabs whose last status the commit forgets, for lack of room in the metadata.
     pub forgotten: BTreeSet<String>,
 }
 
-/// A commit in the making, with the spreadsheet as its requests so far leave it.
-struct Builder<'a> {
-    context: &'a Context<'a>,
-    requests: Requests,
-    spreadsheet: SpreadsheetState,
+/// What the sender must know of a commit, to act on its reply or its refusal.
+#[derive(Default)]
+pub struct Contents {
+    pub precondition: Placement,
+    pub extras: Extras,
+    /// The commit adds columns without their styling, since the API kept refusing our commits.
+    pub lacks_styling: bool,
+    pub checks: Vec<ReplyCheck>,
+    /// The tabs that the commit has plans for.
+    pub plans: Vec<(i32, Origin)>,
+    /// The A1 ranges that the reply will show.
+    pub returned: Vec<String>,
+    /// The titles of the tabs into which stages are pasted, and how many cells that takes in all.
+    pub pasted: (Vec<String>, u64),
+}
+
+impl Contents {
+    /// Whether another try starts with a read of all the tabs concerned, which would show a rival's commit.
+    pub fn is_retried_after_a_read(&self) -> bool {
+        !self.plans.is_empty() && self.plans.iter().all(|(_, origin)| *origin == Origin::Ours)
+    }
+}
+
+/// How a stream comes by its tab.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Ours,
+    New,
+    Adopted,
+}
+
+/// One tab's part of a commit.
+pub struct TabCommit<'a> {
+    pub origin: Origin,
+    pub tab: Tab<'a>,
+    pub plan: &'a Plan,
+    pub stream: &'a Stream,
+    /// The tab that holds the values of the plan's placed rows.
+    pub stage: Option<i32>,
+    /// The rows that the reply should show, as the commit leaves them, so that the next commit needs no read.
+    pub tail: Vec<Span<Row>>,
+}
+
+/// What keeps a commit from doing harm if the tabs have changed since they were read.
+pub enum Guard {
+    Precondition(Precondition),
+    /// The fallback checks the reply afterwards.
+    ReplyCheck,
+    NotNeeded,
+}
+
+/// What every commit is built from.
+pub struct Context<'a> {
+    /// The spreadsheet before the commit.
+    pub spreadsheet: &'a SpreadsheetState,
+    pub unwanted_stages: &'a BTreeSet<i32>,
+    pub stamp: CommitStamp,
+    pub self_test: Option<SelfTestResult>,
+    pub renewal: Option<&'a Renewal>,
+    pub now: Timestamp,
+    pub max_cells: u64,
+    /// The API keeps refusing our commits, perhaps for a cap lower than `max_cells`.
+    pub is_simplified: bool,
+    /// The extras that the API has refused.
+    pub omitted: &'a BTreeSet<Extra>,
+}
+
+/// A commit in the making. A feature adds its own requests, and records their effect in `spreadsheet`.
+pub struct Draft<'a> {
+    pub context: Context<'a>,
+    pub requests: Requests,
+    /// The spreadsheet as the requests so far leave it.
+    pub spreadsheet: SpreadsheetState,
     marker: usize,
-    extras: Extras,
+    contents: Contents,
 }
 
-/// Builds a commit that changes only bookkeeping and our own tabs, and so needs no guard.
-pub fn build(context: &Context<'_>, bookkeeping: &Bookkeeping) -> Result<Commit> {
-    let mut builder = Builder::new(context);
-    let Builder { requests, spreadsheet, .. } = &mut builder;
-    spreadsheet.metadata.notes.extend(bookkeeping.note.clone());
-    if let Some((stage, height, width)) = bookkeeping.stage.clone() {
-        let title = metadata::new_hidden_title();
-        requests.add_sheet(&NewSheet { id: stage.sheet, title: &title, height, width, frozen_rows: 0, hidden: true });
-        spreadsheet.put(Sheet { id: stage.sheet, title, height, width, ..Sheet::default() });
-        spreadsheet.metadata.stages.push(stage);
-        check_cap(context, spreadsheet)?;
-    }
-    if bookkeeping.clears_journals {
-        clear_journals(requests, spreadsheet, &bookkeeping.shown_journals);
-    }
-    for &sheet in &bookkeeping.checked {
-        tab_state::change_state(requests, spreadsheet, sheet, |state| state.unchecked = None);
-    }
-    if let Some((sheet, reviewed)) = &bookkeeping.reviewed {
-        tab_state::change_state(requests, spreadsheet, *sheet, |state| state.reviewed.clone_from(reviewed));
-    }
-    bookkeeping.stops.iter().for_each(|stop| tab_state::record_stop(requests, spreadsheet, stop, context));
-    if let Some((sheet, key)) = &bookkeeping.rekey {
-        rekey::apply(requests, spreadsheet, *sheet, key, &context.stamp);
-    }
-    let forgotten = builder.add_news(&bookkeeping.news)?;
-    Ok(Commit { forgotten, ..builder.finish(&[]) })
-}
-
-/// Builds the commit that carries out each tab's plan.
-pub fn build_plans(context: &Context<'_>, parts: &[TabCommit<'_>], guard: Guard<'_>) -> Result<Commit> {
-    let mut builder = Builder::new(context);
-    let precondition = builder.add_precondition(guard);
-    restore::mark_entries(&mut builder.requests, &mut builder.spreadsheet, parts, context.now);
-    builder.resize_tabs(parts)?;
-    builder.add_overview(parts);
-    let mut news = Vec::new();
-    let mut checks = Vec::new();
-    let mut returned = Vec::new();
-    for part in parts {
-        let is_checked = matches!(guard, Guard::ReplyCheck) && part.origin != Origin::New;
-        let check = is_checked.then(|| ReplyCheck::new(part.tab, part.plan, part.stage.is_some())).flatten();
-        builder.add_part(part, guard, check.as_ref());
-        if builder.is_styled(part) && part.plan.stores_changes() {
-            let rows = Span::new(part.plan.header.first_data_row(), part.plan.end).len();
-            news.push((part.plan.state.name.clone(), Ok(Some(rows.into()))));
-        }
-        returned.extend(part.tail.iter().map(|&rows| ranges::a1_rows(&part.tab.snapshot.title, rows)));
-        returned.extend(check.iter().flat_map(ReplyCheck::a1_ranges));
-        checks.extend(check);
-    }
-    let styled: Vec<_> = parts.iter().filter(|part| builder.is_styled(part) && part.plan.stores_changes()).collect();
-    if let Some(first) = styled.first() {
-        builder.add_extra(Extra::new(ExtraKind::Charts, &first.tab.snapshot.title), |requests, spreadsheet| {
-            style::decorate(requests, spreadsheet, &styled);
-        });
-    }
-    let forgotten = builder.add_news(&news)?;
-    let lacks_styling = context.skips_optional_requests
-        && parts.iter().any(|part| part.stream.options.style == Style::Rich && !part.plan.tags.is_empty());
-    let follows_read = !parts.is_empty() && parts.iter().all(|part| part.origin == Origin::Ours);
-    let sheets = parts.iter().map(|part| part.plan.state.sheet).collect();
-    Ok(Commit { precondition, lacks_styling, checks, sheets, follows_read, forgotten, ..builder.finish(&returned) })
-}
-
-impl<'a> Builder<'a> {
-    fn new(context: &'a Context<'a>) -> Self {
+impl<'a> Draft<'a> {
+    /// Starts with the marker, and with the removal of unwanted stages.
+    pub fn new(context: Context<'a>) -> Self {
         let mut requests = Requests::default();
         let mut spreadsheet = context.spreadsheet.clone();
         notes::make_room_for_marker(&mut requests, &spreadsheet);
         let marker = marker::add(&mut requests, &mut spreadsheet, &context.stamp, context.now);
         drop_stages(&mut requests, &mut spreadsheet, |stage| context.unwanted_stages.contains(&stage));
-        Self { context, requests, spreadsheet, marker, extras: Extras::new() }
+        Self { context, requests, spreadsheet, marker, contents: Contents::default() }
     }
 
-    fn add_precondition(&mut self, guard: Guard<'_>) -> Placement {
-        let Guard::Precondition(precondition, staged) = guard else { return Placement::default() };
+    /// How many cells the spreadsheet can still take. That is unknown once the API keeps refusing our commits.
+    pub fn free_cells(&self) -> Option<u64> {
+        (!self.context.is_simplified).then(|| self.context.max_cells.saturating_sub(self.spreadsheet.cells()))
+    }
+
+    /// Null deletes the note.
+    pub fn set_note(&mut self, name: String, value: serde_json::Value) {
+        self.spreadsheet.metadata.notes.insert(name, value);
+    }
+
+    /// Changes a tab's state and keeps its stamp, since no row has changed.
+    pub fn update_tab(&mut self, sheet: i32, change: impl FnOnce(&mut TabState)) {
+        if let Some(Sheet { state: Some(state), state_id: Some(id), .. }) = self.spreadsheet.sheet_mut(sheet) {
+            change(state);
+            self.requests.update_metadata(*id, &metadata::encode(state));
+        }
+    }
+
+    /// Adds a visible tab that holds `rows`, under `title` or the nearest one that is free. Returns its id.
+    pub fn add_tab(&mut self, title: &str, rows: &[Vec<Value>], frozen_rows: u32) -> i32 {
+        let (id, title) = (new_sheet_id(), self.spreadsheet.free_title(title));
+        let (height, width) = (rows.len() as u32 + frozen_rows, rows[0].len() as u32);
+        self.requests.add_sheet(&NewSheet { id, title: &title, height, width, frozen_rows, hidden: false });
+        self.requests.values(id, Row::FIRST, Column::FIRST, rows);
+        self.spreadsheet.put(Sheet { id, title, height, width, ..Sheet::default() });
+        id
+    }
+
+    pub fn add_stage(&mut self, stage: Stage, (height, width): (u32, u32)) -> Result<()> {
+        let (id, title) = (stage.sheet, metadata::new_hidden_title());
+        self.requests.add_sheet(&NewSheet { id, title: &title, height, width, frozen_rows: 0, hidden: true });
+        self.spreadsheet.put(Sheet { id, title, height, width, ..Sheet::default() });
+        self.spreadsheet.metadata.stages.push(stage);
+        check_cap(&self.context, &self.spreadsheet)
+    }
+
+    /// Adds an extra's requests, unless the API has refused it.
+    pub fn add_extra(&mut self, extra: Extra, add: impl FnOnce(&mut Requests, &mut SpreadsheetState)) {
+        let first = self.requests.len();
+        if !self.context.omitted.contains(&extra) {
+            add(&mut self.requests, &mut self.spreadsheet);
+        }
+        self.contents.extras.extend((first < self.requests.len()).then_some((first..self.requests.len(), extra)));
+    }
+
+    /// `staged` has the scratch tabs that were filled ahead, by the digest of their comparison.
+    pub fn add_precondition(&mut self, guard: &Guard, staged: &BTreeMap<u64, i32>) {
+        let Guard::Precondition(precondition) = guard else { return };
         // A comparison deletes its scratch tab, even one that was filled as a stage.
         for &scratch in staged.values() {
             self.spreadsheet.metadata.stages.retain(|stage| stage.sheet != scratch);
             self.spreadsheet.remove(scratch);
         }
-        precondition.write(&mut self.requests, staged)
+        self.contents.precondition = precondition.write(&mut self.requests, staged);
     }
 
-    fn resize_tabs(&mut self, parts: &[TabCommit<'_>]) -> Result<()> {
+    /// Counts the cells that all the plans will take, and fails if that passes the cap.
+    pub fn reserve_cells(&mut self, parts: &[TabCommit<'_>]) -> Result<()> {
         for part in parts {
             let id = part.plan.state.sheet;
             let (height, width) = part.plan.size(part.tab.snapshot);
             let known = self.spreadsheet.sheet(id).cloned().unwrap_or_default();
             self.spreadsheet.put(Sheet { id, title: part.tab.snapshot.title.clone(), height, width, ..known });
         }
-        check_cap(self.context, &self.spreadsheet)
+        check_cap(&self.context, &self.spreadsheet)
     }
 
-    fn is_styled(&self, part: &TabCommit<'_>) -> bool {
-        part.stream.options.style == Style::Rich && !self.context.skips_optional_requests
+    pub fn is_styled(&self, part: &TabCommit<'_>) -> bool {
+        part.stream.options.style == Style::Rich && !self.context.is_simplified
     }
 
-    /// Adds an extra's requests, unless the API has refused it.
-    fn add_extra(&mut self, extra: Extra, add: impl FnOnce(&mut Requests, &mut SpreadsheetState)) {
-        let first = self.requests.len();
-        if !self.context.omitted.contains(&extra) {
-            add(&mut self.requests, &mut self.spreadsheet);
-        }
-        self.extras.extend((first < self.requests.len()).then_some((first..self.requests.len(), extra)));
-    }
-
-    /// The Overview comes with the first styled tab, if there is room.
-    fn add_overview(&mut self, parts: &[TabCommit<'_>]) {
-        let has_room =
-            self.spreadsheet.cells() + overview::MIN_CELLS + 2 * parts.len() as u64 <= self.context.max_cells;
-        if has_room && parts.iter().any(|part| part.origin == Origin::New && self.is_styled(part)) {
-            self.add_extra(Extra::overview(), overview::create);
-        }
-    }
-
-    fn add_part(&mut self, part: &TabCommit<'_>, guard: Guard<'_>, check: Option<&ReplyCheck>) {
+    /// Carries out one tab's plan.
+    pub fn add_plan(&mut self, part: &TabCommit<'_>, guard: &Guard) {
         let TabCommit { plan, tab: Tab { snapshot, .. }, .. } = *part;
         let id = plan.state.sheet;
         let is_styled = self.is_styled(part);
         if part.origin == Origin::New {
-            let (height, width) = plan.size(snapshot);
-            let frozen_rows = is_styled.into();
+            let ((height, width), frozen_rows) = (plan.size(snapshot), is_styled.into());
             self.requests.add_sheet(&NewSheet {
                 id,
                 title: &snapshot.title,
@@ -191,9 +217,9 @@ impl<'a> Builder<'a> {
         } else {
             edits::grow(&mut self.requests, plan, snapshot);
         }
+
         let extra = |kind| Extra::new(kind, &snapshot.title);
-        let rows_are_visible =
-            matches!(guard, Guard::Precondition(precondition, _) if !precondition.bypasses_filter(id));
+        let rows_are_visible = matches!(guard, Guard::Precondition(precondition) if !precondition.bypasses_filter(id));
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::shorten_table(requests, plan));
         edits::write(&mut self.requests, plan, snapshot, Pastes { stage: part.stage, rows_are_visible });
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::resize_table(requests, plan));
@@ -207,48 +233,59 @@ impl<'a> Builder<'a> {
             self.add_extra(extra(ExtraKind::Colours), |requests, _| new.colour(requests));
             self.add_extra(extra(ExtraKind::Links), |requests, spreadsheet| new.link(requests, spreadsheet));
         }
-        let Self { requests, spreadsheet, context, .. } = self;
-        let unchecked = check.map(|check| Unchecked {
-            since: context.now.as_second(),
+
+        let is_checked = matches!(guard, Guard::ReplyCheck) && part.origin != Origin::New;
+        let check = is_checked.then(|| ReplyCheck::new(part.tab, plan, part.stage.is_some())).flatten();
+        let unchecked = check.as_ref().map(|check| Unchecked {
+            since: self.context.now.as_second(),
             what: check.doubt(),
             cursor: part.tab.state.cursor.clone(),
         });
         let rows_changed = (!plan.writes_by_position()).then(|| part.tab.state.last_change());
-        // The deletes may have to shrink before there is room for new tags.
-        tab_state::record_state(
-            requests,
-            spreadsheet,
-            part,
-            TabState { stamp: context.stamp.clone(), rows_changed, unchecked, ..plan.state.clone() },
-        );
-        tab_state::tag(requests, spreadsheet, part);
-        restore::tag_labelled_columns(requests, spreadsheet, plan);
-        edits::rearrange(requests, id, plan);
-        notices::archive_cells(requests, spreadsheet, &snapshot.title, &plan.archived, context.now);
+        let state = TabState { stamp: self.context.stamp.clone(), rows_changed, unchecked, ..plan.state.clone() };
+        // The tombstones may have to shrink before there is room for new tags.
+        record_state(&mut self.requests, &mut self.spreadsheet, part, state);
+        tag(&mut self.requests, &mut self.spreadsheet, part);
+        edits::rearrange(&mut self.requests, id, plan);
+        self.list_plan(part, check);
     }
 
-    /// Brings the notes and the Overview up to date, within the budget. Returns the tabs that it had to forget.
-    fn add_news(&mut self, news: &[News]) -> Result<BTreeSet<String>> {
-        let Self { context, requests, spreadsheet, .. } = self;
-        if let Some(renewal) = context.renewal {
-            notes::renew(requests, spreadsheet, renewal, context.now);
+    fn list_plan(&mut self, part: &TabCommit<'_>, check: Option<ReplyCheck>) {
+        let (plan, title, contents) = (part.plan, &part.tab.snapshot.title, &mut self.contents);
+        contents.plans.push((plan.state.sheet, part.origin));
+        contents.lacks_styling |=
+            self.context.is_simplified && part.stream.options.style == Style::Rich && !plan.tags.is_empty();
+        contents.returned.extend(part.tail.iter().map(|&rows| ranges::a1_rows(title, rows)));
+        contents.returned.extend(check.iter().flat_map(ReplyCheck::a1_ranges));
+        contents.checks.extend(check);
+        if part.stage.is_some() {
+            contents.pasted.0.push(title.clone());
+            contents.pasted.1 += (plan.placed.len() * plan.state.columns.len()) as u64;
         }
-        overview::record(spreadsheet, news, context.now);
-        let forgotten = notes::fit(requests, spreadsheet, context.now);
-        notes::check(spreadsheet)?;
-        let shown = overview::rows(context.spreadsheet);
-        if !news.is_empty() || overview::rows(spreadsheet) != shown {
-            let max_cells = context.max_cells;
-            self.add_extra(Extra::overview(), |requests, spreadsheet| {
-                overview::write(requests, spreadsheet, shown, max_cells);
+    }
+
+    /// Adds the charts of the plans' streams. A chart needs the tab of its data, so this follows all the plans.
+    pub fn add_charts(&mut self, parts: &[TabCommit<'_>]) {
+        let styled: Vec<_> = parts.iter().filter(|part| self.is_styled(part) && part.plan.stores_changes()).collect();
+        if let Some(first) = styled.first() {
+            self.add_extra(Extra::new(ExtraKind::Charts, &first.tab.snapshot.title), |requests, spreadsheet| {
+                style::decorate(requests, spreadsheet, &styled);
             });
         }
-        Ok(forgotten)
     }
 
-    /// Stores the spreadsheet's metadata. The reply will show the A1 ranges in `returned`.
-    fn finish(self, returned: &[String]) -> Commit {
-        let Self { context, mut requests, mut spreadsheet, marker, extras } = self;
+    /// Brings the notes within their budget, and stores the spreadsheet's entry.
+    pub fn finish(self) -> Result<Commit> {
+        let Self { context, mut requests, mut spreadsheet, marker, contents } = self;
+        if let Some(renewal) = context.renewal {
+            notes::renew(&mut requests, &mut spreadsheet, renewal, context.now);
+        }
+        let forgotten = notes::fit(&mut requests, &mut spreadsheet, context.now);
+        notes::check(&spreadsheet)?;
+
+        // Without a current list of the tabs, one that a rival has made would look deleted.
+        let unlisted = if spreadsheet.listed_at.is_some() { 0 } else { spreadsheet.metadata.tabs };
+        spreadsheet.metadata.tabs = spreadsheet.tabs().count().max(unlisted);
         spreadsheet.metadata.sequence = context.stamp.sequence;
         spreadsheet.metadata.self_test = context.self_test;
         match spreadsheet.metadata_id {
@@ -263,38 +300,15 @@ impl<'a> Builder<'a> {
                 );
             }
         }
-        Commit {
-            stamp: context.stamp.clone(),
+        Ok(Commit {
+            stamp: context.stamp,
             requests: requests.len(),
-            body: requests.finish(returned),
+            body: requests.finish(&contents.returned),
             spreadsheet,
             marker,
-            precondition: Placement::default(),
-            extras,
-            lacks_styling: false,
-            checks: Vec::new(),
-            sheets: Vec::new(),
-            follows_read: false,
-            returns_cells: !returned.is_empty(),
-            forgotten: BTreeSet::new(),
-        }
-    }
-}
-
-fn clear_journals(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, shown: &[(i32, String)]) {
-    for grid in std::mem::take(&mut spreadsheet.metadata.journals).iter().filter_map(metadata::JournalRef::grid) {
-        if let Some((_, title)) = shown.iter().find(|(sheet, _)| *sheet == grid.sheet) {
-            let properties = SheetProperties {
-                sheet_id: Some(grid.sheet),
-                title: Some(title.clone()),
-                hidden: Some(false),
-                ..SheetProperties::default()
-            };
-            requests.update_sheet(properties, &["title", "hidden"]);
-        } else {
-            requests.delete_sheet(grid.sheet);
-            spreadsheet.remove(grid.sheet);
-        }
+            contents,
+            forgotten,
+        })
     }
 }
 
@@ -325,4 +339,62 @@ fn check_cap(context: &Context<'_>, after: &SpreadsheetState) -> Result<()> {
     .advise(
         "Empty cells count too. Delete unused rows, columns and tabs, send fewer fields, or use another spreadsheet.",
     ))
+}
+
+fn tag(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, part: &TabCommit<'_>) {
+    let id = part.plan.state.sheet;
+    let adopted = part.tab.snapshot.positions.iter().filter(|_| part.origin == Origin::Adopted);
+    for (ordinal, position) in
+        adopted.map(|(&ordinal, &position)| (ordinal, position)).chain(part.plan.tags.iter().copied())
+    {
+        let place = Place::Column(id, position);
+        requests.create_metadata(
+            spreadsheet.metadata.new_tag_id(),
+            metadata::COLUMN,
+            metadata::column_tag(id, ordinal),
+            place,
+        );
+    }
+    if let (Header::Untagged(_), Some(row)) = (part.plan.header, part.plan.header_row()) {
+        if part.origin == Origin::Ours {
+            requests.delete_metadata(ranges::by_lookup(ranges::on_tab(id, metadata::HEADER, None)));
+        }
+
+        requests.create_metadata(
+            spreadsheet.metadata.new_tag_id(),
+            metadata::HEADER,
+            metadata::header_tag(id),
+            Place::Row(id, row),
+        );
+    }
+}
+
+fn record_state(
+    requests: &mut Requests,
+    spreadsheet: &mut SpreadsheetState,
+    part: &TabCommit<'_>,
+    mut state: TabState,
+) {
+    let mut sheet = spreadsheet.sheet(state.sheet).cloned().unwrap_or_default();
+    state.stop.take_if(|stop| stop.notice.is_some_and(|notice| spreadsheet.sheet(notice).is_none()));
+    // A resync has mended the tab, so its notice goes.
+    let old_notice = part.tab.state.stop.as_ref().and_then(|stop| stop.notice);
+    if let Some(notice) = old_notice.filter(|&notice| state.stop.is_none() && spreadsheet.sheet(notice).is_some()) {
+        requests.delete_sheet(notice);
+        spreadsheet.remove(notice);
+    }
+    let mut save = |id: &mut Option<i32>, key: &str, value: String| match *id {
+        Some(id) => requests.update_metadata(id, &value),
+        None => {
+            requests.create_metadata(*id.insert(spreadsheet.metadata.new_tag_id()), key, value, Place::Tab(state.sheet))
+        }
+    };
+    // A person's copy of one of our tabs brings the original's deletes along.
+    let inherited = (part.origin == Origin::Adopted && sheet.deletes_id.is_some()).then_some(part.tab.deletes);
+    if let Some(deletes) = part.plan.deletes.as_ref().or(inherited) {
+        save(&mut sheet.deletes_id, metadata::DELETES, deletes.encode());
+        sheet.deletes = deletes.clone();
+    }
+    save(&mut sheet.state_id, metadata::TAB, metadata::encode(&state));
+    spreadsheet.put(Sheet { state: Some(state), ..sheet });
 }

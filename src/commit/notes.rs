@@ -1,4 +1,8 @@
-//! Writes notes. A note is set in the spreadsheet's entry, and may later move to its tab. The entry's copy is the newer.
+//! Writes notes, and keeps the spreadsheet's entry within its share of the metadata that Google allows.
+//!
+//! A note is set in the entry, whose copy is always the newer. When the entry grows, notes move to their tabs, which have
+//! room of their own. Only if that is not enough is anything lost: first the length of error texts, then the notes of
+//! streams that have no tab, and then the notes that name no time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges;
 use crate::google::requests::{Place, Requests};
 use crate::google::state::{SpreadsheetState, TabNote};
-use crate::tab::metadata::{self, SPREADSHEET_CHARACTERS, SpreadsheetMetadata, StreamStatus};
+use crate::tab::metadata::{self, SPREADSHEET_CHARACTERS};
 use crate::text::{grouped, shortened};
 
 /// What a tab's notes may take of the room that its state leaves spare.
@@ -38,7 +42,7 @@ pub fn renew(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, renewa
 }
 
 /// Removes the notes that were set to null, and those that a tab has from another name or from the tab it is a copy of.
-pub fn drop_deleted(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
+fn drop_deleted(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
     let in_entry = &mut spreadsheet.metadata.notes;
     for sheet in spreadsheet.sheets.iter_mut().filter(|sheet| !sheet.notes.is_empty()) {
         let Some(tab) = sheet.state.as_ref().map(|state| state.name.to_lowercase()) else { continue };
@@ -52,7 +56,7 @@ pub fn drop_deleted(requests: &mut Requests, spreadsheet: &mut SpreadsheetState)
 }
 
 /// Moves each note that has a tab with room for it.
-pub fn move_to_tabs(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
+fn move_to_tabs(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
     let SpreadsheetState { metadata: entry, sheets, .. } = spreadsheet;
     let mut tabs: BTreeMap<_, _> =
         sheets.iter_mut().filter_map(|sheet| Some((sheet.state.as_ref()?.name.to_lowercase(), sheet))).collect();
@@ -91,7 +95,7 @@ const MAX_NOTE_CHARACTERS: usize = 4000;
 /// The lengths to which error texts are cut, one after another.
 const ERROR_LENGTHS: [usize; 3] = [120, 60, 20];
 /// A stream that has no tab counts as retired after this long without news.
-pub const RETIRED_AFTER_SECONDS: i64 = 30 * 86_400;
+const RETIRED_AFTER_SECONDS: i64 = 30 * 86_400;
 
 /// The characters that the entry may take. Markers have theirs set aside, since a burst of commits needs them all. Where
 /// other programs leave too little for that, the two share what is left.
@@ -112,7 +116,7 @@ fn excess(spreadsheet: &SpreadsheetState) -> usize {
     characters(&spreadsheet.metadata).saturating_sub(allowance(spreadsheet))
 }
 
-/// An entry that release 0.1.0 let grow may leave no room for the marker. It is emptied until the commit rewrites it.
+/// An entry that is over its share may leave no room for the marker, so it is emptied until the commit rewrites it.
 pub fn make_room_for_marker(requests: &mut Requests, spreadsheet: &SpreadsheetState) {
     if let Some(id) = spreadsheet.metadata_id.filter(|_| excess(spreadsheet) > 0) {
         requests.update_metadata(id, "{}");
@@ -137,32 +141,19 @@ pub fn fit(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, now: Tim
         if excess(spreadsheet) == 0 {
             return BTreeSet::new();
         }
-        shorten_errors(&mut spreadsheet.metadata, length);
+        spreadsheet.metadata.notes.values_mut().for_each(|note| shorten_errors(note, length));
     }
     let mut forgotten = BTreeSet::new();
     let mut excess = excess(spreadsheet);
     let notes = if knows_all_tabs { notes_without_tab(spreadsheet, now) } else { Vec::new() };
-    let SpreadsheetMetadata { notes: all_notes, overview, .. } = &mut spreadsheet.metadata;
-    if let Some(overview) = overview {
-        while let Some((tab, time)) = (excess > 0).then(|| overview.unmade.pop_last()).flatten() {
-            excess = excess.saturating_sub(entry_characters(&tab, &time) + remove(&mut overview.streams, &tab));
-            forgotten.insert(tab);
-        }
-    }
-    for (_, name) in notes {
-        if excess > 0 {
-            excess = excess.saturating_sub(remove(all_notes, &name));
+    let all_notes = &mut spreadsheet.metadata.notes;
+    let undated = all_notes.iter().filter(|(_, note)| note.is_object() && latest_time(note).is_none());
+    let undated: Vec<_> = undated.map(|(name, _)| name.clone()).collect();
+    for name in notes.into_iter().map(|(_, name)| name).chain(undated) {
+        if let Some(note) = (excess > 0).then(|| all_notes.remove(&name)).flatten() {
+            // A member of a JSON object has a colon and a comma too.
+            excess = excess.saturating_sub(characters(&name) + characters(&note) + 2);
             forgotten.insert(metadata::tab_of_note(&name).into());
-        }
-    }
-    if let Some(overview) = overview {
-        let mut by_age: Vec<_> = overview.streams.iter().map(|(tab, status)| (status.1, tab.clone())).collect();
-        by_age.sort();
-        for (_, tab) in by_age {
-            if excess > 0 {
-                excess = excess.saturating_sub(remove(&mut overview.streams, &tab));
-                forgotten.insert(tab);
-            }
         }
     }
     forgotten
@@ -181,16 +172,6 @@ pub fn check(spreadsheet: &SpreadsheetState) -> Result<()> {
     );
     Err(Error::new(ErrorKind::Sheet, problem)
         .advise("Nothing was written. Remove the add-on that stores metadata there, or use another spreadsheet."))
-}
-
-/// What a member takes in a JSON object, with its colon and comma.
-fn entry_characters(name: &str, value: &impl Serialize) -> usize {
-    characters(&name) + characters(value) + 2
-}
-
-/// Returns how many characters that frees.
-fn remove<T: Serialize>(map: &mut BTreeMap<String, T>, name: &str) -> usize {
-    map.remove(name).map_or(0, |value| entry_characters(name, &value))
 }
 
 /// Lists them by the latest time that they name, oldest first. One that names a time to come is a live lease, and is
@@ -213,18 +194,11 @@ fn latest_time(note: &Json) -> Option<Timestamp> {
     }
 }
 
-fn shorten_errors(entry: &mut SpreadsheetMetadata, length: usize) {
-    entry.notes.values_mut().for_each(|note| shorten_errors_in(note, length));
-    for StreamStatus(.., error) in entry.overview.iter_mut().flat_map(|overview| overview.streams.values_mut()) {
-        *error = error.as_deref().map(|error| shortened(error, length));
-    }
-}
-
-fn shorten_errors_in(note: &mut Json, length: usize) {
+fn shorten_errors(note: &mut Json, length: usize) {
     for (name, member) in note.as_object_mut().into_iter().flatten() {
         match member {
             Json::String(error) if name == "error" => *error = shortened(error, length),
-            other => shorten_errors_in(other, length),
+            other => shorten_errors(other, length),
         }
     }
 }

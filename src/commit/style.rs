@@ -4,13 +4,13 @@ use google_sheets4::FieldMask;
 use google_sheets4::api::{self, GridRange, SheetProperties};
 use serde_json::{Value as Json, json};
 
-use super::inputs::{Origin, TabCommit};
-use crate::google::ranges::{self, Dimension};
+use super::builder::{Origin, TabCommit};
+use crate::google::ranges;
 use crate::google::requests::Requests;
 use crate::google::state::SpreadsheetState;
 use crate::model::cell::{CellKind, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
-use crate::model::look::{Chart, NOTE, PARTIAL, Shape, TOTAL};
+use crate::model::look::{Chart, Links, NOTE, PARTIAL, Shape, TOTAL};
 use crate::model::stream::{FieldType, Stream};
 use crate::plan::Plan;
 use crate::tab::metadata::ColumnState;
@@ -25,20 +25,6 @@ const STATUS_COLOURS: [(&str, [f32; 3]); 3] = [
         [1.0, 0.95, 0.8],
     ),
     ("canceled failed incomplete_expired lost past_due uncollectible unpaid void", [0.98, 0.85, 0.83]),
-];
-
-/// Streams, and where Stripe's dashboard shows their objects.
-const DASHBOARD: [(&str, &str); 10] = [
-    ("charges", "payments"),
-    ("coupons", "coupons"),
-    ("customers", "customers"),
-    ("disputes", "disputes"),
-    ("invoices", "invoices"),
-    ("payment_intents", "payments"),
-    ("payouts", "payouts"),
-    ("prices", "prices"),
-    ("products", "products"),
-    ("subscriptions", "subscriptions"),
 ];
 
 pub fn header_format() -> Json {
@@ -127,8 +113,9 @@ impl<'a> NewColumns<'a> {
 
     pub fn link(&self, requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
         let stream = self.part.stream;
-        if self.part.origin == Origin::New && stream.links && stream.key.first().is_some_and(|key| key == "id") {
-            add_links(requests, spreadsheet, self.sheet, &stream.name);
+        let is_wanted = self.part.origin == Origin::New && stream.key.first().is_some_and(|key| key == "id");
+        if let Some(links) = stream.look.links.as_ref().filter(|_| is_wanted) {
+            add_links(requests, spreadsheet, self.sheet, links);
         }
     }
 }
@@ -178,17 +165,26 @@ fn colour_statuses(requests: &mut Requests, range: &GridRange, first_cell: &str)
 /// The cells under the header in column A. Unlike `A2:A`, it stays so when a row is inserted right under the header.
 const IDS: &str = "INDEX(A:A;ROW(A1)+1):INDEX(A:A;ROWS(A:A))";
 
+/// Whether a header's formula is the one that `add_links` writes, however a locale or a move has respelt it.
+pub fn is_links(formula: &str) -> bool {
+    formula.starts_with("=ARRAYFORMULA({")
+        && formula.contains(r#"HYPERLINK("https://"#)
+        && formula.ends_with(r#""Open"))})"#)
+}
+
 /// Adds a column of links, as one array formula in the header. It is not marked as ours, so people may change or
 /// delete it. Every locale takes `;` between arguments, and only some take a comma.
-fn add_links(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, id: i32, stream: &str) {
-    let Some((_, path)) = DASHBOARD.iter().find(|(name, _)| *name == stream) else { return };
-    let Some(sheet) = spreadsheet.sheets.iter_mut().find(|sheet| sheet.id == id) else { return };
+fn add_links(
+    requests: &mut Requests,
+    spreadsheet: &mut SpreadsheetState,
+    id: i32,
+    Links { header, url_prefix }: &Links,
+) {
+    let Some(sheet) = spreadsheet.sheet_mut(id) else { return };
     let column = Column::FIRST + sheet.width;
     requests.insert_columns(id, Span::one(column));
     requests.format_cells(&ranges::columns(id, Row::FIRST + 1, Span::one(column)), None, "userEnteredFormat");
-    let formula = format!(
-        r#"=ARRAYFORMULA({{"Stripe";IF({IDS}="";"";HYPERLINK("https://dashboard.stripe.com/{path}/"&{IDS};"Open"))}})"#
-    );
+    let formula = format!(r#"=ARRAYFORMULA({{"{header}";IF({IDS}="";"";HYPERLINK("{url_prefix}"&{IDS};"Open"))}})"#);
     requests.values(id, Row::FIRST, column, [[&Value::Formula(formula.into())]]);
     set_width(requests, id, column, 70);
     sheet.width += 1;
@@ -257,8 +253,7 @@ fn add_chart(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, data: 
 
     let column = Column::FIRST + host.width;
     host.width += 1;
-    let dimension = Some(Dimension::Columns.name());
-    requests.push(api::AppendDimensionRequest { sheet_id: Some(host.id), dimension, length: Some(1) });
+    requests.append_columns(host.id, 1);
     set_width(requests, host.id, column, CHART_WIDTH + CHART_MARGIN);
     let position = json!({"overlayPosition": {
         "anchorCell": {"sheetId": host.id, "rowIndex": 1, "columnIndex": column.index()},

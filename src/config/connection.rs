@@ -9,10 +9,10 @@ use super::document::{read_text, shown_path};
 use super::{Config, Env, address, process_env};
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::google::login::{self, OauthClient};
-use crate::google::{Connection, Credentials, CredentialsFile, GOOGLE_TOKEN_URL};
+use crate::google::{Connection, CredentialsFile, GOOGLE_TOKEN_URL, GoogleCredentials};
 use crate::net::http;
 use crate::net::secret::Secret;
-use crate::status::alerts::Alerts;
+use crate::status::Alerts;
 
 const KEY_FILE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 /// Whole addresses, since other paths and hosts of Google's serve its customers' code and storage.
@@ -98,7 +98,11 @@ impl Config {
             .advise("Put the credentials in the config itself, or use a YAML file."))
     }
 
-    pub(super) fn credentials(&self, env: Env, saved: fn() -> Result<Option<Credentials>>) -> Result<CredentialsFile> {
+    pub(super) fn credentials(
+        &self,
+        env: Env,
+        saved: fn() -> Result<Option<GoogleCredentials>>,
+    ) -> Result<CredentialsFile> {
         let env = |name: &str| env(name).filter(|value| !value.is_empty());
         let file = filled(self.service_account.as_ref().map(|account| &account.0));
         let tokens = (filled(self.refresh_token.as_ref()), filled(self.access_token.as_ref()));
@@ -113,9 +117,9 @@ impl Config {
             (None, None, (Some(refresh_token), access_token)) => {
                 let OauthClient { id: client_id, secret: client_secret } =
                     self.client(None, None, &env, "with `refresh_token`")?;
-                Credentials::User { client_id, client_secret, refresh_token, access_token }
+                GoogleCredentials::User { client_id, client_secret, refresh_token, access_token }
             }
-            (None, None, (None, Some(access_token))) => Credentials::AccessToken(access_token),
+            (None, None, (None, Some(access_token))) => GoogleCredentials::AccessToken(access_token),
             (None, None, (None, None)) => {
                 if let Some(file) = env(KEY_FILE_VARIABLE) {
                     return self.guard(KEY_FILE_VARIABLE).and_then(|()| read_file(KEY_FILE_VARIABLE, &file));
@@ -127,11 +131,11 @@ impl Config {
         Ok(CredentialsFile { credentials, quota_project: None })
     }
 
-    fn metadata_server(&self, url: &str) -> Result<Credentials> {
+    fn metadata_server(&self, url: &str) -> Result<GoogleCredentials> {
         self.guard("the metadata server")?;
         let uri = http::token_source_uri(url).ok().filter(|uri| uri.path() == "/" && uri.query().is_none());
         uri.ok_or_else(|| invalid("metadata_url", "must be an origin, such as http://metadata.google.internal"))?;
-        Ok(Credentials::MetadataServer(url.trim_end_matches('/').into()))
+        Ok(GoogleCredentials::MetadataServer(url.trim_end_matches('/').into()))
     }
 
     /// A key never leaves this machine. Other files send what they name, which may be any token or file here.
@@ -139,8 +143,8 @@ impl Config {
         const SOURCE: &str = "a credentials file";
         let read = read_file("service_account", file)?;
         let is_self_contained = match read.credentials {
-            Credentials::ServiceAccount { .. } => true,
-            Credentials::User { .. } => is_inline(file),
+            GoogleCredentials::ServiceAccount { .. } => true,
+            GoogleCredentials::User { .. } => is_inline(file),
             _ => false,
         };
         if !is_self_contained {

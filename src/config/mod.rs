@@ -8,6 +8,7 @@ mod check;
 mod connection;
 mod document;
 mod jobs;
+mod open;
 mod preset;
 #[cfg(test)]
 mod reference;
@@ -19,24 +20,23 @@ mod tests;
 
 use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub use self::address::spreadsheet_id;
+use self::address::spreadsheet_id;
 use self::connection::ServiceAccount;
 use self::document::Document;
 pub use self::jobs::{Fetch, Job, JobSource, Jobs, ScheduleEntry, StripeSource};
+pub use self::open::{Credentials, SpreadsheetBuilder, StreamBuilder};
 pub use self::preset::Preset;
-pub use self::streams::{Choices, StreamConfig, zone};
+pub use self::streams::{Choices, StreamConfig};
 use crate::error::{Result, invalid};
+use crate::model::dates::zone;
 use crate::model::stream::StreamOptions;
 use crate::net::secret::Secret;
-use crate::pipeline::FlushPolicy;
-use crate::pipeline::rejects::Rejects;
 
 /// Looks up an environment variable.
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -220,17 +220,24 @@ impl Config {
         if document.is_yaml() {
             document::expand(&mut value, "", env)?;
         }
+        Ok(Self { given: Given(given), is_untrusted: !document.is_yaml(), ..Self::checked(value)? })
+    }
+
+    /// A program's own settings are trusted, and hold no variables.
+    fn from_program(given: Map<String, Value>) -> Result<Self> {
+        Ok(Self { given: Given(given.clone()), ..Self::checked(Value::Object(given))? })
+    }
+
+    fn checked(mut value: Value) -> Result<Self> {
         check::conform(&mut value, &Self::schema(), "")?;
         // Serde's own message would quote the value.
         let mut config: Self = serde_path_to_error::deserialize(value)
             .map_err(|error| invalid(&error.path().to_string(), "has a value that cannot be used"))?;
 
-        config.given = Given(given);
-        config.is_untrusted = !document.is_yaml();
         if let Some(named) = config.spreadsheet_id.take().filter(|id| !id.trim().is_empty()) {
             config.set_spreadsheet(&named)?;
         }
-        streams::zone(&config.options.timezone)?;
+        zone(&config.options.timezone)?;
         config.streams.iter().try_for_each(|(name, own)| own.selection(name).map(drop))?;
         config.api_url = address::origin("api_url", &config.api_url)?;
         config.stripe_url = address::origin("stripe_url", &config.stripe_url)?;
@@ -261,15 +268,6 @@ impl Config {
     pub fn cache_dir(&self) -> Option<PathBuf> {
         let configured = self.cache_dir.clone().filter(|path| !path.as_os_str().is_empty());
         configured.or_else(|| Some(dirs::cache_dir()?.join("sheetsync")))
-    }
-
-    pub fn flush_policy(&self) -> FlushPolicy {
-        let interval = Duration::from_millis(self.flush_interval_ms);
-        FlushPolicy { interval, max_request_bytes: self.max_request_bytes, at_checkpoints: false, at_end_only: false }
-    }
-
-    pub fn rejects(&self) -> Rejects {
-        Rejects::new(self.rejects_file.clone().into(), self.options.on_bad_record)
     }
 
     /// The config as the user gave it, plus the id. It holds their credentials, and nothing from the environment.

@@ -9,7 +9,7 @@ use crate::error::{Result, invalid};
 use crate::finance::derived::FINANCE_DIALECT;
 use crate::finance::names::NAMED;
 use crate::finance::reports::Output;
-use crate::finance::{Finance, tabs};
+use crate::finance::tabs;
 use crate::model::look::{CurrencyIn, Look};
 use crate::model::stream::{FieldType, Mode, Money, Stream, distinct_tabs};
 use crate::selection::options;
@@ -57,8 +57,8 @@ impl Config {
         Ok(stream)
     }
 
-    /// What keeps the preset's names and reports current, if there is a preset.
-    pub fn finance(&self, streams: &[StripeStream]) -> Result<Option<Finance>> {
+    /// The preset's reports, if there is a preset.
+    pub fn reports(&self, streams: &[StripeStream]) -> Result<Option<Vec<Output>>> {
         let Some(Preset::Finance) = self.preset else { return Ok(None) };
         let mode = Some(Mode::Replace);
         let choices = Choices { mode, key: None, newer_than: None, allow_mass_delete: false, format: Format::Jsonl };
@@ -66,7 +66,7 @@ impl Config {
         let outputs = Output::all(|name| self.command_stream(name, &choices), &named)?;
         let all = streams.iter().map(|it| &it.stream).chain(outputs.iter().flat_map(Output::streams));
         distinct_tabs(&all.cloned().collect::<Vec<_>>())?;
-        Ok(Some(Finance::new(streams, outputs, self.since()?)))
+        Ok(Some(outputs))
     }
 }
 

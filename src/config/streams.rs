@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
-use jiff::tz::TimeZone;
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -12,8 +11,9 @@ use super::Config;
 use super::document::Document;
 use super::jobs::SourceConfig;
 use crate::error::{Error, ErrorKind, Result, invalid};
-use crate::model::paths::Exclusions;
+use crate::model::dates::zone;
 use crate::model::stream::{FieldType, Mode, Stream, StreamOptions};
+use crate::selection::exclude::Exclusions;
 use crate::selection::filter::Filter;
 use crate::selection::options;
 use crate::sources::format::Format;
@@ -228,16 +228,6 @@ impl Config {
     }
 }
 
-pub fn zone(name: &str) -> Result<TimeZone> {
-    if name.eq_ignore_ascii_case("UTC") {
-        return Ok(TimeZone::UTC);
-    }
-    TimeZone::get(name).map_err(|_| {
-        invalid("timezone", format!("names {name:?}, which is no time zone"))
-            .advise("Use an IANA name, such as `Europe/Berlin`.")
-    })
-}
-
 /// Takes a list of `path` or `{path: header}`, or one map of paths to headers.
 fn read_columns(stream: &str, columns: Value) -> Result<IndexMap<String, Option<String>>> {
     let wrong = |why: &str| {
@@ -245,9 +235,13 @@ fn read_columns(stream: &str, columns: Value) -> Result<IndexMap<String, Option<
             .advise("Write, for instance, `[name, {address.country: Country}]`.")
     };
     let mut read = IndexMap::new();
+    let is_list = columns.is_array();
     for entry in if let Value::Array(entries) = columns { entries } else { vec![columns] } {
         let pairs = match entry {
             Value::String(path) => vec![(path, Value::Null)],
+            Value::Object(pairs) if is_list && pairs.len() > 1 => {
+                return Err(wrong("has an entry with several fields"));
+            }
             Value::Object(pairs) => pairs.into_iter().collect(),
             _ => return Err(wrong("has an entry that is not a field")),
         };

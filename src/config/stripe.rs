@@ -1,12 +1,15 @@
 //! Chooses the Stripe streams, the key that reads them, and where that key may go.
 
 use super::cadence::Length;
-use super::{Choices, Config, Env, address, process_env, streams};
+use super::{Choices, Config, Env, address, process_env};
 use crate::error::{Error, ErrorKind, Result, invalid};
+use crate::model::dates::zone;
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::sources::format::Format;
 use crate::sources::stripe::pull::StripeStream;
-use crate::sources::stripe::{API_URL, DEFAULT_STREAMS, Resource, Scope, Since, StripeCredentials, objects};
+use crate::sources::stripe::{
+    API_URL, DEFAULT_STREAMS, Resource, Scope, Since, StripeCredentials, objects, with_dashboard_links,
+};
 
 /// A resync takes a request for every hundred records, so a shorter period is surely a mistake.
 const SHORTEST_RESYNC_PERIOD: i64 = 3600;
@@ -27,7 +30,7 @@ impl Config {
         for name in names {
             let resource = Resource::named(self.resource_name(name).unwrap_or(name))?;
             let stream = self.with_preset(resource, self.stripe_stream(name, resource, allow_mass_delete)?)?;
-            streams.push((resource, Stream { links: true, ..stream }));
+            streams.push((resource, with_dashboard_links(stream)));
         }
         distinct_tabs(&streams.iter().map(|(_, stream)| stream.clone()).collect::<Vec<_>>())?;
         streams.into_iter().map(|(resource, stream)| self.with_credentials(resource, stream)).collect()
@@ -84,7 +87,7 @@ impl Config {
 
     pub fn since(&self) -> Result<Option<Since>> {
         let Some(text) = self.since.as_deref().filter(|text| !text.trim().is_empty()) else { return Ok(None) };
-        Since::parse(text, streams::zone(&self.options.timezone)?).map(Some).ok_or_else(|| {
+        Since::parse(text, zone(&self.options.timezone)?).map(Some).ok_or_else(|| {
             Error::new(ErrorKind::Config, format!("`since` is {text:?}, which is not a day"))
                 .advise("Write the year first, as in `2026-01-01`, or a length such as `12 months ago`.")
         })

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::*;
 use crate::error::{Error, ErrorKind};
-use crate::google::Credentials;
+use crate::google::GoogleCredentials;
 use crate::model::stream::{Absent, FieldType, Mode, Oversize, Stream, StreamOptions, distinct_tabs};
 use crate::sources::stripe::STRIPE_DIALECT;
 
@@ -131,8 +131,8 @@ fn addresses_are_reduced() {
     }
 }
 
-fn logged_in() -> Result<Option<Credentials>> {
-    Ok(Some(Credentials::AccessToken(Secret::new("saved"))))
+fn logged_in() -> Result<Option<GoogleCredentials>> {
+    Ok(Some(GoogleCredentials::AccessToken(Secret::new("saved"))))
 }
 
 #[test]
@@ -188,8 +188,10 @@ fn credentials_in_the_config_win() {
     let with_key_file = |name: &str| env(name).or(Some("/missing/key.json".into()));
     let chosen = |text| {
         yaml(text).unwrap().credentials(&with_key_file, logged_in).map(|file| match file.credentials {
-            Credentials::AccessToken(token) => token.expose().to_owned(),
-            Credentials::User { client_id, client_secret, .. } => format!("{client_id} {}", client_secret.expose()),
+            GoogleCredentials::AccessToken(token) => token.expose().to_owned(),
+            GoogleCredentials::User { client_id, client_secret, .. } => {
+                format!("{client_id} {}", client_secret.expose())
+            }
             other => other.describe(),
         })
     };

@@ -10,8 +10,9 @@ use indexmap::IndexSet;
 use super::{Fields, Input};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::change::Field;
-use crate::model::paths::{self, Exclusions};
+use crate::model::paths;
 use crate::model::stream::Stream;
+use crate::selection::exclude::Exclusions;
 use crate::tab::metadata::{self, ColumnState, Stop};
 use crate::text::{count, grouped};
 

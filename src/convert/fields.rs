@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::json_scan::{self, ObjectScanner};
-use crate::model::paths::{self, Exclusions};
+use crate::model::paths;
+use crate::selection::exclude::Exclusions;
 
 const USUAL_FIELDS: usize = 24;
 

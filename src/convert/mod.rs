@@ -2,14 +2,12 @@
 
 mod field_checks;
 mod fields;
-mod matching;
 mod rule;
 mod shaping;
 #[cfg(test)]
 mod tests;
 mod typing;
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -20,12 +18,14 @@ use self::field_checks::{UnknownPaths, Width};
 pub use self::fields::{Fields, Input, compact, replace_lone_surrogates};
 use self::rule::Rule;
 use crate::error::{Error, ErrorKind, Result, Warnings};
-use crate::model::cell::Value;
+use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Change, Field, Op};
 use crate::model::dates::Moment;
 use crate::model::event::{BadRecord, Event, Identity};
 use crate::model::key::Version;
+use crate::model::paths;
 use crate::model::stream::{Absent, Stream};
+use crate::selection;
 
 /// What a source says has happened to a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,8 +60,6 @@ pub struct RecordConverter {
     rules: IndexMap<String, Rule, DefaultHashBuilder>,
     width: Width,
     unknown_paths: UnknownPaths,
-    /// The paths in `where` that have been warned of.
-    incomparable: BTreeSet<String>,
 }
 
 impl RecordConverter {
@@ -73,7 +71,6 @@ impl RecordConverter {
             stream,
             rules: IndexMap::default(),
             width: Width::default(),
-            incomparable: BTreeSet::new(),
         }
     }
 
@@ -153,7 +150,15 @@ impl RecordConverter {
         }
         if change.op != Op::Delete {
             self.unknown_paths.observe(fields);
-            change.op = self.filtered(&stream, change.op, fields, in_dialect)?;
+        }
+        if change.op != Op::Delete && !stream.filter.is_empty() {
+            let op = change.op;
+            let is_partial = op == Op::Patch && !stream.key.is_empty() && !self.is_atomic;
+            let lacks = |path: &str| is_partial && fields.0.iter().all(|(name, _)| paths::under(path, name).is_none());
+            let warnings = self.warnings.clone();
+            change.op = selection::select(&stream, op, &warnings, lacks, |path| {
+                self.cell_at(&stream, op, fields, path, in_dialect)
+            })?;
         }
         if matches!(change.op, Op::Delete | Op::LeaveOut) {
             change.fields = Vec::new();
@@ -234,6 +239,24 @@ impl RecordConverter {
         }
         change.fields.extend(version);
         Ok(())
+    }
+
+    /// The cell that the field at `path` would get in a column of its own.
+    fn cell_at(
+        &mut self,
+        stream: &Stream,
+        op: Op,
+        fields: &Fields<'_>,
+        path: &str,
+        in_dialect: bool,
+    ) -> Result<(CellKind, Value)> {
+        let Some(mut field) = self.field_at(stream, fields, path, in_dialect)? else {
+            return Ok((CellKind::Text, Value::Blank));
+        };
+        if self.rule(path)?.is_amount && (in_dialect || fields.get("currency").is_some()) {
+            field = rule::in_major_units(stream, field, fields, op)?;
+        }
+        Ok((field.kind, field.value))
     }
 
     /// Returns the field at `path`, unless it is absent, null or empty.

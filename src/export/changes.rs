@@ -9,7 +9,6 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Record;
-use super::values::Exported;
 use crate::error::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 1;
@@ -28,7 +27,7 @@ struct Saved {
 
 pub struct Changes {
     path: PathBuf,
-    /// It is made first, so that a folder which cannot be written shows before anything is printed.
+    /// The next file is made first, so that a folder which cannot be written shows before anything is printed.
     next: NamedTempFile,
     saved: Saved,
     /// For each saved row, whether its id is still in the tab.
@@ -70,9 +69,10 @@ impl Changes {
     }
 
     /// Notes people's cells in a row, and returns whether they differ from the last export.
-    pub fn differs(&mut self, record: &Record<'_>, cells: &[(&str, Exported)]) -> bool {
+    pub fn differs(&mut self, record: &Record) -> bool {
         // A sum, so that moving a column is no change.
-        let digests = cells.iter().map(|(label, value)| xxh3_64(format!("{label}\0{}", value.json()).as_bytes()));
+        let digests =
+            record.peoples_cells.iter().map(|(label, value)| xxh3_64(format!("{label}\0{}", value.json()).as_bytes()));
         let row = (record.id, digests.fold(EMPTY, u64::wrapping_add));
         let old = &self.saved.rows;
         let copies = old.partition_point(|old| old.0 < record.id)..old.partition_point(|old| old.0 <= record.id);

@@ -1,13 +1,17 @@
 //! Puts names beside ids before each flush, and follows a rename into the rows that are stored already.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use super::Tabs;
 use super::names::{Directory, NAMED, Named};
-use crate::error::Result;
+use crate::error::{Result, Warnings};
+use crate::flush::{Flushed, Flusher};
 use crate::model::batch::Batch;
 use crate::model::stream::Stream;
-use crate::store::{Flushed, Store};
+use crate::model::table::FieldValues;
+use crate::pipeline::BatchEditor;
+use crate::store::Store;
 
 /// Each kind of name that some tab shows.
 pub struct Names(Vec<Link>);
@@ -21,8 +25,8 @@ struct Link {
 }
 
 impl Names {
-    pub fn new(tabs: &Tabs) -> Self {
-        let link = |named: &'static Named| {
+    pub fn new(accounts: &[Tabs], warnings: &Warnings) -> Self {
+        let link = |tabs: &Tabs, named: &'static Named| {
             let shown_in: Vec<_> =
                 tabs.0.iter().map(|(_, it)| it).filter(|it| named.is_shown_in(it)).cloned().collect();
             let first = shown_in.first()?;
@@ -31,31 +35,39 @@ impl Names {
             };
             let Some(source) = tabs.of(named.stream).filter(|source| has_names(source)).cloned() else {
                 let Named { stream, name_field, .. } = named;
-                tracing::warn!(
+                warnings.warn(format!(
                     "stream {:?}: `{name_field}` is not looked up, since no `name` of {stream} is synced",
                     first.name
-                );
+                ));
                 return None;
             };
             Some(Link { named, source, shown_in, directory: None })
         };
-        Self(NAMED.iter().filter_map(link).collect())
+        Self(accounts.iter().flat_map(|tabs| NAMED.iter().filter_map(move |named| link(tabs, named))).collect())
     }
+}
 
+impl BatchEditor for Names {
     /// The patches of a rename are stored before the rename itself. A run that is killed between the two then finds
     /// the old name in its own tab, and patches again.
-    pub async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
-        let mut report = Flushed::new();
-        for link in &mut self.0 {
-            // After a failure the directory may know of a rename that was never patched, so it is read again.
-            report.extend(link.apply(store, batches).await.inspect_err(|_| link.directory = None)?);
-        }
-        Ok(report)
+    fn edit<'a>(
+        &'a mut self,
+        flusher: &'a mut Flusher,
+        batches: &'a mut [Batch],
+    ) -> Pin<Box<dyn Future<Output = Result<Flushed>> + Send + 'a>> {
+        Box::pin(async move {
+            let mut flushed = Flushed::new();
+            for link in &mut self.0 {
+                flushed.extend(link.apply(flusher, batches).await?);
+            }
+            Ok(flushed)
+        })
     }
 }
 
 impl Link {
-    async fn apply(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
+    async fn apply(&mut self, flusher: &mut Flusher, batches: &mut [Batch]) -> Result<Flushed> {
+        let store = &mut flusher.store;
         let Self { named, source, shown_in, directory } = self;
         let is_source = |batch: &Batch| batch.stream.name == source.name;
         let shows_names = |batch: &Batch| shown_in.iter().any(|stream| stream.name == batch.stream.name);
@@ -66,9 +78,9 @@ impl Link {
             Some(directory) => directory,
             None => {
                 let fields: Vec<_> = ["id"].iter().chain(named.fields).copied().chain(source.version_field()).collect();
-                let table = store.read_fields(source, &fields).await?;
-                let is_behind = !store.cursor(source).is_some_and(crate::sources::stripe::is_whole);
-                let is_late = is_behind && shown_in.iter().any(|stream| store.tab_state(stream).is_some());
+                let table = read_fields(store, source, &fields).await?;
+                let is_behind = !store.known().cursor(source).is_some_and(crate::sources::stripe::is_whole);
+                let is_late = is_behind && shown_in.iter().any(|stream| store.known().own_tab(stream).is_some());
                 directory.insert(Directory::new(named, source, table, is_late))
             }
         };
@@ -80,13 +92,21 @@ impl Link {
         for stream in shown_in.iter().filter(|_| !renamed.is_empty()) {
             let fields: Vec<_> =
                 stream.key.iter().map(String::as_str).chain([named.id_field, named.name_field]).collect();
-            let table = store.read_fields(stream, &fields).await?;
+            let table = read_fields(store, stream, &fields).await?;
             // A tab that lacks one of the columns gets it, with its names, when it is next listed.
             if table.fields.len() == fields.len() {
                 patches.push(directory.patches(stream, &table, &renamed));
             }
         }
         patches.retain(|batch| !batch.chains().is_empty());
-        if patches.is_empty() { Ok(Flushed::new()) } else { store.flush(patches).await }
+        if patches.is_empty() { Ok(Flushed::new()) } else { flusher.flush(patches).await }
     }
+}
+
+/// Some fields of all the records in a stream's tab. The table is empty if the stream has no tab.
+pub async fn read_fields(store: &mut Store, stream: &Stream, fields: &[&str]) -> Result<FieldValues> {
+    if store.known().own_tab(stream).is_none() {
+        return Ok(FieldValues::default());
+    }
+    Ok(store.records(stream, fields).await?.into_table(fields))
 }

@@ -9,6 +9,7 @@ pub mod reports;
 pub mod tabs;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -16,15 +17,13 @@ use self::lookups::Names;
 use self::refresh::Reports;
 use self::reports::Output;
 use crate::error::Result;
-use crate::model::batch::Batch;
 use crate::model::stream::Stream;
-use crate::pipeline::Hooks;
-use crate::sources::stripe::Since;
-use crate::sources::stripe::pull::StripeStream;
-use crate::store::{Flushed, Store};
+use crate::pipeline::{Source, Writer};
+use crate::sources::stripe::Scope;
+use crate::sources::stripe::pull::{Pull, StripeStream};
 
 /// The streams of one Stripe account, each with the name of its resource.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tabs(Vec<(&'static str, Arc<Stream>)>);
 
 impl Tabs {
@@ -34,36 +33,47 @@ impl Tabs {
     }
 }
 
+/// Stripe as a source, with the preset's names and reports kept current. All that it knows comes from the tabs, so any
+/// machine can carry on.
 pub struct Finance {
-    /// Each account has its own, since two of them may give a product the same id.
-    names: Vec<Names>,
+    pull: Pull,
+    /// Each account has names of its own, since two of them may give a product the same id.
+    accounts: Vec<Tabs>,
     reports: Reports,
 }
 
 impl Finance {
     /// The reports are of the first stream's account.
-    pub fn new(streams: &[StripeStream], outputs: Vec<Output>, since: Option<Since>) -> Self {
+    pub fn new(streams: Vec<StripeStream>, scope: Scope, follow: Option<Duration>, outputs: Vec<Output>) -> Self {
         let mut accounts = IndexMap::<_, Tabs>::new();
-        for StripeStream { resource, stream, credentials } in streams {
+        for StripeStream { resource, stream, credentials } in &streams {
             accounts.entry(&credentials.account).or_default().0.push((resource.stream, Arc::new(stream.clone())));
         }
-        let names = accounts.values().map(Names::new).collect();
-        let mut accounts = accounts.into_values();
-        let first = accounts.next().unwrap_or_default();
-        Self { names, reports: Reports::new(outputs, first, accounts.collect(), since) }
+        let accounts: Vec<_> = accounts.into_values().collect();
+        let (first, others) =
+            accounts.split_first().map_or_else(Default::default, |(first, others)| (first.clone(), others.to_vec()));
+        let reports = Reports::new(outputs, first, others, scope.since.clone());
+        Self { pull: Pull::new(streams, scope, follow, derived::enricher), accounts, reports }
     }
 }
 
-impl Hooks for Finance {
-    async fn before_flush(&mut self, store: &mut Store, batches: &mut [Batch]) -> Result<Flushed> {
-        let mut report = Flushed::new();
-        for names in &mut self.names {
-            report.extend(names.apply(store, batches).await?);
-        }
-        Ok(report)
+impl Source for Finance {
+    fn streams(&self) -> Vec<Stream> {
+        self.pull.streams()
     }
 
-    async fn caught_up(&mut self, store: &mut Store) -> Result<Flushed> {
-        self.reports.refresh(store).await
+    async fn read(&mut self, out: &mut Writer) -> Result<()> {
+        out.edit_batches_with(Box::new(Names::new(&self.accounts, out.sheet().warnings()))).await;
+        self.pull.start(out).await?;
+        loop {
+            self.pull.catch_up(out).await?;
+            if self.pull.has_working_stream() {
+                let flushed = self.reports.refresh(&mut out.sheet().session().await.flusher).await?;
+                out.record(flushed)?;
+            }
+            if !self.pull.await_next_poll(out).await? {
+                return Ok(());
+            }
+        }
     }
 }

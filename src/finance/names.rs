@@ -9,7 +9,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Change, Field, Op};
 use crate::model::key::{Key, Version};
 use crate::model::stream::Stream;
-use crate::model::table::Table;
+use crate::model::table::FieldValues;
 
 /// A kind of record that others refer to.
 pub struct Named {
@@ -46,7 +46,7 @@ pub struct Directory {
 
 impl Directory {
     /// `table` has what the tab of `stream` holds of `id`, the name's fields and the version.
-    pub fn new(named: &'static Named, stream: &Stream, table: Table, may_have_missed_any: bool) -> Self {
+    pub fn new(named: &'static Named, stream: &Stream, table: FieldValues, may_have_missed_any: bool) -> Self {
         let position = |wanted: &str| table.fields.iter().position(|(field, _)| field == wanted);
         let mut names = HashMap::with_capacity(table.rows.len());
         for row in &table.rows {
@@ -91,7 +91,7 @@ impl Directory {
 
     /// Returns the patches for the rows that show one of `renamed` under an old name. `table` has the fields of the
     /// stream's key, then the id and the name.
-    pub fn patches(&self, stream: &Arc<Stream>, table: &Table, renamed: &HashSet<Box<str>>) -> Batch {
+    pub fn patches(&self, stream: &Arc<Stream>, table: &FieldValues, renamed: &HashSet<Box<str>>) -> Batch {
         let mut batch = Batch::new(stream.clone());
         for row in &table.rows {
             let [key @ .., id, shown] = row.as_slice() else { continue };

@@ -5,21 +5,18 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 
-use super::bind;
 use super::progress::FlushingBatch;
 use crate::google::ranges::{self, Dimension};
-use crate::google::reply::Plain;
-use crate::model::batch::{Batch, Chain};
+use crate::google::reply::value_at;
+use crate::model::batch::{Batch, Chain, Intent};
 use crate::model::cell::{RowCells, Value};
 use crate::model::change::Op;
 use crate::model::grid::{Column, Position, Row, Span, onward, runs};
 use crate::model::key::{Key, Version};
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::Stream;
 use crate::plan::Plan;
 use crate::plan::columns::Columns;
-use crate::store::retry::{Reason, Step};
-use crate::store::session::{ReadRequest, Session};
-use crate::store::workbook::Workbook;
+use crate::store::{ReadRequest, Reason, Step, Transaction};
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::RowMap;
 use crate::tab::snapshot::Snapshot;
@@ -64,14 +61,17 @@ impl Prefilters {
     }
 
     /// Drops the records that the tab holds already. A batch is looked at only once, before any of it is stored.
-    pub async fn apply(&mut self, workbook: &Workbook, flushing: &mut FlushingBatch) -> Step<()> {
+    pub async fn apply(&mut self, tx: &Transaction<'_>, flushing: &mut FlushingBatch) -> Step<()> {
         let is_untouched = !flushing.is_prefiltered && flushing.remaining().len() == flushing.batch.chains().len();
         flushing.is_prefiltered = true;
-        if !is_untouched || !matches!(flushing.stream().mode, Mode::FullCdc | Mode::Mirror) {
+        if !is_untouched
+            || flushing.stream().key.is_empty()
+            || !matches!(flushing.batch.intent, Intent::Changes | Intent::Mirror)
+        {
             return Ok(());
         }
-        let sheet = workbook.session.spreadsheet.own_tab(flushing.stream()).map(|(sheet, _)| sheet.id);
-        let Some(map) = sheet.filter(|sheet| self.0.contains_key(sheet)).and_then(|sheet| workbook.maps.trusted(sheet))
+        let sheet = tx.known().own_tab(flushing.stream()).map(|(sheet, _)| sheet.id);
+        let Some(map) = sheet.filter(|sheet| self.0.contains_key(sheet)).and_then(|sheet| tx.maps().trusted(sheet))
         else {
             return Ok(());
         };
@@ -83,7 +83,7 @@ impl Prefilters {
 
         // The filter stays out unless this read shows that it still pays.
         let Some(filter) = self.0.remove(&sheet) else { return Ok(()) };
-        let likenesses = filter.compare(&workbook.session, map, &flushing.batch, &rows).await?;
+        let likenesses = filter.compare(tx, map, &flushing.batch, &rows).await?;
         let unknown = || vec![Likeness::Unknown; rows.len()];
         let is_stored: Vec<_> = likenesses.unwrap_or_else(unknown).iter().map(|it| *it == Likeness::Same).collect();
         let unchanged = is_stored.iter().filter(|is_stored| **is_stored).count();
@@ -100,31 +100,31 @@ impl Prefilters {
     }
 
     /// Compares each chain with its row, with no plan before it. The list is empty if the tab is in no state for that.
-    pub async fn compare(&mut self, workbook: &mut Workbook, batch: &Batch) -> Step<Vec<Likeness>> {
-        workbook.catch_up().await?;
-        let Workbook { session, maps, .. } = workbook;
+    pub async fn compare(&mut self, tx: &mut Transaction<'_>, batch: &Batch) -> Step<Vec<Likeness>> {
+        tx.catch_up().await?;
+
         let stream = &batch.stream;
-        if stream.key.is_empty() || session.spreadsheet.own_tab(stream).is_none_or(|(_, tab)| tab.key != stream.key) {
+        if stream.key.is_empty() || tx.known().own_tab(stream).is_none_or(|(_, tab)| tab.key != stream.key) {
             return Ok(Vec::new());
         }
-        let binding = bind::bind(session, stream, &[]).await?;
+        let binding = tx.bind(stream, &[]).await?;
         let sheet = binding.state.sheet;
-        maps.ensure(session, &[&binding]).await?;
-        let map = maps.get(sheet);
-        let filter = match (self.0.remove(&sheet), map.outline.header.row()) {
+        tx.ensure_maps(&[&binding]).await?;
+        let filter = match (self.0.remove(&sheet), tx.maps().get(sheet).outline.header.row()) {
             (None, Some(header)) => {
-                let snapshot = session.read_tab(sheet, ReadRequest::for_rows(vec![Span::one(header)])).await?;
+                let snapshot = tx.read_tab(sheet, ReadRequest::for_rows(vec![Span::one(header)])).await?;
                 UnchangedFilter::new(&binding.state, &snapshot, header)
             }
             (known, _) => known,
         };
         let Some(filter) = filter else { return Ok(Vec::new()) };
-        let Some(likenesses) = filter.compare(session, map, batch, &rows_of_chains(map, batch)).await? else {
+        let map = tx.maps().get(sheet);
+        let Some(likenesses) = filter.compare(tx, map, batch, &rows_of_chains(map, batch)).await? else {
             return Ok(Vec::new());
         };
         self.0.insert(sheet, filter);
         if likenesses.contains(&Likeness::Moved) {
-            maps.mark_outdated(sheet);
+            tx.mark_map_outdated(sheet);
             return Err(Reason::RowsMoved(stream.tab.clone()).into());
         }
         Ok(likenesses)
@@ -150,7 +150,7 @@ impl UnchangedFilter {
     /// Reads each chain's row in `rows`, and compares the two. Returns `None` if the columns have moved.
     async fn compare(
         &self,
-        session: &Session,
+        tx: &Transaction<'_>,
         map: &RowMap,
         batch: &Batch,
         rows: &[Option<Row>],
@@ -159,11 +159,10 @@ impl UnchangedFilter {
         let mut wanted: Vec<_> = rows.iter().flatten().copied().chain([header]).collect();
         wanted.sort_unstable();
         let filter = |rows| ranges::by_range(ranges::rows(map.outline.sheet, rows));
-        let read = session.read_values(runs(wanted).into_iter().map(filter).collect(), Dimension::Rows).await?;
-
-        let mut values: HashMap<Row, &[Plain]> = HashMap::with_capacity(rows.len());
-        for found in &read.value_ranges {
-            values.extend(onward(found.top()).zip(found.value_range.values.iter().map(Vec::as_slice)));
+        let read = tx.read_values(runs(wanted).into_iter().map(filter).collect(), Dimension::Rows).await?.by_top();
+        let mut values: HashMap<Row, &[Value]> = HashMap::with_capacity(rows.len());
+        for (&top, lines) in &read {
+            values.extend(onward(top).zip(lines.iter().map(Vec::as_slice)));
         }
         let cells = |row| values.get(&row).copied().unwrap_or_default();
         let columns_stayed = self
@@ -187,11 +186,12 @@ impl UnchangedFilter {
     }
 }
 
-fn cell(row: &[Plain], column: Column) -> &Value {
-    row.get(column.index() as usize).map_or(&Value::Blank, |plain| &plain.0)
+fn cell(row: &[Value], column: Column) -> &Value {
+    value_at(row, column.index())
 }
 
-pub struct RowMatcher {
+/// Tells, from plain values alone, that a record is in its row already. It may miss one, but never claims one falsely.
+struct RowMatcher {
     columns: Columns,
     /// Where each of our columns is, by its ordinal.
     positions: Vec<Column>,

@@ -13,7 +13,7 @@ pub type Flushed = Vec<Stored>;
 pub struct Stored {
     pub stream: String,
     pub tally: Tally,
-    /// This is empty unless the store's settings ask for it.
+    /// Only a dry run and a changelog list the differences.
     pub differences: Vec<Difference>,
 }
 
@@ -35,7 +35,7 @@ pub struct CommitCredit {
     pub chains: usize,
     pub tally: Tally,
     pub differences: Vec<Difference>,
-    /// They wait here, since a commit whose reply is lost is not planned again if it has landed.
+    /// The warnings are given only once the commit is known to have landed.
     pub warnings: Vec<String>,
 }
 
@@ -49,12 +49,16 @@ impl FlushingBatch {
     pub fn new(batch: Batch) -> Self {
         Self {
             stored: Stored { stream: batch.stream.name.clone(), tally: Tally::default(), differences: Vec::new() },
-            window: Window::for_mode(batch.stream.mode),
+            window: Window::for_intent(batch.intent),
             staging: Staging::default(),
             is_prefiltered: false,
             stored_chains: None,
             batch,
         }
+    }
+
+    pub fn is_atomic(&self) -> bool {
+        self.batch.intent.is_atomic()
     }
 
     pub fn stream(&self) -> &Stream {
@@ -80,4 +84,11 @@ impl FlushingBatch {
         self.stored.tally += credit.tally;
         self.stored.differences.extend(credit.differences);
     }
+}
+
+/// The sum of all the tallies.
+pub fn total(flushed: &Flushed) -> Tally {
+    let mut total = Tally::default();
+    flushed.iter().for_each(|stored| total += stored.tally);
+    total
 }

@@ -1,30 +1,25 @@
 //! The verify read: fetches the rows that a round will touch, and checks the cached row maps against them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::bind::{self, Binding};
 use super::progress::{Attempt, FlushingBatch};
 use crate::commit::Origin;
+use crate::load::old_rows;
 use crate::model::batch::Chain;
 use crate::model::cell::RowCells;
 use crate::model::change::{BLANK_CELL_BYTES, Op};
 use crate::model::grid::{Row, Span};
+use crate::plan::edits::Tab;
 use crate::plan::{self, Plan};
-use crate::removed::format::Removed;
-use crate::removed::restore::Returning;
-use crate::store::committer::ShownTabs;
-use crate::store::retry::{Reason, Step};
-use crate::store::session::ReadRequest;
-use crate::store::settings::Safeguard;
-use crate::store::workbook::Workbook;
-use crate::store::{pages, scan};
+use crate::store::{Binding, ReadRequest, Reason, Safeguard, ShownTabs, Step, Store, Transaction};
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::RowMap;
 use crate::tab::snapshot::Snapshot;
+use crate::tab::tombstones::Tombstones;
 
 /// How long a commit's reply can stand in for a read.
 const TAIL_TTL: Duration = Duration::from_secs(30);
@@ -42,9 +37,16 @@ pub struct VerifiedTab {
     pub is_from_reply: bool,
     /// Its commit cannot be split or staged, and has too many requests unless it writes unchanged records too.
     pub rewrites_unchanged: bool,
-    /// The entries of records that return in this round, and the rows of the `Removed` tab that they were read from.
-    pub returning: Returning,
-    pub removed: Option<Arc<Removed>>,
+}
+
+impl VerifiedTab {
+    /// What the planner needs to know of the tab.
+    pub fn view<'a>(&'a self, store: &'a Store) -> Tab<'a> {
+        static NONE: LazyLock<Tombstones> = LazyLock::new(Tombstones::default);
+        let sheet = self.binding.state.sheet;
+        let deletes = store.known().sheet(sheet).map_or(&*NONE, |sheet| &sheet.deletes);
+        Tab { state: &self.binding.state, deletes, map: store.maps().get(sheet), snapshot: &self.snapshot }
+    }
 }
 
 /// For each tab to which a commit only appends, the rows that its reply will show.
@@ -68,94 +70,91 @@ impl Verifier {
     /// Takes about one request's worth of chains, and reads the rows that they touch in one call.
     pub async fn verify(
         &mut self,
-        workbook: &mut Workbook,
+        tx: &mut Transaction<'_>,
         batches: &[FlushingBatch],
         attempts: &mut Vec<Attempt>,
     ) -> Step<Vec<VerifiedTab>> {
-        let sequence = workbook.session.spreadsheet.metadata.sequence;
-        let mut tabs = choose_chains(workbook, batches).await?;
-        self.map_tabs(workbook, &tabs).await?;
-        let is_divisible =
-            |flushing: &FlushingBatch| !flushing.stream().is_atomic() && !workbook.session.settings.is_dry_run();
+        let sequence = tx.known().metadata.sequence;
+        let mut tabs = choose_chains(tx, batches).await?;
+        self.map_tabs(tx, &tabs).await?;
+        let is_divisible = |flushing: &FlushingBatch| !flushing.is_atomic() && !tx.is_dry_run();
         for tab in tabs.iter_mut().filter(|tab| is_divisible(&batches[tab.batch])) {
             let chains = &batches[tab.batch].remaining()[..tab.chains];
-            tab.chains =
-                plan::chains_that_fit(workbook.maps.get(tab.binding.state.sheet), chains, workbook.max_bytes());
+            tab.chains = plan::chains_that_fit(tx.maps().get(tab.binding.state.sheet), chains, tx.max_bytes());
         }
         let existing = tabs.iter().filter(|tab| tab.binding.origin != Origin::New);
         let requests: BTreeMap<_, _> =
-            existing.map(|tab| (tab.binding.state.sheet, self.request(workbook, &batches[tab.batch], tab))).collect();
+            existing.map(|tab| (tab.binding.state.sheet, self.request(tx, &batches[tab.batch], tab))).collect();
         self.raced.clear();
-        self.read(workbook, batches, &mut tabs, &requests).await?;
+        self.read(tx, batches, &mut tabs, &requests).await?;
 
         let mut moved = None;
         for tab in &mut tabs {
             let has_keys = requests.get(&tab.binding.state.sheet).is_some_and(ReadRequest::has_key_columns);
-            if !self.check_map(workbook, &batches[tab.batch], tab, has_keys)
-                && workbook.session.settings.uses(Safeguard::Verify)
-            {
+            if !self.check_map(tx, &batches[tab.batch], tab, has_keys) && tx.settings().uses(Safeguard::Verify) {
                 moved = Some(Reason::RowsMoved(tab.snapshot.title.clone()));
             }
         }
         if let Some(reason) = moved {
             return Err(reason.into());
         }
-        let spreadsheet = &workbook.session.spreadsheet;
-        if is_overtaken(workbook, &tabs, sequence)
-            || attempts.iter().any(|attempt| spreadsheet.has_landed(&attempt.stamp))
-        {
+        let spreadsheet = tx.known();
+        if is_overtaken(tx, &tabs, sequence) || attempts.iter().any(|attempt| spreadsheet.has_landed(&attempt.stamp)) {
             return Err(Reason::RivalCommitted.into());
         }
         attempts.retain(|attempt| attempt.stamp.sequence > spreadsheet.metadata.sequence);
-        // A round is a read and a write. Its length is estimated now, since a commit that loses to a rival is not timed.
-        workbook.committer.turns.note_round(workbook.session.client.last_call_time() * 2);
+        tx.time_round();
         Ok(tabs)
     }
 
-    pub fn note_race(&mut self, sheets: Vec<i32>) {
+    pub fn note_race(&mut self, sheets: &[i32]) {
         self.raced.extend(sheets);
     }
 
     /// Gives each tab a row map. A tab that a rival also writes may keep an old map, since the verify read then fetches
     /// its keys again.
-    async fn map_tabs(&mut self, workbook: &mut Workbook, tabs: &[VerifiedTab]) -> Step<()> {
+    async fn map_tabs(&mut self, tx: &mut Transaction<'_>, tabs: &[VerifiedTab]) -> Step<()> {
         let states = tabs.iter().map(|tab| &tab.binding.state);
-        self.shared
-            .extend(states.filter(|state| workbook.committer.turns.is_rivals(&state.stamp)).map(|state| state.sheet));
+        self.shared.extend(states.filter(|state| tx.turns().is_rivals(&state.stamp)).map(|state| state.sheet));
         let is_renewed_by_read = |binding: &Binding| {
-            let height = workbook.session.spreadsheet.sheet(binding.state.sheet).map_or(0, |sheet| sheet.height);
-            let map = workbook.maps.trusted(binding.state.sheet).filter(|_| binding.origin == Origin::Ours);
-            map.is_some_and(|map| self.is_shared(workbook, map) && height >= map.outline.height)
+            let height = tx.known().sheet(binding.state.sheet).map_or(0, |sheet| sheet.height);
+            let map = tx.maps().trusted(binding.state.sheet).filter(|_| binding.origin == Origin::Ours);
+            map.is_some_and(|map| self.is_shared(tx, map) && height >= map.outline.height)
         };
         let to_map: Vec<_> =
             tabs.iter().map(|tab| &tab.binding).filter(|binding| !is_renewed_by_read(binding)).collect();
-        workbook.maps.ensure(&mut workbook.session, &to_map).await
+        tx.ensure_maps(&to_map).await
     }
 
     /// Whether a rival is writing to the tab, and it is small enough that each read brings its key columns.
-    fn is_shared(&self, workbook: &Workbook, map: &RowMap) -> bool {
-        self.shared.contains(&map.outline.sheet)
-            && map.outline.height <= MAX_ROWS_READ_WITH_KEYS
-            && workbook.committer.has_rivals(&workbook.session)
+    fn is_shared(&self, tx: &Transaction<'_>, map: &RowMap) -> bool {
+        self.shared.contains(&map.outline.sheet) && map.outline.height <= MAX_ROWS_READ_WITH_KEYS && tx.has_rivals()
     }
 
-    fn request(&self, workbook: &Workbook, flushing: &FlushingBatch, tab: &VerifiedTab) -> ReadRequest {
-        let map = workbook.maps.get(tab.binding.state.sheet);
+    fn request(&self, tx: &Transaction<'_>, flushing: &FlushingBatch, tab: &VerifiedTab) -> ReadRequest {
+        let map = tx.maps().get(tab.binding.state.sheet);
         let rows = rows_to_read(map, flushing, tab, flushing.window);
-        let row_bytes = pages::row_bytes(&flushing.remaining()[..tab.chains], &tab.binding.state);
+        let row_bytes = row_bytes(&flushing.remaining()[..tab.chains], &tab.binding.state);
         let is_raced = self.raced.contains(&map.outline.sheet) && map.outline.height <= MAX_ROWS_READ_WITH_KEYS;
         // The fallback judges a commit by the whole key column, so it must know that column beforehand.
-        if !self.is_shared(workbook, map) && !is_raced && !workbook.is_falling_back() {
+        if !self.is_shared(tx, map) && !is_raced && !tx.is_falling_back() {
             return ReadRequest { row_bytes, ..ReadRequest::for_rows(rows) };
         }
         let to_last_row = rows.last().is_some_and(|last| last.end >= Row::FIRST + map.outline.height);
-        ReadRequest { rows, to_last_row, key_columns: scan::key_filters(&tab.binding), row_bytes }
+        ReadRequest {
+            rows,
+            to_last_row,
+            key_columns: (0..tab.binding.state.mapped_columns())
+                .map(|ordinal| tab.binding.column_filter(ordinal))
+                .collect(),
+            row_bytes,
+        }
     }
 
     /// Gives each tab its snapshot, from the last commit's reply if that can stand in for the whole read.
     async fn read(
         &mut self,
-        workbook: &mut Workbook,
+        tx: &mut Transaction<'_>,
         batches: &[FlushingBatch],
         tabs: &mut [VerifiedTab],
         requests: &BTreeMap<i32, ReadRequest>,
@@ -167,14 +166,14 @@ impl Verifier {
                 time.elapsed() < TAIL_TTL
                     && !request.has_key_columns()
                     && covers(snapshot, &request.rows)
-                    && only_appends(workbook, &batches[tab.batch], tab)
+                    && only_appends(tx, &batches[tab.batch], tab)
             })
         };
         let is_from_reply = tabs.iter().all(is_served);
         let mut snapshots = if is_from_reply {
             tails.into_iter().map(|(sheet, (snapshot, _))| (sheet, snapshot)).collect()
         } else {
-            workbook.session.read_tabs(requests).await?
+            tx.read_tabs(requests).await?
         };
         for tab in tabs {
             tab.snapshot =
@@ -187,15 +186,15 @@ impl Verifier {
     /// Whether a plan can be made from the tab's snapshot. If not, its map is mended or marked as outdated.
     fn check_map(
         &mut self,
-        workbook: &mut Workbook,
+        tx: &mut Transaction<'_>,
         flushing: &FlushingBatch,
         tab: &mut VerifiedTab,
         has_keys: bool,
     ) -> bool {
         let sheet = tab.binding.state.sheet;
-        let stored = workbook.session.spreadsheet.sheet(sheet).and_then(|sheet| sheet.state.clone());
+        let stored = tx.known().sheet(sheet).and_then(|sheet| sheet.state.clone());
         if let Some(stored) = stored.as_ref().filter(|stored| stored.stamp != tab.binding.state.stamp) {
-            self.shared.extend((!workbook.committer.turns.is_ours(&stored.stamp.commit_id)).then_some(sheet));
+            self.shared.extend((!tx.turns().is_ours(&stored.stamp.commit_id)).then_some(sheet));
             let only_rows_changed = TabState { stamp: stored.stamp.clone(), ..tab.binding.state.clone() } == *stored;
             if !has_keys || !only_rows_changed {
                 // The stamp alone shows the next round that the map is old, and how best to renew it.
@@ -205,14 +204,14 @@ impl Verifier {
         }
         let is_bound = is_still_bound(tab, stored.as_ref());
         if is_bound && has_keys {
-            workbook.maps.renew(&workbook.session, &tab.binding, &tab.snapshot);
+            tx.renew_map(&tab.binding, &tab.snapshot);
         }
-        let map = workbook.maps.get(sheet);
+        let map = tx.maps().get(sheet);
         if !is_bound
-            || (has_keys && workbook.maps.trusted(sheet).is_none())
+            || (has_keys && tx.maps().trusted(sheet).is_none())
             || !plan::is_current(map, &tab.binding.state, &tab.snapshot)
         {
-            workbook.maps.mark_outdated(sheet);
+            tx.mark_map_outdated(sheet);
             return false;
         }
         // The new map may name rows that were not read.
@@ -224,18 +223,18 @@ impl Verifier {
     /// They are asked for only from the second such commit in a row, since a single append is rarely followed by more.
     pub fn tail_rows(
         &self,
-        workbook: &Workbook,
+        tx: &Transaction<'_>,
         flushing: &FlushingBatch,
         tab: &VerifiedTab,
         plan: &Plan,
     ) -> Option<Vec<Span<Row>>> {
-        if !only_appends(workbook, flushing, tab) {
+        if !only_appends(tx, flushing, tab) {
             return None;
         }
         let is_wanted = self.appending.contains(&plan.state.sheet)
             && plan.stores_changes()
-            && !workbook.is_falling_back()
-            && !workbook.committer.has_rivals(&workbook.session);
+            && !tx.is_falling_back()
+            && !tx.has_rivals();
         let rows =
             |header| plan::rows_for_appends(header, plan.end, plan.size(&tab.snapshot).0, tab.chains, flushing.window);
         Some(plan.header.row().filter(|_| is_wanted).map(rows).unwrap_or_default())
@@ -250,24 +249,24 @@ impl Verifier {
 }
 
 /// Finds each batch's tab, and takes chains until they would fill one request.
-async fn choose_chains(workbook: &mut Workbook, batches: &[FlushingBatch]) -> Step<Vec<VerifiedTab>> {
+async fn choose_chains(tx: &mut Transaction<'_>, batches: &[FlushingBatch]) -> Step<Vec<VerifiedTab>> {
     let mut tabs = Vec::new();
     let mut bytes = 0;
     // A dry run sends nothing, so it plans everything at once.
-    let limit = Some(workbook.max_bytes()).filter(|_| !workbook.session.settings.is_dry_run());
+    let limit = Some(tx.max_bytes()).filter(|_| !tx.is_dry_run());
     let has_room = |bytes: usize| limit.is_none_or(|limit| bytes < limit);
     for (index, flushing) in batches.iter().enumerate().filter(|(_, flushing)| !flushing.is_done()) {
         if !has_room(bytes) {
             break;
         }
-        let binding = bind::bind(&mut workbook.session, flushing.stream(), flushing.remaining()).await?;
+        let binding = tx.bind(flushing.stream(), flushing.remaining()).await?;
         let fields = flushing.remaining().iter().map(|chain| chain.last().fields.len());
         // A record takes a whole row, however few fields it has.
         let blank_row = BLANK_CELL_BYTES * fields.fold(binding.state.columns.len(), usize::max);
         let fits = |chain: &&Chain| {
             let had_room = has_room(bytes);
             bytes += chain.weight().max(blank_row);
-            had_room || flushing.stream().is_atomic()
+            had_room || flushing.is_atomic()
         };
         let chains = flushing.remaining().iter().take_while(fits).count();
         let snapshot = Snapshot::default();
@@ -278,34 +277,28 @@ async fn choose_chains(workbook: &mut Workbook, batches: &[FlushingBatch]) -> St
             snapshot,
             is_from_reply: false,
             rewrites_unchanged: false,
-            returning: Returning::new(),
-            removed: None,
         });
     }
     Ok(tabs)
 }
 
-/// A rival's commit to other tabs leaves a read good, unless it may have made a tab that we would make. A journal of
-/// release 0.1.0 must be settled before its tab is written.
-fn is_overtaken(workbook: &Workbook, tabs: &[VerifiedTab], sequence_before: u64) -> bool {
-    let metadata = &workbook.session.spreadsheet.metadata;
+/// A rival's commit to other tabs leaves a read good, unless it may have made a tab that we would make. Bookkeeping
+/// that someone has restored from an older format must be migrated first.
+fn is_overtaken(tx: &Transaction<'_>, tabs: &[VerifiedTab], sequence_before: u64) -> bool {
     let makes_tab = tabs.iter().any(|tab| tab.binding.origin != Origin::Ours);
-    let has_journal =
-        |tab: &VerifiedTab| metadata.journals.iter().any(|journal| journal.tabs.contains(&tab.binding.state.sheet));
-    (makes_tab && metadata.sequence != sequence_before)
-        || (!workbook.session.settings.is_dry_run() && tabs.iter().any(has_journal))
+    (makes_tab && tx.known().metadata.sequence != sequence_before) || (tx.known().is_outdated() && !tx.is_read_only())
 }
 
 fn rows_to_read(map: &RowMap, flushing: &FlushingBatch, tab: &VerifiedTab, window: plan::Window) -> Vec<Span<Row>> {
     let chains = &flushing.remaining()[..tab.chains];
     let rows = plan::rows_to_read(map, chains, window);
-    crate::load::old_rows::with_old_rows(rows, flushing.stream(), &tab.binding.state, map, chains)
+    old_rows::with_old_rows(rows, flushing.stream(), &tab.binding.state, map, chains)
 }
 
-fn only_appends(workbook: &Workbook, flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
-    let map = workbook.maps.get(tab.binding.state.sheet);
+fn only_appends(tx: &Transaction<'_>, flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
+    let map = tx.maps().get(tab.binding.state.sheet);
     let is_append = |chain: &Chain| chain.last().op == Op::Put && chain.key().is_none_or(|key| !map.contains(key));
-    tab.chains > 0 && !flushing.stream().is_atomic() && flushing.remaining()[..tab.chains].iter().all(is_append)
+    tab.chains > 0 && !flushing.is_atomic() && flushing.remaining()[..tab.chains].iter().all(is_append)
 }
 
 /// What a tab that does not exist yet would look like.
@@ -327,4 +320,11 @@ fn is_still_bound(tab: &mut VerifiedTab, stored: Option<&TabState>) -> bool {
         cells.map(|(column, cell)| (column, cell.value.clone())).collect::<Vec<_>>()
     };
     stored.is_none() && tab.snapshot.rows.get(&found.header).map(entered) == Some(entered(&found.labels))
+}
+
+/// Estimates a row's size in a reply from the records that go to its tab. A reply has each value twice.
+fn row_bytes(chains: &[Chain], state: &TabState) -> Option<usize> {
+    let records = || chains.iter().filter(|chain| chain.last().op == Op::Put);
+    let mean = records().map(Chain::weight).sum::<usize>().checked_div(records().count())?;
+    Some(2 * mean + BLANK_CELL_BYTES * state.columns.len())
 }

@@ -10,7 +10,7 @@ use hyper::header::HeaderValue;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-pub use self::credentials::Credentials;
+pub use self::credentials::GoogleCredentials;
 pub use self::file::CredentialsFile;
 use self::grants::{Grants, NoToken, Token};
 use crate::error::Result;
@@ -21,7 +21,7 @@ pub const SCOPE: &str = "https://www.googleapis.com/auth/spreadsheets";
 pub const GOOGLE_TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 
 pub struct Auth {
-    pub credentials: Credentials,
+    pub credentials: GoogleCredentials,
     grants: Grants,
     /// Held across a renewal, so that concurrent calls share one.
     state: Mutex<TokenState>,
@@ -34,7 +34,7 @@ struct TokenState {
 }
 
 impl Auth {
-    pub fn new(credentials: Credentials, token_url: Option<String>, transport: Arc<dyn Transport>) -> Self {
+    pub fn new(credentials: GoogleCredentials, token_url: Option<String>, transport: Arc<dyn Transport>) -> Self {
         Self {
             credentials,
             grants: Grants { token_url, transport },
@@ -49,7 +49,7 @@ impl Auth {
             (Some(token), _) if token.renew_at.is_none_or(|due| Instant::now() < due) => {
                 return Ok(token.header.clone());
             }
-            (None, Credentials::User { access_token: Some(given), .. }) => Token::new(given.expose(), None)?,
+            (None, GoogleCredentials::User { access_token: Some(given), .. }) => Token::new(given.expose(), None)?,
             _ => self.obtain(&mut state).await?,
         };
         Ok(state.token.insert(token).header.clone())
@@ -60,7 +60,7 @@ impl Auth {
         if let Some(token) = self.state.lock().await.token.as_mut().filter(|token| token.header == refused) {
             token.renew_at = Some(Instant::now());
         }
-        !matches!(self.credentials, Credentials::AccessToken(_))
+        !matches!(self.credentials, GoogleCredentials::AccessToken(_))
     }
 
     async fn obtain(&self, state: &mut TokenState) -> Result<Token> {

@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::auth::{Auth, Credentials};
+use super::auth::{Auth, GoogleCredentials};
 use super::diagnose::{Action, Failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{self, Transport};
@@ -29,7 +29,7 @@ pub struct Connection {
     /// An origin, with no path.
     pub api_url: String,
     pub token_url: Option<String>,
-    pub credentials: Credentials,
+    pub credentials: GoogleCredentials,
     /// The Cloud project that calls count against, if not that of the credentials.
     pub quota_project: Option<HeaderValue>,
     pub reads_per_minute: u32,
@@ -105,7 +105,7 @@ impl Client {
         &self.api_url
     }
 
-    pub fn credentials(&self) -> &Credentials {
+    pub fn credentials(&self) -> &GoogleCredentials {
         &self.auth.credentials
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde_json::Value;
 
-use super::auth::Credentials;
+use super::auth::GoogleCredentials;
 use crate::error::{Error, ErrorKind};
 use crate::net::retry::{QUOTA_WINDOW, TransientError};
 
@@ -55,7 +55,7 @@ impl Failure {
     }
 
     /// Explains a failure that will not pass.
-    pub fn explain(&self, action: Action, credentials: &Credentials) -> Error {
+    pub fn explain(&self, action: Action, credentials: &GoogleCredentials) -> Error {
         let access = |what: &str, advice: &str| {
             Error::new(ErrorKind::Access, format!("{what} ({})", self.quote())).advise(advice)
         };

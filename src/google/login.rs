@@ -11,7 +11,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{Credentials, SCOPE};
+use super::{GoogleCredentials, SCOPE};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::secret::Secret;
 
@@ -146,7 +146,7 @@ impl Login {
 }
 
 /// The saved login, if there is one.
-pub fn saved() -> Result<Option<Credentials>> {
+pub fn saved() -> Result<Option<GoogleCredentials>> {
     let Some(path) = file() else { return Ok(None) };
     let unusable =
         |why: &str| Error::new(ErrorKind::Config, format!("the saved login {} {why}", path.display())).advise(AGAIN);
@@ -162,5 +162,5 @@ pub fn saved() -> Result<Option<Credentials>> {
     }
     let Login { client_id, client_secret, refresh_token } =
         serde_json::from_value(saved).map_err(|_| unusable("is damaged"))?;
-    Ok(Some(Credentials::User { client_id, client_secret, refresh_token, access_token: None }))
+    Ok(Some(GoogleCredentials::User { client_id, client_secret, refresh_token, access_token: None }))
 }

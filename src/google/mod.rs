@@ -11,5 +11,5 @@ pub mod reply;
 pub mod requests;
 pub mod state;
 
-pub use self::auth::{Credentials, CredentialsFile, GOOGLE_TOKEN_URL, SCOPE};
+pub use self::auth::{CredentialsFile, GOOGLE_TOKEN_URL, GoogleCredentials, SCOPE};
 pub use self::client::{Call, Client, Connection, Written, refused_request};

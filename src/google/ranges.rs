@@ -1,8 +1,11 @@
-//! How a request names cells and metadata: grid ranges, A1 notation and data filters.
+//! How a request names cells and metadata: grid ranges, A1 notation, data filters, and the bodies of reads.
 
-use google_sheets4::api::{DataFilter, DeveloperMetadataLocation, DeveloperMetadataLookup, DimensionRange, GridRange};
+use google_sheets4::api::{self, DeveloperMetadataLocation, DeveloperMetadataLookup, DimensionRange, GridRange};
+use serde::Serialize;
 
 use crate::model::grid::{AnyRow, Column, Position, Span};
+use crate::tab::metadata;
+pub use google_sheets4::api::DataFilter;
 
 #[derive(Clone, Copy)]
 pub enum Dimension {
@@ -105,4 +108,49 @@ pub fn on_tab(sheet: i32, key: &str, value: Option<String>) -> DeveloperMetadata
         metadata_location: Some(DeveloperMetadataLocation { sheet_id: Some(sheet), ..Default::default() }),
         ..DeveloperMetadataLookup::default()
     }
+}
+
+/// The column of a tab that has the tag of this ordinal.
+pub fn by_column_tag(sheet: i32, ordinal: usize) -> DataFilter {
+    by_tag(sheet, metadata::COLUMN, metadata::column_tag(sheet, ordinal), "COLUMN")
+}
+
+pub fn by_header_tag(sheet: i32) -> DataFilter {
+    by_tag(sheet, metadata::HEADER, metadata::header_tag(sheet), "ROW")
+}
+
+fn by_tag(sheet: i32, key: &str, tag: String, location: &str) -> DataFilter {
+    by_lookup(DeveloperMetadataLookup { location_type: Some(location.into()), ..on_tab(sheet, key, Some(tag)) })
+}
+
+/// What a read of plain values gives for a formula.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Render {
+    /// The formula's text.
+    Entered,
+    /// The formula's result.
+    Shown,
+}
+
+/// The body of a read of plain values. Dates come as numbers.
+pub fn values_read(filters: Vec<DataFilter>, major: Dimension, render: Render) -> impl Serialize {
+    api::BatchGetValuesByDataFilterRequest {
+        data_filters: Some(filters),
+        major_dimension: Some(major.name()),
+        value_render_option: Some(if render == Render::Entered { "FORMULA" } else { "UNFORMATTED_VALUE" }.into()),
+        date_time_render_option: Some("SERIAL_NUMBER".into()),
+    }
+}
+
+/// The body of a read of whole cells.
+pub fn grid_read(filters: Vec<DataFilter>) -> impl Serialize {
+    api::GetSpreadsheetByDataFilterRequest {
+        data_filters: Some(filters),
+        include_grid_data: Some(true),
+        ..Default::default()
+    }
+}
+
+pub fn metadata_search(filter: DataFilter) -> impl Serialize {
+    api::SearchDeveloperMetadataRequest { data_filters: Some(vec![filter]) }
 }

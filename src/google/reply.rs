@@ -1,5 +1,6 @@
 //! The API's replies about a spreadsheet, parsed.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use compact_str::CompactString;
@@ -15,7 +16,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::{RowCells, Value};
 use crate::model::grid::{Column, Position, Row, Span, onward};
 use crate::tab::metadata;
-use crate::tab::selection::read_label_tag;
 use crate::tab::snapshot::{Area, Lock, Snapshot, TabFilter, Table};
 
 const METADATA: &str = "developerMetadata(metadataId,metadataKey,metadataValue)";
@@ -193,8 +193,9 @@ impl SheetReply {
             }
         }
         for (position, line) in onward(Column::FIRST).zip(self.data.columns) {
-            let labels = line.developer_metadata.iter().filter_map(|tag| read_label_tag(id, &tag.metadata_value));
-            snapshot.labelled.extend(labels.map(|index| (index, position)));
+            let others =
+                line.developer_metadata.iter().filter(|tag| metadata::read_column_tag(&tag.metadata_value).is_none());
+            snapshot.feature_tags.extend(others.map(|tag| (tag.metadata_value.to_string(), position)));
             snapshot.hidden_columns.extend(line.hidden_by_user.then_some(position));
             let tags = line.developer_metadata.iter().filter_map(|tag| metadata::read_column_tag(&tag.metadata_value));
             snapshot.positions.extend(tags.filter(|(sheet, _)| *sheet == id).map(|(_, ordinal)| (ordinal, position)));
@@ -266,25 +267,93 @@ fn filter(mut basic: Json, hides_rows: bool) -> TabFilter {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Values {
-    pub value_ranges: Vec<Matched>,
+    value_ranges: Vec<Matched>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Matched {
-    pub value_range: ValueRange,
-    pub data_filters: Vec<DataFilter>,
+struct Matched {
+    value_range: ValueRange,
+    data_filters: Vec<DataFilter>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct ValueRange {
-    pub range: String,
-    pub values: Vec<Vec<Plain>>,
+struct ValueRange {
+    range: String,
+    values: Vec<Vec<Plain>>,
+}
+
+/// The rows or the columns of one range. Blanks at the end of each are left out.
+pub type Lines = Vec<Vec<Value>>;
+
+/// What tells one data filter's echo from another's. An echo leaves zeros out.
+fn identity(filter: &DataFilter) -> (Option<&str>, [i32; 3]) {
+    let tag = filter.developer_metadata_lookup.as_ref().and_then(|lookup| lookup.metadata_value.as_deref());
+    let corner =
+        filter.grid_range.as_ref().map(|range| [range.sheet_id, range.start_row_index, range.start_column_index]);
+    (tag, corner.unwrap_or_default().map(Option::unwrap_or_default))
+}
+
+impl Matched {
+    fn answers(&self, filter: &DataFilter) -> bool {
+        self.data_filters.iter().any(|echo| identity(echo) == identity(filter))
+    }
+}
+
+fn unwrapped(lines: Vec<Vec<Plain>>) -> Lines {
+    lines.into_iter().map(|line| line.into_iter().map(|plain| plain.0).collect()).collect()
+}
+
+impl Values {
+    pub fn is_blank(&self) -> bool {
+        self.value_ranges.iter().all(|found| found.value_range.values.is_empty())
+    }
+
+    /// Takes the values that answer `filter`. Returns `None` if it matched nothing, as the tag of a deleted column does.
+    pub fn take(&mut self, filter: &DataFilter) -> Option<Lines> {
+        let found = self.value_ranges.iter_mut().find(|found| found.answers(filter))?;
+        // The API answers two filters that name the same cells with one range.
+        let values = &mut found.value_range.values;
+        Some(unwrapped(if found.data_filters.len() > 1 { values.clone() } else { std::mem::take(values) }))
+    }
+
+    /// As `take`, for a filter of one row or one column.
+    pub fn take_line(&mut self, filter: &DataFilter) -> Option<Vec<Value>> {
+        Some(self.take(filter)?.into_iter().next().unwrap_or_default())
+    }
+
+    /// Which row a filter of one whole row has matched.
+    pub fn row_of(&self, filter: &DataFilter) -> Option<Row> {
+        let range = &self.value_ranges.iter().find(|found| found.answers(filter))?.value_range.range;
+        let digits = range.rsplit(|letter: char| !letter.is_ascii_digit()).next();
+        Some(digits.and_then(|digits| digits.parse().ok()).map_or(Row::FIRST, Row::from_number))
+    }
+
+    /// The values of each grid range, by its first row.
+    pub fn by_top(self) -> BTreeMap<Row, Lines> {
+        let top = |found: &Matched| found.data_filters.first().map_or(0, |echo| identity(echo).1[1].unsigned_abs());
+        self.value_ranges
+            .into_iter()
+            .map(|found| (Row::from_index(top(&found)), unwrapped(found.value_range.values)))
+            .collect()
+    }
+}
+
+/// The value at `index` in a line, which is blank past the line's end.
+pub fn value_at(line: &[Value], index: u32) -> &Value {
+    line.get(index as usize).unwrap_or(&Value::Blank)
+}
+
+/// The key of the first entry in the reply to a search of metadata.
+pub fn first_metadata_key(body: &[u8]) -> Result<Option<String>> {
+    let found: api::SearchDeveloperMetadataResponse = parse(body)?;
+    Ok(found.matched_developer_metadata.into_iter().flatten().find_map(|entry| entry.developer_metadata?.metadata_key))
 }
 
 /// A value as the values API gives it. It cannot tell a formula from text that starts with `=`.
-pub struct Plain(pub Value);
+#[derive(Clone)]
+struct Plain(Value);
 
 impl<'de> Deserialize<'de> for Plain {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

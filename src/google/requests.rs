@@ -9,7 +9,7 @@ use google_sheets4::api::{self, DataFilter, GridProperties, GridRange, SheetProp
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::ranges::{self, index};
+use super::ranges::{self, Dimension, index};
 use crate::model::cell::{CellStyle, Value};
 use crate::model::decimal::as_integer;
 use crate::model::grid::{AnyRow, Column, PlannedRow, Position, Row, Span};
@@ -167,6 +167,26 @@ impl Requests {
             ..SheetProperties::default()
         };
         self.push(api::AddSheetRequest { properties: Some(properties) });
+    }
+
+    /// Makes a hidden tab visible under a new title.
+    pub fn show_sheet(&mut self, sheet: i32, title: &str) {
+        let properties = SheetProperties {
+            sheet_id: Some(sheet),
+            title: Some(title.into()),
+            hidden: Some(false),
+            ..Default::default()
+        };
+        self.update_sheet(properties, &["title", "hidden"]);
+    }
+
+    pub fn append_columns(&mut self, sheet: i32, count: u32) {
+        let dimension = Some(Dimension::Columns.name());
+        self.push(api::AppendDimensionRequest { sheet_id: Some(sheet), dimension, length: ranges::index(count) });
+    }
+
+    pub fn delete_protection(&mut self, id: Option<i32>) {
+        self.push(api::DeleteProtectedRangeRequest { protected_range_id: id });
     }
 
     pub fn delete_sheet(&mut self, sheet: i32) {
@@ -432,6 +452,18 @@ pub fn cell_data(value: &Value, format: Option<Json>) -> Json {
         Value::Formula(text) => json!({"formulaValue": text}),
     };
     to_json(&json!({"userEnteredValue": entered, "userEnteredFormat": format}))
+}
+
+/// Whether the sub-request at `index` of a batch sets or clears a filter.
+pub fn is_about_filter(body: &[u8], index: usize) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Batch {
+        requests: Vec<std::collections::BTreeMap<String, serde::de::IgnoredAny>>,
+    }
+    let requests = serde_json::from_slice(body).map_or(Vec::new(), |batch: Batch| batch.requests);
+    requests
+        .get(index)
+        .is_some_and(|request| request.keys().any(|kind| kind == "setBasicFilter" || kind == "clearBasicFilter"))
 }
 
 #[cfg(test)]

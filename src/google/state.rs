@@ -1,6 +1,6 @@
 //! What we know of the spreadsheet as a whole: its tabs and our bookkeeping, as of the last read or commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use google_sheets4::api::DeveloperMetadata;
 use serde_json::Value as Json;
@@ -9,9 +9,8 @@ use tokio::time::Instant;
 use super::reply::{SheetReply, SpreadsheetReply};
 use crate::error::Result;
 use crate::model::stream::Stream;
-use crate::tab::metadata::{
-    self, JournalGrid, Marker, SpreadsheetMetadata, StreamStatus, TabState, Tombstones, TurnRequest,
-};
+use crate::tab::metadata::{self, Marker, SpreadsheetMetadata, TabState, TurnRequest};
+use crate::tab::tombstones::Tombstones;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sheet {
@@ -82,11 +81,13 @@ pub struct SpreadsheetState {
     pub foreign_characters: usize,
     pub sheets: Vec<Sheet>,
     /// The named ranges in lower case, as of the last time that all tabs were listed.
-    pub range_names: std::collections::BTreeSet<String>,
+    pub range_names: BTreeSet<String>,
     /// When all tabs were last listed, unless another process has committed since.
     pub listed_at: Option<Instant>,
     /// When `metadata` was last known to be current.
     pub seen_at: Instant,
+    /// The spreadsheet holds its bookkeeping in an older format, and this brings each reply's copy of it up to date.
+    pub reinterpretation: Option<fn(&mut Self)>,
 }
 
 impl SpreadsheetState {
@@ -101,6 +102,7 @@ impl SpreadsheetState {
             range_names: Default::default(),
             listed_at: None,
             seen_at: time,
+            reinterpretation: None,
         }
     }
 
@@ -108,8 +110,7 @@ impl SpreadsheetState {
     pub fn from_tab_list(reply: &SpreadsheetReply, time: Instant) -> Result<Self> {
         let mut spreadsheet = Self::blank(time);
         spreadsheet.merge(reply, time)?;
-        let exists = |grid: JournalGrid| reply.sheets.iter().any(|sheet| sheet.id() == grid.sheet);
-        spreadsheet.metadata.journals.retain(|journal| journal.grid().is_none_or(exists));
+
         spreadsheet.metadata.stages.retain(|stage| reply.sheets.iter().any(|sheet| sheet.id() == stage.sheet));
         spreadsheet.range_names =
             reply.named_ranges.iter().filter_map(|range| Some(range.name.as_ref()?.to_lowercase())).collect();
@@ -130,7 +131,7 @@ impl SpreadsheetState {
                 .filter_map(|(id, text)| Marker::decode(id, text))
                 .collect();
             markers.sort_by_key(|marker| marker.id);
-            // Unchanged metadata is not taken again, so a journal whose tab was found deleted stays forgotten.
+            // Unchanged metadata is not taken again, so a stage whose tab was found deleted stays forgotten.
             if markers.last() != self.markers.last() || self.metadata_id.is_none() {
                 (self.metadata, self.metadata_id, self.markers, self.listed_at) = (metadata, Some(id), markers, None);
             }
@@ -142,7 +143,13 @@ impl SpreadsheetState {
                 self.put(Sheet::from_reply(reply)?);
             }
         }
+        self.reinterpret(self.reinterpretation);
         Ok(())
+    }
+
+    pub fn reinterpret(&mut self, upgrade: Option<fn(&mut Self)>) {
+        self.reinterpretation = upgrade;
+        upgrade.into_iter().for_each(|upgrade| upgrade(self));
     }
 
     /// Whether a reply shows a tab that we know to be ours without its state.
@@ -151,11 +158,18 @@ impl SpreadsheetState {
             && entry(&reply.developer_metadata, metadata::TAB).is_none()
     }
 
-    /// Whether the Overview has a row for a tab that is not among ours. It was deleted, or listed without its state.
-    pub fn lacks_a_synced_tab(&self) -> bool {
-        let overview = self.metadata.overview.as_ref().filter(|overview| self.sheet(overview.sheet).is_some());
-        let is_ours = |name: &String| self.tabs().any(|tab| tab.name == *name || tab.stream == *name);
-        overview.is_some_and(|it| it.streams.keys().any(|name| !it.unmade.contains_key(name) && !is_ours(name)))
+    /// Whether the last commit knew of more tabs of ours. One was deleted, or was listed without its state.
+    pub fn lacks_a_tab(&self) -> bool {
+        self.tabs().count() < self.metadata.tabs
+    }
+
+    /// Whether any of the bookkeeping is in an older format.
+    pub fn is_outdated(&self) -> bool {
+        self.metadata.format < metadata::FORMAT || self.tabs().any(|state| state.format < metadata::FORMAT)
+    }
+
+    pub fn sheet_mut(&mut self, id: i32) -> Option<&mut Sheet> {
+        self.sheets.iter_mut().find(|sheet| sheet.id == id)
     }
 
     pub fn put(&mut self, sheet: Sheet) {
@@ -197,6 +211,16 @@ impl SpreadsheetState {
         self.own_tab(stream)?.1.cursor.as_ref()
     }
 
+    /// The names of all notes, wherever they are.
+    pub fn note_names(&self) -> BTreeSet<&str> {
+        self.metadata
+            .notes
+            .keys()
+            .chain(self.sheets.iter().flat_map(|sheet| sheet.notes.keys()))
+            .map(String::as_str)
+            .collect()
+    }
+
     /// A note that is on a tab is as new as the last read of that tab.
     pub fn note(&self, name: &str) -> Option<&Json> {
         let is_its_tab = |state: &TabState| same_title(&state.name, metadata::tab_of_note(name));
@@ -204,13 +228,6 @@ impl SpreadsheetState {
             notes.get(name).filter(|_| state.as_ref().is_some_and(is_its_tab)).map(|note| &note.value)
         });
         self.metadata.notes.get(name).or_else(|| on_tabs.next()).filter(|note| !note.is_null())
-    }
-
-    /// What the Overview says of a tab.
-    pub fn status(&self, tab: &TabState) -> Option<&StreamStatus> {
-        let streams = &self.metadata.overview.as_ref()?.streams;
-        let is_old_name = || !self.tabs().any(|other| other.name == tab.stream);
-        streams.get(&tab.name).or_else(|| streams.get(&tab.stream).filter(|_| is_old_name()))
     }
 
     pub fn titled(&self, title: &str) -> Option<&Sheet> {

@@ -6,21 +6,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::{CellKind, Value};
-use crate::model::change::Field;
+use crate::model::change::{Change, Field};
+use crate::model::stream::{Generation, Stream};
+use crate::tab::metadata::{Section, TabState};
 
 pub const COLUMN: &str = "_sync_generation";
-
-/// What a source says of a stream's generations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Generation {
-    /// The records that it is sending belong to this one.
-    pub current: i64,
-    /// Rows of lower generations are *old*: they go once the load is complete, unless their record comes again.
-    pub minimum: i64,
-    /// The first that it named in this run, which becomes the base of a tab that has none.
-    pub first: i64,
-}
 
 /// What a tab remembers of its generations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +21,10 @@ pub struct TabGenerations {
     pub base: i64,
     /// The highest that any record has had.
     pub latest: i64,
+}
+
+impl Section for TabGenerations {
+    const NAME: &str = "generations";
 }
 
 impl Generation {
@@ -51,9 +47,25 @@ impl Generation {
 }
 
 impl TabGenerations {
+    /// A tab's generations. If someone has deleted their column, every row counts as the latest, so that none is lost.
+    pub fn of(load: Generation, state: &TabState, has_column: bool) -> Self {
+        let held = state.sections.get().unwrap_or(Self::only(load.first));
+        if state.ordinal(COLUMN).is_some() && !has_column { Self::only(held.latest) } else { held }
+    }
+
     pub fn only(generation: i64) -> Self {
         Self { base: generation, latest: generation }
     }
+}
+
+/// A source's own field of that name would be taken for the row's generation.
+pub fn refuse_reserved_field(stream: &Stream, change: &Change) -> Result<()> {
+    if stream.generation.is_none() || change.fields.iter().all(|field| &*field.name != COLUMN) {
+        return Ok(());
+    }
+    let name = &stream.name;
+    Err(Error::new(ErrorKind::Config, format!("stream {name:?}: sheetsync needs the field name {COLUMN:?} for itself"))
+        .advise(format!("Rename that field at the source, or leave it out of `streams.{name}.columns`.")))
 }
 
 #[cfg(test)]

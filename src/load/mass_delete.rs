@@ -4,7 +4,7 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
-use crate::store::Store;
+use crate::store::{Retry, Store};
 use crate::text::{count, list_truncated};
 
 /// In a tab of up to this many rows, any share may go.
@@ -12,22 +12,22 @@ const SMALL_TAB: u64 = 20;
 
 /// What a load would take away from a tab.
 pub struct Loss {
-    /// This names the load in a message, such as `mirror`.
+    /// What a message calls the load, such as `mirror`.
     cause: String,
     /// How many rows the tab had before this run.
     rows: u64,
     going: u64,
-    /// This is empty in a tab without a key.
-    keys: Vec<Key>,
+    /// The first few keys that would go, as a message lists them.
+    keys: String,
 }
 
 impl Loss {
-    pub fn of_keys(cause: impl Into<String>, rows: u64, keys: Vec<Key>) -> Self {
-        Self { cause: cause.into(), rows, going: keys.len() as u64, keys }
+    pub fn of_keys(cause: impl Into<String>, rows: u64, keys: &[Key]) -> Self {
+        Self { cause: cause.into(), rows, going: keys.len() as u64, keys: list_truncated(keys) }
     }
 
     pub fn by_size(cause: impl Into<String>, rows: u64, rows_after: u64) -> Self {
-        Self { cause: cause.into(), rows, going: rows.saturating_sub(rows_after), keys: Vec::new() }
+        Self { cause: cause.into(), rows, going: rows.saturating_sub(rows_after), keys: String::new() }
     }
 
     pub fn check(&self, stream: &Stream) -> Result<()> {
@@ -35,7 +35,7 @@ impl Loss {
         if stream.options.allow_mass_delete || *rows <= SMALL_TAB || going * 2 <= *rows {
             return Ok(());
         }
-        let which = if keys.is_empty() { String::new() } else { format!(": {}", list_truncated(keys)) };
+        let which = if keys.is_empty() { String::new() } else { format!(": {keys}") };
         let problem = format!("{cause} would delete {going} of the tab's {}{which}", count(*rows, "row"));
         Err(Error::new(ErrorKind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
             "Nothing was deleted. If the input is complete, pass `--allow-mass-delete` or set `allow_mass_delete: true`.",
@@ -47,16 +47,20 @@ impl Loss {
 /// remembered: else a second try would pass.
 pub async fn guard(store: &mut Store, stream: &Stream, loss: Loss) -> Result<()> {
     let note = format!("mirror {}", stream.tab.to_lowercase());
-    let remembered = store.note(&note).and_then(serde_json::Value::as_u64);
+    let remembered = store.known().note(&note).and_then(serde_json::Value::as_u64);
     let rows = loss.rows;
     let verdict = Loss { rows: remembered.map_or(rows, |earlier| earlier.min(rows)), ..loss }.check(stream);
-    if store.settings().is_dry_run() {
-        verdict.err().into_iter().for_each(|refusal| tracing::warn!("a real run would be refused: {refusal}"));
+    if store.is_dry_run() {
+        verdict
+            .err()
+            .into_iter()
+            .for_each(|refusal| store.warnings().warn(format!("a real run would be refused: {refusal}")));
         return Ok(());
     }
-    let has_grown = store.rows(stream).is_some_and(|now| now > rows);
+    let has_grown = store.rows_in_use(stream).is_some_and(|now| now > rows);
     if (verdict.is_err() && has_grown && remembered.is_none()) || (verdict.is_ok() && remembered.is_some()) {
-        store.update_note(&note, |_| Some(serde_json::json!(verdict.is_err().then_some(rows)))).await?;
+        let size = serde_json::json!(verdict.is_err().then_some(rows));
+        store.update(Retry::until_timeout(), |draft| draft.set_note(note.clone(), size.clone())).await?;
     }
     verdict
 }

@@ -10,26 +10,32 @@ use std::collections::VecDeque;
 use compact_str::CompactString;
 use hashbrown::{HashMap, HashSet};
 
-use super::generation::{COLUMN, Generation, TabGenerations};
-use crate::model::batch::Chain;
+use super::generation::{COLUMN, TabGenerations};
+use crate::model::batch::{Chain, Intent};
 use crate::model::cell::{RowCells, Value};
-use crate::model::change::Op;
+use crate::model::change::{Op, Write};
 use crate::model::grid::{Column, Row, Span};
 use crate::model::key::Key;
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::{Generation, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::columns::Columns;
 use crate::plan::edits::Tab;
-use crate::plan::resolve::{RowChanges, Write, records};
+use crate::plan::resolve::{RowChanges, records};
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::RowMap;
 
 /// The tab's generations once `chains` are stored. `completes` says that no old row is left.
-pub fn after(stream: &Stream, tab: Tab<'_>, chains: &[Chain], completes: bool) -> Option<TabGenerations> {
-    if stream.mode == Mode::Replace {
+pub fn generations_after(
+    stream: &Stream,
+    intent: Intent,
+    tab: Tab<'_>,
+    chains: &[Chain],
+    completes: bool,
+) -> Option<TabGenerations> {
+    if intent == Intent::Replace {
         return stream.generation.map(|load| TabGenerations::only(load.current));
     }
-    let Some(OldRows { load, mut held, .. }) = OldRows::new(stream, tab) else { return tab.state.generations };
+    let Some(OldRows { load, mut held, .. }) = OldRows::new(stream, tab) else { return tab.state.sections.get() };
     if completes {
         held.base = held.base.max(load.minimum);
     }
@@ -51,7 +57,7 @@ pub fn with_old_rows(
         return spans;
     };
     let mut first_cells = swept(chains);
-    if held(load, state, true).base < load.minimum {
+    if TabGenerations::of(load, state, true).base < load.minimum {
         let columns = Columns::side_by_side(state);
         let first_cell = |write| Key::from_parts([&whole_row(stream, &columns, write)[0].1]);
         first_cells.extend(records(chains).map(first_cell));
@@ -72,7 +78,7 @@ pub fn with_old_rows(
     spans
 }
 
-/// Corrects what [`resolve`](super::resolve::resolve) made of a batch, which knows rows only by their key.
+/// Corrects what the planner has made of a batch, since it knows rows only by their key.
 pub fn amend<'a>(stream: &Stream, rows: &RowClassifier<'_>, chains: &'a [Chain], changes: &mut RowChanges<'a>) {
     let Some(old) = OldRows::new(stream, rows.tab) else { return };
     // A record of nothing but nulls gets no row for its generation alone.
@@ -136,17 +142,11 @@ pub struct OldRows {
     column: Option<Column>,
 }
 
-/// A tab's generations. If someone has deleted their column, every row counts as the latest, so that none is lost.
-pub fn held(load: Generation, state: &TabState, has_column: bool) -> TabGenerations {
-    let held = state.generations.unwrap_or(TabGenerations::only(load.first));
-    if state.ordinal(COLUMN).is_some() && !has_column { TabGenerations::only(held.latest) } else { held }
-}
-
 impl OldRows {
     pub fn new(stream: &Stream, tab: Tab<'_>) -> Option<Self> {
         let load = stream.generation?;
         let column = tab.state.ordinal(COLUMN).and_then(|ordinal| tab.snapshot.positions.get(&ordinal).copied());
-        Some(Self { load, held: held(load, tab.state, column.is_some()), column })
+        Some(Self { load, held: TabGenerations::of(load, tab.state, column.is_some()), column })
     }
 
     /// Whether a load is under way that replaces all that came before it.

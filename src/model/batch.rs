@@ -6,10 +6,11 @@
 use std::sync::Arc;
 
 use hashbrown::HashTable;
+use jiff::Timestamp;
 
 use super::change::{Change, Op};
 use super::key::{Key, Version};
-use super::stream::Stream;
+use super::stream::{Mode, Stream};
 
 /// The changes to one key that still matter, oldest first. It has several only for partial updates and deletes.
 #[derive(Clone, Debug)]
@@ -66,16 +67,56 @@ impl Chain {
     }
 }
 
+/// Why a batch is being stored. The intent, and not the stream's mode, steers a flush.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// Each change stands alone.
+    Changes,
+    /// The changes are a part of the stream's whole data, so they may mend a stopped tab.
+    Mirror,
+    /// The tab's records become the batch's, in one commit.
+    Replace,
+    /// The records are appended in one commit, and only once.
+    Snapshot,
+    /// The changes come from sheetsync itself, and are about rows that are stored already.
+    Upkeep,
+    /// As `Upkeep`, for rows that seem not to belong in the tab at this time.
+    Review(Timestamp),
+}
+
+impl Intent {
+    /// The intent of the changes that a stream's source sends, unless the source says otherwise.
+    pub fn of(stream: &Stream) -> Self {
+        match stream.mode {
+            Mode::Replace => Self::Replace,
+            Mode::Mirror => Self::Mirror,
+            Mode::FullCdc | Mode::AppendOnly if stream.refreshed_at.is_some() => Self::Snapshot,
+            Mode::FullCdc | Mode::AppendOnly => Self::Changes,
+        }
+    }
+
+    /// Whether all of the input lands in one commit, or none of it does.
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::Replace | Self::Snapshot)
+    }
+
+    /// Whether the input is all that the tab should hold.
+    pub fn is_full_load(self) -> bool {
+        matches!(self, Self::Mirror | Self::Replace)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub stream: Arc<Stream>,
+    pub intent: Intent,
     /// The batch ends an input that was the stream's whole data, so the tab matches the source once it is stored.
     pub completes: bool,
     /// The source's cursor is stored with the last of the changes.
     pub cursor: Option<serde_json::Value>,
     /// Some key has changed more than once, so a part of the input would leave the tab in another state.
     pub has_repeats: bool,
-    /// They are in the order that their keys were first seen.
+    /// The chains are in the order that their keys were first seen.
     chains: Vec<Chain>,
     by_key: HashTable<(u64, usize)>,
     weight: usize,
@@ -83,8 +124,13 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(stream: Arc<Stream>) -> Self {
+        Self::with_intent(Intent::of(&stream), stream)
+    }
+
+    pub fn with_intent(intent: Intent, stream: Arc<Stream>) -> Self {
         Self {
             stream,
+            intent,
             completes: false,
             has_repeats: false,
             cursor: None,
@@ -148,7 +194,6 @@ pub mod tests {
     use super::*;
     use crate::model::cell::{CellKind, Value};
     use crate::model::change::Field;
-    use crate::model::stream::Mode;
 
     /// Reads a change such as `put a=1`, `patch a=2 @5` or `delete a`. `@5` is a version, `@5?` one that loses ties, and
     /// the key `_` means none. The text itself is the change's only field, so that [`show`] can give it back.

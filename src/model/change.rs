@@ -3,8 +3,6 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::cell::{CellKind, Value};
 use super::grid::Row;
 use super::key::{Key, Version};
@@ -39,18 +37,16 @@ pub enum Op {
     Put,
     /// Cells that the record lacks are kept.
     Patch,
-    /// A partial update that lacks what `where` asks about. It changes the record's row, and adds none.
+    /// A partial update that changes the record's row if it has one, and never adds one.
     Amend,
-    /// The record does not match `where`. It loses its row as by a delete, but a matching record wins a tie with it.
+    /// The record is not selected. It loses its row as by a delete, but a selected record wins a tie with it.
     LeaveOut,
     Delete,
     /// A full load lacks the key. Unlike `Delete`, it spares a row that a person typed and leaves no version behind.
     DeleteUnseen,
-    /// The row is held to `where` as of `now`, and to `exclude`. The fields are its cells without what is excluded.
-    Review {
-        row: Row,
-        now: Timestamp,
-    },
+    /// The change is proposed for whatever record is in this row, and is judged again once the row has been read.
+    /// With no fields, it proposes a delete.
+    Propose(Row),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,7 +100,25 @@ impl Change {
             // Most such records have no row and cost nothing, so this only bounds the memory that they take.
             Op::LeaveOut => 100,
             Op::Delete | Op::DeleteUnseen => MOVED_ROW_BYTES,
-            Op::Review { .. } => MOVED_ROW_BYTES + self.fields.iter().map(size).sum::<usize>(),
+            Op::Propose(_) => MOVED_ROW_BYTES + self.fields.iter().map(size).sum::<usize>(),
         }
+    }
+}
+
+/// The changes that make up a record's new content, oldest first.
+#[derive(Clone, Copy)]
+pub struct Write<'a> {
+    pub changes: &'a [Change],
+    /// Cells of ours that the changes lack are cleared.
+    pub whole: bool,
+}
+
+impl<'a> Write<'a> {
+    pub fn key(self) -> Option<&'a Key> {
+        self.changes[0].key.as_ref()
+    }
+
+    pub fn has_values(self) -> bool {
+        self.changes.iter().flat_map(|change| &change.fields).any(|field| !field.value.is_blank())
     }
 }

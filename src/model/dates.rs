@@ -5,6 +5,8 @@ use jiff::civil::{self, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::error::{Result, invalid};
+
 const EPOCH: DateTime = civil::datetime(1899, 12, 30, 0, 0, 0, 0);
 const MICROS_A_DAY: i64 = 86_400_000_000;
 
@@ -85,6 +87,17 @@ pub fn clock_text(nanos: i128) -> String {
 /// Formats an instant as the TypeScript connector does: `2023-11-14 22:15:00Z`.
 pub fn as_text(instant: Timestamp) -> String {
     instant.to_string().replacen('T', " ", 1)
+}
+
+/// The time zone with an IANA name, as the `timezone` setting gives it.
+pub fn zone(name: &str) -> Result<TimeZone> {
+    if name.eq_ignore_ascii_case("UTC") {
+        return Ok(TimeZone::UTC);
+    }
+    TimeZone::get(name).map_err(|_| {
+        invalid("timezone", format!("names {name:?}, which is no time zone"))
+            .advise("Use an IANA name, such as `Europe/Berlin`.")
+    })
 }
 
 #[cfg(test)]

@@ -35,7 +35,9 @@ pub enum Event<'a> {
     Complete { stream: &'a Arc<Stream>, may_be_empty: bool },
     /// As `Complete` for a `replace`, from a source whose failure would look the same. The mass-delete rule applies.
     PresumedComplete { stream: &'a Arc<Stream> },
-    /// The load of the stream's [generation](super::generation) is whole, so its old rows go, before any later
+    /// The source cannot give this stream whole. The other streams go on, and the run fails at its end.
+    Fail { stream: &'a Arc<Stream>, error: Error },
+    /// The load of the stream's [generation](super::stream::Generation) is whole, so its old rows go, before any later
     /// checkpoint is released. Unless the source `is_confirmed` to have succeeded, the mass-delete rule applies and the
     /// tab is never emptied.
     Retire { stream: &'a Arc<Stream>, is_confirmed: bool },
@@ -70,7 +72,8 @@ pub enum Identity {
 /// - The changes to one key apply in the order sent, unless their versions say otherwise. Different keys, and different
 ///   streams, may reach the spreadsheet in any order.
 /// - Checkpoints are released in the order sent, each after every change before it, in any stream, is stored.
-/// - [`Event::Complete`] is a stream's last event, and takes effect when the input ends without an error or a signal.
+/// - [`Event::Complete`] is a stream's last event, and takes effect when the source asks for a flush, or when
+///   the input ends without an error or a signal.
 ///   Only then does a mirror delete the keys that it did not see, and an [atomic](Stream::is_atomic) stream get stored.
 ///   Otherwise the atomic stream is dropped, and no checkpoint that was sent after its first event is released.
 ///

@@ -1,4 +1,4 @@
-//! What a preset adds to the look of a tab. The default adds nothing.
+//! What a source or a preset adds to the look of a tab. The default adds nothing.
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Look {
@@ -8,6 +8,15 @@ pub struct Look {
     pub report_index: Option<u32>,
     /// These charts are drawn from the stream's columns.
     pub charts: Vec<Chart>,
+    /// A new tab gets a column of links to its records at their source.
+    pub links: Option<Links>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Links {
+    pub header: &'static str,
+    /// A record's address is this text followed by its `id`.
+    pub url_prefix: String,
 }
 
 /// Where a tab names the currency of an amount.

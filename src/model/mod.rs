@@ -13,5 +13,6 @@ pub mod key;
 pub mod look;
 pub mod notation;
 pub mod paths;
+pub mod spelling;
 pub mod stream;
 pub mod table;

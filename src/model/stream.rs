@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::dialect::Dialect;
 use super::look::Look;
 use super::notation::Notations;
-use super::paths::Exclusions;
 use crate::error::{Error, ErrorKind, Result};
-use crate::load::generation::Generation;
+use crate::selection::exclude::Exclusions;
 use crate::selection::filter::Filter;
 
 /// Row positions that the sync engine remembers for the TypeScript connector. They are never trusted or stored.
@@ -111,24 +110,24 @@ pub enum Style {
 #[serde(default)]
 pub struct StreamOptions {
     /// Whether a field that a record lacks clears its cell. Use `keep` for partial updates.
-    pub absent: Absent,
+    pub(crate) absent: Absent,
     /// Whether text past a cell's 50,000 UTF-16 units is cut, with a mark and a warning, or fails the run.
-    pub oversize: Oversize,
+    pub(crate) oversize: Oversize,
     /// How a deleted record's row is closed: `swap` fills it with another record, and `shift` deletes the row, which
     /// keeps the order.
-    pub compaction: Compaction,
+    pub(crate) compaction: Compaction,
     /// Whether a bad record fails the run, or is skipped and kept in `rejects_file`.
-    pub on_bad_record: OnBadRecord,
+    pub(crate) on_bad_record: OnBadRecord,
     /// Whether a full load, such as a `mirror`, may delete over half of a tab of more than 20 rows.
-    pub allow_mass_delete: bool,
+    pub(crate) allow_mass_delete: bool,
     /// The clock that date cells show, as an IANA name such as `Europe/Berlin`.
-    pub timezone: String,
+    pub(crate) timezone: String,
     /// Whether amounts in minor units, such as cents, are shown as sent, or in major units by each row's currency.
-    pub money: Money,
+    pub(crate) money: Money,
     /// Whether objects are spread into columns such as `address.city`.
-    pub flatten: bool,
+    pub(crate) flatten: bool,
     /// `plain` turns off the header style, widths, colours, named ranges, edit warnings, links and the Overview.
-    pub style: Style,
+    pub(crate) style: Style,
 }
 
 impl Default for StreamOptions {
@@ -147,52 +146,57 @@ impl Default for StreamOptions {
     }
 }
 
+/// A named series of records, and how they are stored in one tab. [`Stream::builder`] makes one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stream {
-    pub name: String,
-    pub tab: String,
-    pub mode: Mode,
+    pub(crate) name: String,
+    pub(crate) tab: String,
+    pub(crate) mode: Mode,
     /// Dotted paths, which are also the names of the key columns.
-    pub key: Vec<String>,
-    pub newer_than: Option<String>,
+    pub(crate) key: Vec<String>,
+    pub(crate) newer_than: Option<String>,
     /// A record may lack its version. It is then older than any record that has one.
-    pub allows_blank_version: bool,
+    pub(crate) allows_blank_version: bool,
     /// This is set if the source numbers its full loads.
-    pub generation: Option<Generation>,
+    pub(crate) generation: Option<Generation>,
     /// The fields known up front from a schema, in order.
-    pub fields: Vec<String>,
-    pub types: BTreeMap<String, FieldType>,
+    pub(crate) fields: Vec<String>,
+    pub(crate) types: BTreeMap<String, FieldType>,
     /// These fields have their type from the source's schema and not from the user, so a value that does not fit is kept.
-    pub schema_typed: BTreeSet<String>,
+    pub(crate) schema_typed: BTreeSet<String>,
     /// How the file that is being read writes its columns.
-    pub notations: Notations,
+    pub(crate) notations: Notations,
     /// The changes come in the order that they happened, so whatever follows a delete is a new row, at any version.
-    pub in_log_order: bool,
+    pub(crate) in_log_order: bool,
     /// Of two changes with equal versions the later wins, even if the earlier is a delete.
-    pub ties_undo_deletes: bool,
+    pub(crate) ties_undo_deletes: bool,
     /// A scheduled snapshot that is appended has this time in each row. It is stored whole or not at all, and only once.
-    pub refreshed_at: Option<jiff::Timestamp>,
-    pub options: StreamOptions,
+    pub(crate) refreshed_at: Option<jiff::Timestamp>,
+    pub(crate) options: StreamOptions,
     /// The clock that date cells show, which `options.timezone` names.
-    pub zone: TimeZone,
+    pub(crate) zone: TimeZone,
     /// The dotted paths to store, in order, each with its header if that is not the path.
-    pub columns: Option<indexmap::IndexMap<String, Option<String>>>,
-    /// Only the records that match it have rows.
-    pub filter: Filter,
-    pub exclude: Exclusions,
+    pub(crate) columns: Option<indexmap::IndexMap<String, Option<String>>>,
+    /// The `where` and `exclude` options, which [`crate::selection`] applies.
+    pub(crate) filter: Filter,
+    pub(crate) exclude: Exclusions,
     /// The paths that the user wrote in the options, each with its option. One that no record has is pointed out.
-    pub named_paths: Vec<(&'static str, String)>,
-    /// A new tab of Stripe objects gets a column of links to the dashboard.
-    pub links: bool,
-    pub look: Look,
+    pub(crate) named_paths: Vec<(&'static str, String)>,
+
+    pub(crate) look: Look,
     /// The values that the schema allows `_account_id`, if it lists any.
-    pub accounts: Vec<String>,
+    pub(crate) accounts: Vec<String>,
     /// This tells times and amounts from other numbers in records that have no schema.
-    pub dialect: Option<&'static dyn Dialect>,
+    pub(crate) dialect: Option<&'static dyn Dialect>,
 }
 
 impl Stream {
-    pub fn new(name: impl Into<String>, mode: Mode, key: Vec<String>) -> Self {
+    /// The name by which a [`Writer`](crate::Writer) and a [`Receipt`](crate::Receipt) know the stream.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn new(name: impl Into<String>, mode: Mode, key: Vec<String>) -> Self {
         let name = name.into();
         Self {
             tab: name.clone(),
@@ -215,7 +219,7 @@ impl Stream {
             filter: Filter::default(),
             exclude: Exclusions::default(),
             named_paths: Vec::new(),
-            links: false,
+
             look: Look::default(),
             accounts: Vec::new(),
             dialect: None,
@@ -223,7 +227,7 @@ impl Stream {
     }
 
     /// The fields that get a column before any record has them.
-    pub fn declared_fields(&self) -> Vec<&str> {
+    pub(crate) fn declared_fields(&self) -> Vec<&str> {
         let mut declared = match &self.columns {
             Some(columns) => columns.keys().map(String::as_str).collect(),
             // Which of them are objects, to be spread, shows only in the records.
@@ -234,23 +238,23 @@ impl Stream {
         declared
     }
 
-    pub fn label<'a>(&'a self, field: &'a str) -> &'a str {
+    pub(crate) fn label<'a>(&'a self, field: &'a str) -> &'a str {
         let chosen = self.columns.as_ref().and_then(|columns| columns.get(field)?.as_deref());
         Some(chosen.unwrap_or(field)).filter(|label| !label.is_empty()).unwrap_or("(no name)")
     }
 
     /// Returns the time zone's name as a tab stores it, where `None` means UTC.
-    pub fn zone_name(&self) -> Option<String> {
+    pub(crate) fn zone_name(&self) -> Option<String> {
         self.zone.iana_name().filter(|name| !matches!(*name, "UTC" | "Etc/UTC")).map(str::to_owned)
     }
 
-    /// Whether all of its input lands in one commit, or none does.
-    pub fn is_atomic(&self) -> bool {
+    /// Whether all of the stream's input lands in one commit, or none of it does.
+    pub(crate) fn is_atomic(&self) -> bool {
         self.mode == Mode::Replace || self.refreshed_at.is_some()
     }
 
     /// Versions order the changes to one key, so a stream without a key has none.
-    pub fn version_field(&self) -> Option<&str> {
+    pub(crate) fn version_field(&self) -> Option<&str> {
         self.newer_than.as_deref().filter(|_| !self.key.is_empty())
     }
 }
@@ -272,4 +276,15 @@ pub fn distinct_tabs(streams: &[Stream]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What a source says of its numbered full loads, such as Airbyte's generation ids and Singer's table versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Generation {
+    /// The records that it is sending belong to this one.
+    pub(crate) current: i64,
+    /// Rows of lower generations are *old*: they go once the load is complete, unless their record comes again.
+    pub(crate) minimum: i64,
+    /// The first that it named in this run, which becomes the base of a tab that has none.
+    pub(crate) first: i64,
 }

@@ -3,7 +3,7 @@
 use super::cell::{CellKind, Value};
 
 #[derive(Debug, Default)]
-pub struct Table {
+pub struct FieldValues {
     /// Each field has its column's kind.
     pub fields: Vec<(String, Option<CellKind>)>,
     /// Each record is here once, with a value for each field.

@@ -9,12 +9,12 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hashbrown::HashSet;
 use indexmap::IndexMap;
 use tokio::time::Instant;
 
-use crate::load::retire::Retirement;
-use crate::model::batch::Batch;
+use crate::error::Warnings;
+use crate::load::{Load, Loads, Retirement};
+use crate::model::batch::{Batch, Intent};
 use crate::model::change::Change;
 use crate::model::event::Identity;
 use crate::model::key::Key;
@@ -29,15 +29,15 @@ pub struct FlushPolicy {
     pub max_request_bytes: usize,
     /// Flush at each checkpoint, so that a run is the same every time.
     pub at_checkpoints: bool,
-    /// What is due is held back, for one flush at the end.
-    pub at_end_only: bool,
 }
 
 /// A checkpoint is the line to print once everything before it is stored.
 #[derive(Default)]
 pub struct Pending {
     pub batches: Vec<Batch>,
-    /// These follow the batches, and come before the checkpoints.
+    /// The loads that end with these batches.
+    pub loads: Vec<Load>,
+    /// The retirements follow the batches, and come before the checkpoints.
     pub retirements: Vec<Retirement>,
     pub checkpoints: Vec<String>,
 }
@@ -46,19 +46,19 @@ type Retraction = (Arc<Stream>, Change, Instant);
 
 struct HeldCheckpoint {
     line: String,
-    /// It waits for this many of the atomic batches, which stay in the order that they began.
+    /// The checkpoint waits for this many of the atomic batches, which stay in the order that they began.
     atomic_batches: usize,
-    /// This is set if it covers only the stream with this name.
+    /// The name of the one stream that the checkpoint covers, unless it covers all.
     stream: Option<String>,
 }
 
 pub struct Buffer {
     policy: FlushPolicy,
+    pub loads: Loads,
     pending: Pending,
-    /// These take no room in the buffer, since no flush before the last could free it.
+    /// Held checkpoints take no room in the buffer, since no flush before the last could free it.
     held: Vec<HeldCheckpoint>,
-    /// The source has sent all the data of the streams with these names.
-    completed: HashSet<String>,
+
     /// How many chains each batch had at the last checkpoint.
     confirmed: Vec<usize>,
     /// Deletes that wait for a create, oldest first, by stream and key.
@@ -73,9 +73,10 @@ impl Buffer {
     pub fn new(policy: FlushPolicy) -> Self {
         Self {
             policy,
+            loads: Loads::default(),
             pending: Pending::default(),
             held: Vec::new(),
-            completed: HashSet::new(),
+
             confirmed: Vec::new(),
             retractions: IndexMap::new(),
             ends_in_retraction: false,
@@ -87,7 +88,7 @@ impl Buffer {
     fn batch(&mut self, stream: &Arc<Stream>) -> &mut Batch {
         let batches = &mut self.pending.batches;
         let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
-            batches.push(Batch::new(stream.clone()));
+            batches.push(Batch::with_intent(self.loads.of(stream).intent, stream.clone()));
             batches.len() - 1
         });
         // A source may describe a stream again, with more fields.
@@ -99,9 +100,15 @@ impl Buffer {
 
     /// Under `replace`, a stream with no records still empties its tab.
     pub fn declare(&mut self, stream: &Arc<Stream>) {
-        if stream.is_atomic() {
+        if self.loads.of(stream).intent.is_atomic() {
             self.batch(stream);
         }
+    }
+
+    /// Starts a load of the stream with this intent, and drops what an unfinished one has left.
+    pub fn begin_load(&mut self, stream: &Arc<Stream>, intent: Intent) {
+        self.pending.batches.retain(|batch| batch.stream.name != stream.name || !batch.intent.is_atomic());
+        self.loads.begin(stream, intent);
     }
 
     pub fn push(&mut self, stream: &Arc<Stream>, change: Change, now: impl FnOnce() -> Instant) {
@@ -114,9 +121,9 @@ impl Buffer {
         let batch = self.batch(stream);
         let before = batch.weight();
         batch.push(change);
-        let after = batch.weight();
+        let (after, is_atomic) = (batch.weight(), batch.intent.is_atomic());
         // An atomic batch waits for the end of the input, however large it grows.
-        if !stream.is_atomic() {
+        if !is_atomic {
             self.weight = self.weight + after - before;
             self.since.get_or_insert_with(now);
         }
@@ -124,8 +131,9 @@ impl Buffer {
 
     pub fn set_cursor(&mut self, stream: &Arc<Stream>, cursor: serde_json::Value, now: impl FnOnce() -> Instant) {
         self.release_oldest_retractions(self.retractions.len());
-        self.batch(stream).cursor = Some(cursor);
-        if !stream.is_atomic() {
+        let batch = self.batch(stream);
+        batch.cursor = Some(cursor);
+        if !batch.intent.is_atomic() {
             self.since.get_or_insert_with(now);
         }
     }
@@ -184,12 +192,8 @@ impl Buffer {
         self.since.get_or_insert_with(now);
     }
 
-    pub fn complete(&mut self, stream: &Stream) {
-        self.completed.insert(stream.name.clone());
-    }
-
     fn atomic_batches(&self) -> impl Iterator<Item = &Batch> {
-        self.pending.batches.iter().filter(|batch| batch.stream.is_atomic())
+        self.pending.batches.iter().filter(|batch| batch.intent.is_atomic())
     }
 
     /// The buffer is full a little short of the limit, since a commit holds more than its cells.
@@ -219,57 +223,76 @@ impl Buffer {
             self.retractions.partition_point(|_, (.., at)| *at + self.policy.interval <= now),
         );
         let mut taken = std::mem::take(&mut self.pending);
-        self.pending.batches = taken.batches.extract_if(.., |batch| batch.stream.is_atomic()).collect();
+        self.pending.batches = taken.batches.extract_if(.., |batch| batch.intent.is_atomic()).collect();
         self.confirmed.clear();
         self.weight = 0;
         self.since = None;
         taken
     }
 
-    /// Takes all that is left at the end of the input. An atomic batch is dropped, with the checkpoints that wait for it,
+    /// Takes all that can be stored, for a source that waits until it is. Only an unfinished atomic batch stays.
+    pub fn take_all(&mut self) -> Pending {
+        self.release_oldest_retractions(self.retractions.len());
+        let mut taken = std::mem::take(&mut self.pending);
+        taken.loads = self.loads.take_ended();
+        let is_whole = |batch: &Batch| taken.loads.iter().any(|load| load.stream.name == batch.stream.name);
+        let atomic = taken.batches.iter().filter(|batch| batch.intent.is_atomic());
+        let whole_batches = atomic.take_while(|batch| is_whole(batch)).count();
+        self.pending.batches =
+            taken.batches.extract_if(.., |batch| batch.intent.is_atomic() && !is_whole(batch)).collect();
+
+        let stays = |stream: &String| self.pending.batches.iter().any(|batch| batch.stream.name == *stream);
+        let covered = self.held.extract_if(.., |held| {
+            held.atomic_batches <= whole_batches || held.stream.as_ref().is_some_and(|it| !stays(it))
+        });
+        taken.checkpoints.extend(covered.map(|held| held.line));
+        self.held.iter_mut().for_each(|held| held.atomic_batches = self.pending.batches.len());
+        (self.confirmed, self.weight, self.since) = (Vec::new(), 0, None);
+        taken
+    }
+
+    /// Takes what is left at the end of the input. An atomic batch is dropped, with the checkpoints that wait for it,
     /// unless its stream is complete and the input `ended_cleanly`.
     pub fn take_last(&mut self, ended_cleanly: bool) -> Pending {
+        if ended_cleanly {
+            return self.take_all();
+        }
         self.release_oldest_retractions(self.retractions.len());
-        let is_whole = |batch: &Batch| ended_cleanly && self.completed.contains(&batch.stream.name);
-        let whole_batches = self.atomic_batches().take_while(|batch| is_whole(batch)).count();
         let mut last = std::mem::take(&mut self.pending);
-        let dropped = last.batches.extract_if(.., |batch| batch.stream.is_atomic() && !is_whole(batch));
-        let dropped: HashSet<_> = dropped.map(|batch| batch.stream.name.clone()).collect();
-        let is_apart = |stream: &String| ended_cleanly && !dropped.contains(stream);
-        let covered = self
-            .held
-            .drain(..)
-            .filter(|held| held.atomic_batches <= whole_batches || held.stream.as_ref().is_some_and(is_apart));
-        last.checkpoints.extend(covered.map(|held| held.line));
+        last.batches.retain(|batch| !batch.intent.is_atomic());
         last
     }
 }
 
 impl Buffer {
-    /// The input has failed, so the create of any of them may be in what was not read.
-    pub fn withdraw_retractions(&mut self) {
-        warn(self.retractions.drain(..).map(|(_, retraction)| retraction));
+    /// Withdraws the waiting retractions, since half of an update must not delete its row. The input has failed, so the
+    /// create of any of them may be in what was not read.
+    pub fn withdraw_retractions(&mut self, warnings: &Warnings) {
+        warn(warnings, self.retractions.drain(..).map(|(_, retraction)| retraction));
     }
 
     /// A record was skipped. It may be the create of its own key or, if that is unknown, of the delete just before it.
-    pub fn withdraw_retraction_before(&mut self, stream: Option<&Stream>, skipped: &Identity) {
+    pub fn withdraw_retraction_before(&mut self, stream: Option<&Stream>, skipped: &Identity, warnings: &Warnings) {
         let follows_retraction = std::mem::take(&mut self.ends_in_retraction);
-        warn(match (stream, skipped) {
-            (Some(stream), Identity::Key(key)) => {
-                self.retractions.shift_remove(&(stream.name.clone(), Some(key.clone())))
-            }
-            _ if follows_retraction => self.retractions.pop().map(|(_, retraction)| retraction),
-            _ => None,
-        });
+        warn(
+            warnings,
+            match (stream, skipped) {
+                (Some(stream), Identity::Key(key)) => {
+                    self.retractions.shift_remove(&(stream.name.clone(), Some(key.clone())))
+                }
+                _ if follows_retraction => self.retractions.pop().map(|(_, retraction)| retraction),
+                _ => None,
+            },
+        );
     }
 }
 
-fn warn(withdrawn: impl IntoIterator<Item = Retraction>) {
+fn warn(warnings: &Warnings, withdrawn: impl IntoIterator<Item = Retraction>) {
     let name = |(stream, change, _): Retraction| Some(format!("{} in {:?}", change.key?, stream.name));
     let keys = list_truncated(withdrawn.into_iter().filter_map(name));
     if !keys.is_empty() {
-        tracing::warn!(
+        warnings.warn(format!(
             "these deletes are not applied, since each may be half of an update whose other half could not be read: {keys}"
-        );
+        ));
     }
 }

@@ -5,18 +5,18 @@ use hashbrown::HashSet;
 use indexmap::IndexMap;
 
 use crate::error::Result;
+use crate::flush::{Flushed, Flusher, Likeness};
 use crate::model::batch::Batch;
 use crate::model::key::Key;
-use crate::store::{Flushed, Likeness, Store};
 
 /// Comparing fewer records ahead would cost more than it saves.
 const MIN_COMPARED: usize = 2000;
 
 /// By stream name.
 #[derive(Default)]
-pub struct Preview(IndexMap<String, Held>);
+pub struct Preview(IndexMap<String, Differing>);
 
-struct Held {
+struct Differing {
     batch: Batch,
     /// The digests of the keys in `batch`, and of those that were dropped as unchanged. No key is in both.
     keys: HashSet<u64>,
@@ -24,25 +24,28 @@ struct Held {
 }
 
 impl Preview {
-    pub async fn hold(&mut self, store: &mut Store, batches: Vec<Batch>) -> Result<()> {
+    pub async fn hold(&mut self, flusher: &mut Flusher, batches: Vec<Batch>) -> Result<()> {
         for batch in batches {
             let name = batch.stream.name.clone();
-            if batch.stream.is_atomic() {
-                // It comes whole, at the end of the input.
-                self.0.insert(name, Held::new(batch));
+            if batch.intent.is_atomic() {
+                // An atomic batch comes whole, at the end of the input.
+                self.0.insert(name, Differing::new(batch));
                 continue;
             }
-            let held = self.0.entry(name).or_insert_with(|| Held::new(Batch::new(batch.stream.clone())));
+            let held = self
+                .0
+                .entry(name)
+                .or_insert_with(|| Differing::new(Batch::with_intent(batch.intent, batch.stream.clone())));
             let is_large = batch.chains().len() >= MIN_COMPARED || !held.unchanged.is_empty();
-            let likenesses = if is_large { store.compare(&batch).await? } else { Vec::new() };
+            let likenesses = if is_large { flusher.compare(&batch).await? } else { Vec::new() };
             held.add(batch, &likenesses);
         }
         Ok(())
     }
 
     pub fn take_batches(&mut self) -> Vec<Batch> {
-        let take = |held: &mut Held| {
-            let empty = Batch::new(held.batch.stream.clone());
+        let take = |held: &mut Differing| {
+            let empty = Batch::with_intent(held.batch.intent, held.batch.stream.clone());
             std::mem::replace(&mut held.batch, empty)
         };
         self.0.values_mut().map(take).collect()
@@ -56,7 +59,7 @@ impl Preview {
     }
 }
 
-impl Held {
+impl Differing {
     fn new(batch: Batch) -> Self {
         Self { batch, keys: HashSet::new(), unchanged: HashSet::new() }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::{OnBadRecord, Stream};
 use crate::text::count;
 
@@ -44,12 +44,12 @@ impl Rejects {
         stream.map_or(self.fallback, |stream| stream.options.on_bad_record) == OnBadRecord::Skip
     }
 
-    pub fn add(&mut self, reject: &Reject<'_>) -> Result<()> {
-        self.append(reject).map_err(|cause| self.unwritable(&cause).at(reject.place))?;
+    pub fn add(&mut self, reject: &Reject<'_>, warnings: &Warnings) -> Result<()> {
+        self.append(reject).map_err(|cause| self.unwritable(cause).at(reject.place))?;
         self.added += 1;
         if self.added == 1 {
             let Reject { place, reason, .. } = reject;
-            tracing::warn!("{place}: {reason}; this and any later bad records are skipped");
+            warnings.warn(format!("{place}: {reason}; this and any later bad records are skipped"));
         }
         Ok(())
     }
@@ -67,22 +67,21 @@ impl Rejects {
 
     pub fn make_durable(&mut self) -> Result<()> {
         if let Some(file) = self.file.as_ref().filter(|_| self.durable < self.added) {
-            file.sync_data().map_err(|cause| self.unwritable(&cause))?;
+            file.sync_data().map_err(|cause| self.unwritable(cause))?;
             self.durable = self.added;
         }
         Ok(())
     }
 
-    /// Says how many records were skipped, if any were, and returns the number.
-    pub fn report(&self) -> u64 {
+    /// Says how many records were skipped, if any were.
+    pub fn report(&self) {
         if self.added > 0 {
             tracing::info!("skipped {}: see {}", count(self.added, "bad record"), self.path.display());
         }
-        self.added
     }
 
-    fn unwritable(&self, cause: &io::Error) -> Error {
-        Error::new(ErrorKind::Io, format!("cannot keep a bad record in {}: {cause}", self.path.display()))
+    fn unwritable(&self, cause: io::Error) -> Error {
+        Error::io(ErrorKind::Io, format_args!("cannot keep a bad record in {}", self.path.display()), cause)
             .advise("Set `rejects_file` to a file of its own, in a folder that can be written.")
     }
 }

@@ -9,8 +9,9 @@ use super::edits::Tab;
 use super::people::defaults::ColumnDefaults;
 use crate::model::cell::{Cell, EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Row, Span, onward};
-use crate::model::stream::Stream;
 use crate::tab::formula;
+use crate::tab::metadata::TabState;
+use crate::tab::records::RecordTest;
 use crate::tab::snapshot::Table;
 
 /// How many of the last records show what a column's defaults are.
@@ -31,30 +32,30 @@ pub struct RowClassifier<'a> {
     pub spills: BTreeSet<Column>,
     /// The Table that holds the records.
     pub table: Option<&'a Table>,
-    /// The column of the records' versions, if they have any.
-    versions: Option<Column>,
+    test: RecordTest<'a>,
     /// The rows of the batch's keys, which are records whatever they look like.
     named: HashSet<Row>,
 }
 
 impl<'a> RowClassifier<'a> {
+    /// `state` is the tab's state with the columns that the plan adds.
     pub fn new(
-        stream: &Stream,
+        state: &TabState,
         tab: Tab<'a>,
         columns: &'a Columns,
         header: Row,
         named: Vec<Row>,
     ) -> Result<Self, Unread> {
-        let is_filled = |&column: &Column| tab.snapshot.below(header).any(|(_, cells)| !cells.value(column).is_blank());
+        let test = RecordTest::new(state, &columns.by_ordinal, tab.snapshot, header);
         let mut classifier = Self {
             tab,
             columns,
             header,
             end: header + 1,
             defaults: ColumnDefaults::default(),
-            spills: tab.snapshot.spill_columns(),
-            table: tab.snapshot.table_at(header),
-            versions: columns.version(stream).map(|column| column.position).filter(is_filled),
+            spills: test.spills.clone(),
+            table: test.table,
+            test,
             named: named.into_iter().collect(),
         };
         classifier.end = classifier.find_end()?;
@@ -127,59 +128,24 @@ impl<'a> RowClassifier<'a> {
         Ok(None)
     }
 
-    /// People put labels such as "Total" and footnotes in the key column too, so a key alone is no proof.
     pub fn is_record(&self, row: Row) -> bool {
-        let Some(cells) = self.cells(row) else { return false };
-        if self.named.contains(&row) {
-            return true;
-        }
-        let ours = || self.columns.positions.iter().map(|&column| (column, cells.value(column)));
-        if self.is_footer(row) || ours().any(|(_, value)| is_total(value, row)) {
-            return false;
-        }
-        let mut filled = ours().filter(|(column, value)| !self.is_unset(*column, value));
-        if !self.tab.map.outline.keyed {
-            return filled.next().is_some();
-        }
-        let filled = filled.filter(|(column, _)| !self.columns.keys.contains(column)).count();
-        self.tab.map.key(row).is_some() && !(self.is_sparse(cells, filled) && self.stands_apart(row, cells))
+        (self.named.contains(&row) && self.cells(row).is_some()) || self.test.is_record(row)
     }
 
-    /// Whether a row with `others_filled` cells of ours beside its key has too little to look like a record.
-    fn is_sparse(&self, cells: &RowCells, others_filled: usize) -> bool {
-        let others = self.columns.positions.len() - self.columns.keys.len();
-        let lacks_version = self.versions.is_some_and(|column| cells.value(column).is_blank());
-        (lacks_version && others_filled * 2 <= others) || (others > 0 && others_filled == 0)
-    }
-
-    /// Whether a value is blank, or is the FALSE that a Table's checkbox column makes of a blank.
     pub fn is_unset(&self, column: Column, value: &Value) -> bool {
-        value.is_blank()
-            || (*value == Value::Bool(false) && self.table.is_some_and(|table| table.is_checkbox_column(column)))
-    }
-
-    fn is_footer(&self, row: Row) -> bool {
-        self.table.is_some_and(|table| table.has_footer && table.area.rows.end == row + 1)
-    }
-
-    /// Whether a row follows a gap, or has a total or a total's label.
-    fn stands_apart(&self, row: Row, cells: &RowCells) -> bool {
-        (row > self.header + 1 && self.is_vacant(row - 1))
-            || is_totals_label(cells.value(self.columns.keys[0]))
-            || cells.cells().any(|(column, cell)| !self.spills.contains(&column) && is_total(&cell.value, row))
+        self.test.is_unset(column, value)
     }
 
     /// Whether a row was read and holds only blanks, unticked boxes and filled-down formulas, with no merged cells.
     pub fn is_vacant(&self, row: Row) -> bool {
         let is_unused = |(column, cell): (Column, &Cell)| {
             if self.columns.is_ours(column) {
-                let is_unticked = cell.value == Value::Bool(false) && cell.style().is_checkbox();
-                return (self.is_unset(column, &cell.value) || is_unticked) && cell.note().is_none();
+                return self.test.is_unused(column, cell) && cell.note().is_none();
             }
             let fills_down = cell.value.formula().is_some_and(|text| formula::is_per_row(text, row));
             (fills_down && cell.note().is_none()) || !self.is_user_entered(row, column, cell)
         };
-        let is_set_apart = || self.is_footer(row) || self.tab.snapshot.has_merge_in(row);
+        let is_set_apart = || self.test.is_footer(row) || self.tab.snapshot.has_merge_in(row);
         self.cells(row).is_some_and(|cells| !is_set_apart() && cells.cells().all(is_unused))
     }
 
@@ -192,13 +158,4 @@ impl<'a> RowClassifier<'a> {
         };
         !self.spills.contains(&column) && (entered || cell.note().is_some())
     }
-}
-
-fn is_total(value: &Value, row: Row) -> bool {
-    value.formula().is_some_and(|text| formula::is_total(text, row))
-}
-
-pub fn is_totals_label(key: &Value) -> bool {
-    let words = ["total", "totals", "subtotal", "grand total", "sum"];
-    words.iter().any(|word| key.canonical_text().trim().trim_end_matches(':').eq_ignore_ascii_case(word))
 }

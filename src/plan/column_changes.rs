@@ -7,21 +7,30 @@ use super::columns::{Columns, sent_fields, wanted_fields};
 use super::edits::{Edit, FormatRange, Plan, Tab};
 use super::header;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::batch::Chain;
+use crate::model::batch::{Chain, Intent};
 use crate::model::cell::{Cell, CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Row, Span};
 use crate::model::notation::{Notation, Unit};
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::Stream;
 use crate::tab::metadata::{self, ColumnState, TAB_CHARACTERS, TabState};
+use crate::tab::records::normalize_header;
 use crate::tab::snapshot::Snapshot;
 
 /// Adds to `plan` the columns, header cells and number formats that the batch needs.
-pub fn plan_columns(stream: &Stream, tab: Tab<'_>, chains: &[Chain], header: Row, plan: &mut Plan) -> Result<Columns> {
+pub fn plan_columns(
+    stream: &Stream,
+    intent: Intent,
+    tab: Tab<'_>,
+    chains: &[Chain],
+    header: Row,
+    plan: &mut Plan,
+) -> Result<Columns> {
     let mut planner = ColumnPlanner {
         stream,
         tab,
         header,
-        keeps_old_rows: tab.map.keys_end() > header + 1 && stream.mode != Mode::Replace,
+        replaces: intent == Intent::Replace,
+        keeps_old_rows: tab.map.keys_end() > header + 1 && intent != Intent::Replace,
         positions: tab.snapshot.positions.clone(),
         added: Span::with_len(first_free_column(tab.snapshot), 0),
         plan,
@@ -51,6 +60,8 @@ struct ColumnPlanner<'a> {
     stream: &'a Stream,
     tab: Tab<'a>,
     header: Row,
+    /// Every cell of ours is rewritten.
+    replaces: bool,
     /// The tab has rows that new ones must agree with. Under `replace` none is left.
     keeps_old_rows: bool,
     /// Where each of our columns is, by its ordinal.
@@ -67,9 +78,7 @@ impl ColumnPlanner<'_> {
         if !self.stream.accounts.is_empty() {
             self.plan.state.accounts.clone_from(&self.stream.accounts);
         }
-        let has_times = old.columns.iter().any(|column| column.1 == Some(CellKind::Time));
-        if self.keeps_old_rows && has_times && self.plan.state.zone != old.zone {
-            let zone = old.zone.as_deref().unwrap_or("UTC");
+        if let Some(zone) = old.other_zone(self.stream).filter(|_| self.keeps_old_rows) {
             return Err(mixed_units(format!("its times are on the clock of {zone}"), &format!("timezone: {zone}")));
         }
         Ok(())
@@ -79,7 +88,7 @@ impl ColumnPlanner<'_> {
     fn adopt_unmatched_headers<'f>(&mut self, fields: impl Iterator<Item = &'f str>) {
         let old = self.tab.state;
         let may_match = |field: &&str| {
-            old.ordinal(field).is_none() && old.unmatched.contains(&header::normalize_header(self.stream.label(field)))
+            old.ordinal(field).is_none() && old.unmatched.contains(&normalize_header(self.stream.label(field)))
         };
         let fields: Vec<_> = fields.filter(may_match).collect();
         let matches = header::match_headers(self.stream, &fields, self.tab.snapshot, self.header);
@@ -139,7 +148,11 @@ impl ColumnPlanner<'_> {
                     .below(self.header)
                     .any(|(_, cells)| matches!(cells.value(position), Value::Number(_)))
         };
-        if !(changes_unit(*held, sent) && self.keeps_old_rows && !self.added.contains(position) && holds_amounts()) {
+        if !(self.plan.state.columns[ordinal].changes_unit(sent)
+            && self.keeps_old_rows
+            && !self.added.contains(position)
+            && holds_amounts())
+        {
             return Ok(());
         }
         let (old, setting) = match (held, sent) {
@@ -152,11 +165,12 @@ impl ColumnPlanner<'_> {
 
     /// Times stay in one form unless every cell is rewritten. Other kinds widen to text, or follow `types`.
     fn update_kind(&mut self, ordinal: usize, sent: CellKind) {
+        let changes_unit = self.plan.state.columns[ordinal].changes_unit(sent);
         let ColumnState(field, held) = &mut self.plan.state.columns[ordinal];
         let takes_sent_kind = match *held {
             None => true,
-            Some(_) if self.stream.mode == Mode::Replace => true,
-            Some(_) if sent == CellKind::Money || (changes_unit(*held, sent) && !self.keeps_old_rows) => true,
+            Some(_) if self.replaces => true,
+            Some(_) if sent == CellKind::Money || (changes_unit && !self.keeps_old_rows) => true,
             Some(CellKind::Money) => false,
             Some(held) if is_temporal(held) || is_temporal(sent) => false,
             Some(_) => sent == CellKind::Text || self.stream.types.contains_key(field),
@@ -197,10 +211,6 @@ impl ColumnPlanner<'_> {
 
 fn is_temporal(kind: CellKind) -> bool {
     matches!(kind, CellKind::Time | CellKind::Date)
-}
-
-fn changes_unit(held: Option<CellKind>, sent: CellKind) -> bool {
-    (held == Some(CellKind::Money)) != (sent == CellKind::Money) && matches!(sent, CellKind::Money | CellKind::Number)
 }
 
 fn first_free_column(snapshot: &Snapshot) -> Column {

@@ -6,10 +6,9 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 
-use super::resolve::Write;
 use crate::model::batch::Chain;
 use crate::model::cell::{CellKind, Value};
-use crate::model::change::Field;
+use crate::model::change::{Field, Write};
 use crate::model::dates::{self, Moment};
 use crate::model::grid::{Column, onward};
 use crate::model::stream::Stream;
@@ -28,7 +27,8 @@ pub struct FieldColumn {
 /// Our columns in one tab.
 pub struct Columns {
     by_field: HashMap<String, FieldColumn>,
-    /// All of them, from left to right.
+    pub by_ordinal: BTreeMap<usize, Column>,
+    /// All of our columns, from left to right.
     pub positions: Vec<Column>,
     /// Those that the row map holds: the key's, or the first one in a tab without a key.
     pub keys: Vec<Column>,
@@ -49,6 +49,7 @@ impl Columns {
         Self {
             by_field: positions.iter().map(entry).collect(),
             keys: positions.range(..state.mapped_columns()).map(|(_, &position)| position).collect(),
+            by_ordinal: positions.clone(),
             positions: ascending,
         }
     }

@@ -1,19 +1,22 @@
 //! What the planner returns: the edits that one commit makes to one tab.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::ops::AddAssign;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::describe::Difference;
 use crate::model::cell::{CellStyle, Value};
 use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
 use crate::model::key::Key;
+use crate::model::spelling::Spelt;
 use crate::model::stream::Stream;
-use crate::removed::format::Fate;
-use crate::tab::metadata::{TabState, Tombstones};
+use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::{Area, Snapshot};
+use crate::tab::tombstones::Tombstones;
+use crate::text::grouped;
 
 /// The fewest bytes that a value takes in a request.
 pub const MIN_CELL_BYTES: usize = 37;
@@ -51,12 +54,7 @@ pub struct Plan {
     pub state: TabState,
     /// The new list of remembered deletes, if it changes.
     pub deletes: Option<Tombstones>,
-    /// What people had entered beside the deleted records.
-    pub archived: Vec<ArchivedCell>,
-    /// The columns that those cells come from and that have no tag for their label yet, each with that label's index.
-    pub label_tags: Vec<(usize, Column)>,
-    /// The rows of the `Removed` tab whose records return.
-    pub restored: Vec<(Row, Fate)>,
+
     /// The rows on either side of the end of the data. Their keys show whether that end has moved.
     pub boundary: Span<Row>,
     /// The rows that get another key or none, which the row map must learn.
@@ -132,24 +130,6 @@ pub struct FormatRange {
     pub format: Option<serde_json::Value>,
 }
 
-/// A person's cell from the row of a deleted record, on its way to the `Removed` tab.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ArchivedCell {
-    /// The key's cells, as a person would search for them.
-    pub record: String,
-    pub column: String,
-    pub value: Value,
-    pub format: Option<serde_json::Value>,
-    /// The links and formats of parts of the text.
-    pub runs: Option<serde_json::Value>,
-    pub note: Option<String>,
-}
-
-impl ArchivedCell {
-    /// The width of the `Removed` tab, where each archived cell takes one row.
-    pub const COLUMNS: usize = 6;
-}
-
 impl Plan {
     /// Starts a plan that changes no cell.
     pub fn new(stream: &Stream, tab: Tab<'_>) -> Self {
@@ -169,11 +149,13 @@ impl Plan {
             tags: Vec::new(),
             header: tab.map.outline.header,
             deleted_rows: Vec::new(),
-            state: TabState { name: stream.tab.clone(), ..tab.state.clone() },
+            state: TabState {
+                name: stream.tab.clone(),
+                version: stream.version_field().map(Into::into),
+                ..tab.state.clone()
+            },
             deletes: None,
-            archived: Vec::new(),
-            label_tags: Vec::new(),
-            restored: Vec::new(),
+
             boundary: Span::default(),
             keys: Vec::new(),
             end: tab.map.outline.end,
@@ -279,18 +261,30 @@ impl Plan {
         self.inserted.as_planned(row)
     }
 
+    /// Where a column that was read is once the new columns are inserted.
+    pub fn column_as_planned(&self, column: Column) -> Column {
+        if column >= self.new_columns.start { column + self.new_columns.len() } else { column }
+    }
+
     /// Where a row is once the commit has landed.
     pub fn as_committed(&self, row: PlannedRow) -> Row {
         row.after_removing(&self.deleted_rows)
     }
 }
 
+/// What became of one stream's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Tally {
+    /// Records that got a row.
     pub added: u64,
+    /// Records whose row changed.
     pub updated: u64,
+    /// Records that lost their row.
     pub deleted: u64,
+    /// Records that their row held already.
     pub unchanged: u64,
+    /// Changes that lost to a newer version.
     pub stale: u64,
     /// Records that do not match `where`. One that had a row counts as deleted too.
     #[serde(skip_serializing_if = "is_zero")]
@@ -309,8 +303,29 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Tally {
-    pub fn records(self) -> u64 {
+    pub(crate) fn records(self) -> u64 {
         self.added + self.updated + self.deleted + self.unchanged + self.stale
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            (self.added, "added"),
+            (self.updated, "updated"),
+            (self.deleted, "deleted"),
+            (self.unchanged, "unchanged"),
+            (self.stale, "stale"),
+            (self.left_out, "left out by `where`"),
+            (self.restored, "restored from `Removed`"),
+            (self.donated, "freed row taken by a new record"),
+            (self.swapped, "freed row filled from the bottom"),
+        ];
+        let phrase = |&(count, what): &(u64, &str)| {
+            format!("{} {}", grouped(count), if count == 1 { what.into() } else { what.replace("row", "rows") })
+        };
+        let phrases: Vec<_> = parts.iter().filter(|(count, _)| *count > 0).map(phrase).collect();
+        f.write_str(&if phrases.is_empty() { "no change".into() } else { phrases.join(", ") })
     }
 }
 
@@ -335,4 +350,24 @@ pub struct Tab<'a> {
     pub deletes: &'a Tombstones,
     pub map: &'a RowMap,
     pub snapshot: &'a Snapshot,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Difference {
+    /// Where the record was, or where a new one goes, as people number rows.
+    pub row_number: u32,
+    pub key: Option<Key>,
+    pub before: Option<IndexMap<String, Spelt>>,
+    pub after: Option<IndexMap<String, Spelt>>,
+}
+
+impl Difference {
+    /// The kind of change, as Debezium names it.
+    pub fn op(&self) -> &'static str {
+        match (&self.before, &self.after) {
+            (None, _) => "c",
+            (_, None) => "d",
+            _ => "u",
+        }
+    }
 }

@@ -8,6 +8,7 @@ use crate::model::dates;
 use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
 use crate::model::stream::Stream;
 use crate::tab::metadata::ColumnState;
+use crate::tab::records::normalize_header;
 use crate::tab::rowmap::Header;
 use crate::tab::snapshot::Snapshot;
 
@@ -39,11 +40,6 @@ pub struct Adoption {
     pub columns: Vec<(ColumnState, Column)>,
     /// The other headers, if neither a schema nor a record has told the fields yet.
     pub unmatched: Vec<String>,
-}
-
-/// A header without its case, spaces and underscores.
-pub fn normalize_header(header: &str) -> String {
-    header.chars().filter(|letter| !matches!(letter, ' ' | '_')).flat_map(char::to_lowercase).collect()
 }
 
 /// Finds the first row of `top` that has the key's headers or, with no key, that of some field.

@@ -2,11 +2,12 @@
 
 use super::classify::RowClassifier;
 use super::columns::sent_fields;
-use super::header::normalize_header;
-use super::resolve::{RowChanges, Write};
+use super::resolve::RowChanges;
 use crate::model::batch::Chain;
+use crate::model::change::Write;
 use crate::model::grid::{Column, Row, Span};
 use crate::model::stream::Stream;
+use crate::tab::records::normalize_header;
 use crate::text::list_truncated;
 
 /// A large tab takes many plans. One that clears this many cells of a column is taken to be emptying all of it.

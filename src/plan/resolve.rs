@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::classify::RowClassifier;
 use super::columns::FieldColumn;
-use crate::load::old_rows::OldRows;
-use crate::model::batch::Chain;
-use crate::model::change::{Change, Op};
+use crate::model::batch::{Chain, Intent};
+use crate::model::cell::RowCells;
+use crate::model::change::{Op, Write};
 use crate::model::grid::Row;
 use crate::model::key::{Key, Version};
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::Stream;
 use crate::tab::tombstones::{Cause, Tombstone};
 
 /// What a batch asks of a tab's rows.
@@ -25,13 +25,26 @@ pub struct RowChanges<'a> {
     pub stale: u64,
 }
 
-pub fn resolve<'a>(stream: &Stream, rows: &RowClassifier<'_>, chains: &'a [Chain]) -> RowChanges<'a> {
-    let is_resync = stream.mode == Mode::Mirror && rows.tab.state.stop.is_some();
+/// What a full load overrules, whatever versions the tab holds.
+#[derive(Clone, Copy)]
+pub struct Overruled<'a> {
+    pub tombstones: bool,
+    pub row: &'a dyn Fn(&RowCells) -> bool,
+}
+
+pub fn resolve<'a>(
+    stream: &Stream,
+    intent: Intent,
+    rows: &RowClassifier<'_>,
+    chains: &'a [Chain],
+    overruled: Overruled<'_>,
+) -> RowChanges<'a> {
+    let is_resync = intent == Intent::Mirror && rows.tab.state.stop.is_some();
     let resolver = Resolver {
         stream,
         rows,
         is_resync,
-        old_rows: OldRows::new(stream, rows.tab),
+        overruled,
         version_column: rows.columns.version(stream).filter(|_| !is_resync),
         has_text_versions: chains.iter().any(|chain| matches!(chain.last().version, Some(Version::Text(_)))),
     };
@@ -50,8 +63,7 @@ struct Resolver<'a> {
     rows: &'a RowClassifier<'a>,
     /// A stopped tab's rows may hold other records' values, versions included, so a resync trusts none of them.
     is_resync: bool,
-    /// A new generation wins over the rows and deletes of an old one, whatever their versions.
-    old_rows: Option<OldRows>,
+    overruled: Overruled<'a>,
     version_column: Option<FieldColumn>,
     has_text_versions: bool,
 }
@@ -91,7 +103,7 @@ impl Resolver<'_> {
     ) {
         changes.deletes.extend(row.filter(|&row| self.rows.is_record(row)));
         let remembered = self.remembered(key);
-        // A record that once had a row keeps its place among the deletes, where the latest arrivals stay.
+        // Tombstones of records that never had a row are evicted first, so one that had a row must not become such a one.
         let cause = match (cause, remembered) {
             (Cause::NeverMatched, Some((_, Cause::Left | Cause::Deleted))) => Cause::Left,
             _ => cause,
@@ -110,12 +122,12 @@ impl Resolver<'_> {
     }
 
     fn remembered(&self, key: &Key) -> Option<(&Version, Cause)> {
-        let starts_afresh = self.is_resync || self.old_rows.is_some_and(OldRows::are_being_replaced);
+        let starts_afresh = self.is_resync || self.overruled.tombstones;
         self.rows.tab.deletes.latest(key).filter(|_| !starts_afresh)
     }
 
     fn version_in(&self, row: Row) -> Option<Version> {
-        let is_old = self.old_rows.is_some_and(|old| old.contains(self.rows.cells_or_empty(row)));
+        let is_old = (self.overruled.row)(self.rows.cells_or_empty(row));
         let column = self.version_column.filter(|_| !is_old)?;
         let cell = self.rows.cells(row)?.value(column.position);
         // Airbyte's own connector writes a null so. As text it would outrank every cursor that starts with a digit.
@@ -125,24 +137,6 @@ impl Resolver<'_> {
         let version = Version::from_cell(cell, column.kind, &self.stream.zone)?;
         // Text that someone typed over a number would otherwise outrank every update.
         (matches!(version, Version::Number(_)) || self.has_text_versions).then_some(version)
-    }
-}
-
-/// The changes that make up a record's new content, oldest first.
-#[derive(Clone, Copy)]
-pub struct Write<'a> {
-    pub changes: &'a [Change],
-    /// Cells of ours that the changes lack are cleared.
-    pub whole: bool,
-}
-
-impl<'a> Write<'a> {
-    pub fn key(self) -> Option<&'a Key> {
-        self.changes[0].key.as_ref()
-    }
-
-    pub fn has_values(self) -> bool {
-        self.changes.iter().flat_map(|change| &change.fields).any(|field| !field.value.is_blank())
     }
 }
 
@@ -182,7 +176,7 @@ pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut presence: 
         resolution = match (change.op, resolution) {
             (Op::Delete, _) => Resolution::Deleted(version.clone()),
             (Op::DeleteUnseen, _) => Resolution::Deleted(None),
-            (Op::Review { .. }, resolution) => resolution,
+            (Op::Propose(_), resolution) => resolution,
             (Op::LeaveOut, _) => Resolution::LeftOut(version.clone()),
             (Op::Patch | Op::Amend, Resolution::Written(write)) => Resolution::Written(write),
             (op, _) => Resolution::Written(Write {

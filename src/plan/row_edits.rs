@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::classify::RowClassifier;
 use super::edits::Edit;
-use super::resolve::Write;
 use crate::model::cell::{Cell, CellStyle, EMPTY_ROW, RowCells, Value};
+use crate::model::change::Write;
 use crate::model::grid::{Column, Insertion, PlannedRow, Position, Row, Span};
 use crate::model::stream::Stream;
 use crate::tab::formula;

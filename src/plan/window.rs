@@ -1,11 +1,10 @@
 //! Which rows a plan needs to have read, and whether they are where the row map says. Both follow the size of the change.
 
-use crate::model::batch::Chain;
+use crate::model::batch::{Chain, Intent};
 use crate::model::cell::RowCells;
 use crate::model::change::{MOVED_ROW_BYTES, Op};
 use crate::model::grid::{Row, Span};
 use crate::model::key::Key;
-use crate::model::stream::Mode;
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::{Snapshot, key_of};
@@ -27,8 +26,8 @@ pub enum Window {
 impl Window {
     const FIRST_MARGIN: u32 = 9;
 
-    pub fn for_mode(mode: Mode) -> Self {
-        if mode == Mode::Replace { Self::WholeTab } else { Self::Margin(Self::FIRST_MARGIN) }
+    pub fn for_intent(intent: Intent) -> Self {
+        if intent == Intent::Replace { Self::WholeTab } else { Self::Margin(Self::FIRST_MARGIN) }
     }
 
     /// Reads further from now on, since a plan has needed a row that was not read.
@@ -71,7 +70,7 @@ pub fn rows_to_read(map: &RowMap, chains: &[Chain], window: Window) -> Vec<Span<
         let before = rows.len();
         rows.extend(chain.key().into_iter().flat_map(|key| map.rows_of(key)));
         match (chain.last().op, (rows.len() - before) as u32) {
-            (Op::Review { row, .. }, _) => {
+            (Op::Propose(row), _) => {
                 rows.extend(Some(row).filter(|&row| row < Row::FIRST + outline.height));
                 holes += u32::from(chain.last().fields.is_empty());
             }

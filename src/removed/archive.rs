@@ -1,37 +1,105 @@
-//! Saves what people entered beside the records that a plan deletes. The commit adds it to the `Removed` tab.
+//! Saves what people entered beside the records that a plan deletes, as new entries of the `Removed` tab.
+//!
+//! An entry's column label stands for one column for good, by a tag. So a cell finds its way back after people have
+//! renamed or moved its column.
 
 use std::collections::BTreeSet;
 
-use super::format;
-use crate::model::cell::{RowCells, Value};
+use jiff::tz::TimeZone;
+
+use super::Archived;
+use super::format::{self, RemovedTab};
+use crate::commit::{Draft, TabCommit};
+use crate::google::requests::{Place, cell_data};
+use crate::google::state::SpreadsheetState;
+use crate::model::cell::{CellKind, RowCells, Value};
+use crate::model::dates::Moment;
 use crate::model::grid::{Column, Position, Row};
 use crate::plan::classify::RowClassifier;
-use crate::plan::edits::{ArchivedCell, Plan, Tab};
+use crate::plan::edits::{Plan, Tab};
 use crate::tab::metadata;
 
-/// `free_cells` is how many cells the spreadsheet can still take, if that is known.
-pub fn archive_user_cells(rows: &RowClassifier<'_>, deleted: &BTreeSet<Row>, free_cells: Option<u64>, plan: &mut Plan) {
-    plan.archived = deleted.iter().flat_map(|&row| user_cells(rows, row, plan)).collect();
-    note_entries(&rows.tab.snapshot.title, plan);
-    // The `Removed` tab may be new, with a header and a blank row.
-    let needed = ((plan.archived.len() + 2) * ArchivedCell::COLUMNS) as u64;
-    if !plan.archived.is_empty() && free_cells.is_none_or(|free| needed > free) {
-        remove_blank_rows(rows.tab, plan);
-    }
+/// The names and titles are kept in the tab's metadata. Past these bounds, a column is found by its header alone.
+const MAX_LABELS: usize = 50;
+const MAX_LABEL_BYTES: usize = 100;
+const MAX_TITLES: usize = 10;
+/// No name is kept in a tab whose own columns leave fewer characters than this.
+const MIN_ROOM: usize = 1000;
+
+/// A person's cell from the row of a deleted record, on its way to the `Removed` tab.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArchivedCell {
+    /// The key's cells, as a person would search for them.
+    pub record: String,
+    pub column: String,
+    pub value: Value,
+    pub format: Option<serde_json::Value>,
+    /// The links and formats of parts of the text.
+    pub runs: Option<serde_json::Value>,
+    pub note: Option<String>,
 }
 
-fn user_cells(rows: &RowClassifier<'_>, row: Row, plan: &mut Plan) -> Vec<ArchivedCell> {
-    let cells = rows.cells_or_empty(row);
-    let mut naming = rows.columns.keys.clone();
-    // Without a key, a row is named by its first cell that is filled.
-    if rows.tab.map.key(row).is_none() {
-        naming = rows.columns.positions.iter().copied().filter(|&ours| !cells.value(ours).is_blank()).take(1).collect();
+/// What one tab's plan adds to the `Removed` tab.
+#[derive(Default)]
+pub struct Archive {
+    pub cells: Vec<ArchivedCell>,
+    /// The columns that have no tag for their label yet, each with that label's index.
+    new_tags: Vec<(usize, Column)>,
+}
+
+/// Collects people's cells from the `deleted` rows. `free_cells` is how many cells the spreadsheet can still take.
+pub fn plan_archive(
+    rows: &RowClassifier<'_>,
+    deleted: &BTreeSet<Row>,
+    free_cells: Option<u64>,
+    plan: &mut Plan,
+) -> Archive {
+    let has_room = plan.state.characters() + MIN_ROOM <= metadata::TAB_CHARACTERS;
+    let room = if has_room { metadata::TAB_CHARACTERS - plan.state.characters() - MIN_ROOM } else { 0 };
+    let mut archiver = Archiver { rows, state: Archived::of(&plan.state), room, archive: Archive::default() };
+    deleted.iter().for_each(|&row| archiver.add_row(row));
+    let Archiver { mut state, archive, .. } = archiver;
+    if archive.cells.is_empty() {
+        return archive;
     }
-    let entered = cells.cells().filter(|(column, cell)| rows.is_user_entered(row, *column, cell));
-    entered
-        .map(|(column, cell)| {
-            let label = label_for(rows, column, plan);
-            ArchivedCell {
+
+    let title = &rows.tab.snapshot.title;
+    if has_room && !state.titles.contains(title) {
+        state.titles.push(title.clone());
+        state.titles.drain(..state.titles.len().saturating_sub(MAX_TITLES));
+    }
+    plan.state.feature_tags += state.labels.len() - Archived::of(&plan.state).labels.len();
+    state.cells += archive.cells.len() as u64;
+    plan.state.sections.set(Some(state));
+    // The `Removed` tab may be new, with a header and a blank row.
+    let needed = ((archive.cells.len() + 2) * format::HEADER.len()) as u64;
+    if free_cells.is_none_or(|free| needed > free) {
+        remove_blank_rows(rows.tab, plan);
+    }
+    archive
+}
+
+struct Archiver<'a> {
+    rows: &'a RowClassifier<'a>,
+    state: Archived,
+    /// How many characters of the tab's metadata new labels may take.
+    room: usize,
+    archive: Archive,
+}
+
+impl Archiver<'_> {
+    fn add_row(&mut self, row: Row) {
+        let rows = self.rows;
+        let cells = rows.cells_or_empty(row);
+        let mut naming = rows.columns.keys.clone();
+        // Without a key, a row is named by its first cell that is filled.
+        if rows.tab.map.key(row).is_none() {
+            naming =
+                rows.columns.positions.iter().copied().filter(|&ours| !cells.value(ours).is_blank()).take(1).collect();
+        }
+        for (column, cell) in cells.cells().filter(|(column, cell)| rows.is_user_entered(row, *column, cell)) {
+            let label = self.label_for(column);
+            self.archive.cells.push(ArchivedCell {
                 record: format::record_name(naming.iter().map(|&key| cells.value(key))),
                 column: if cell.value.formula().is_some() { format::formula_label(&label, row) } else { label },
                 value: cell.value.formula().map_or_else(|| cell.plain_value(), Value::text),
@@ -39,9 +107,41 @@ fn user_cells(rows: &RowClassifier<'_>, row: Row, plan: &mut Plan) -> Vec<Archiv
                 // A chip's address takes more room than its `@`, so the runs would no longer fit the text.
                 runs: cell.style().runs.clone().filter(|_| !cell.is_copy_only()),
                 note: cell.note().map(str::to_owned),
+            });
+        }
+    }
+
+    /// Returns the column's header, with a number after it if that has named another column that is still there.
+    fn label_for(&mut self, column: Column) -> String {
+        let Tab { state, snapshot, .. } = self.rows.tab;
+        let header = format::label(self.rows.cells_or_empty(self.rows.header), column);
+        let mut label = header.clone();
+        for number in 2.. {
+            let index = self.state.labels.iter().position(|known| *known == label);
+            let tagged = |index| snapshot.feature_tags.get(&format::label_tag(state.sheet, index)).copied();
+            let planned = |index| self.archive.new_tags.iter().find(|tag| tag.0 == index).map(|tag| tag.1);
+            match index.and_then(|index| tagged(index).or_else(|| planned(index))) {
+                Some(tagged) if tagged == column => break,
+                Some(_) => label = format!("{header} ({number})"),
+                None => {
+                    let index = index.or_else(|| self.add_label(&label));
+                    self.archive.new_tags.extend(index.map(|index| (index, column)));
+                    break;
+                }
             }
-        })
-        .collect()
+        }
+        label
+    }
+
+    fn add_label(&mut self, label: &str) -> Option<usize> {
+        let index = self.state.labels.len();
+        let characters =
+            metadata::encode(&label).len() + metadata::COLUMN.len() + format::label_tag(i32::MAX, index).len();
+        self.room =
+            self.room.checked_sub(characters).filter(|_| index < MAX_LABELS && label.len() <= MAX_LABEL_BYTES)?;
+        self.state.labels.push(label.to_owned());
+        Some(index)
+    }
 }
 
 /// Frees cells in a full spreadsheet: the rows that the plan would blank are removed, with the empty ones after them.
@@ -58,51 +158,54 @@ fn remove_blank_rows(tab: Tab<'_>, plan: &mut Plan) {
     plan.deleted_rows = removed;
 }
 
-/// The names and titles are kept in the tab's metadata. Past these bounds, a column is found by its header alone.
-const MAX_LABELS: usize = 50;
-const MAX_LABEL_BYTES: usize = 100;
-const MAX_TITLES: usize = 10;
-/// They are not kept in a tab whose own columns leave fewer characters than this.
-const MIN_ROOM: usize = 1000;
+impl Archive {
+    /// Whether a rival may have made the `Removed` tab since the tabs were listed.
+    pub fn needs_tab_list(&self, spreadsheet: &SpreadsheetState) -> bool {
+        let is_unknown = format::sheet_id(spreadsheet).is_some_and(|id| spreadsheet.sheet(id).is_none());
+        !self.cells.is_empty() && is_unknown && spreadsheet.listed_at.is_none()
+    }
 
-/// Returns the column's header, with a number after it if that has named another column that is still there.
-pub fn label_for(rows: &RowClassifier<'_>, column: Column, plan: &mut Plan) -> String {
-    let header = format::label(rows.cells_or_empty(rows.header), column);
-    let mut label = header.clone();
-    for number in 2.. {
-        let index = plan.state.archived.labels.iter().position(|known| *known == label);
-        let planned = |index| plan.label_tags.iter().find(|tag| tag.0 == index).map(|tag| tag.1);
-        match index.and_then(|index| rows.tab.snapshot.labelled.get(&index).copied().or_else(|| planned(index))) {
-            Some(tagged) if tagged == column => break,
-            Some(_) => label = format!("{header} ({number})"),
-            None => {
-                let index = index.or_else(|| add_label(&label, plan));
-                plan.label_tags.extend(index.map(|index| (index, column)));
-                break;
-            }
+    /// Adds the entries to a commit that has carried out `part`. The `Removed` tab is made when it is first needed.
+    pub fn write(&self, draft: &mut Draft<'_>, part: &TabCommit<'_>) {
+        if self.cells.is_empty() {
+            return;
         }
+        let sheet = part.plan.state.sheet;
+        for &(index, column) in &self.new_tags {
+            let (id, place) =
+                (draft.spreadsheet.metadata.new_tag_id(), Place::Column(sheet, part.plan.column_as_planned(column)));
+            draft.requests.create_metadata(id, metadata::COLUMN, format::label_tag(sheet, index), place);
+        }
+
+        let known = format::sheet_id(&draft.spreadsheet).filter(|&id| draft.spreadsheet.sheet(id).is_some());
+        let id = known.unwrap_or_else(|| draft.add_tab(format::TITLE, &[format::HEADER.map(Value::text).to_vec()], 1));
+        draft.spreadsheet.metadata.sections.set(Some(RemovedTab(id)));
+        // People may have deleted columns, and `appendCells` adds none.
+        if let Some(removed) = draft.spreadsheet.sheet_mut(id) {
+            let missing = (format::HEADER.len() as u32).saturating_sub(removed.width);
+            if missing > 0 {
+                draft.requests.append_columns(id, missing);
+            }
+            (removed.height, removed.width) = (removed.height + self.cells.len() as u32, removed.width + missing);
+        }
+
+        let when = cell_data(
+            &Value::Number(Moment::Instant(draft.context.now).serial(&TimeZone::UTC)),
+            CellKind::Time.format(),
+        );
+        let entry = |cell: &ArchivedCell| {
+            let text = |text: &str| cell_data(&Value::text(text), None);
+            let mut value = cell_data(&cell.value, cell.format.clone());
+            if let Some(runs) = &cell.runs {
+                value["textFormatRuns"] = runs.clone();
+            }
+            let note = text(cell.note.as_deref().unwrap_or(""));
+            vec![when.clone(), text(&part.tab.snapshot.title), text(&cell.record), text(&cell.column), value, note]
+        };
+        draft.requests.append_cells(
+            id,
+            self.cells.iter().map(entry).collect(),
+            "userEnteredValue,userEnteredFormat,textFormatRuns",
+        );
     }
-    label
-}
-
-fn add_label(label: &str, plan: &mut Plan) -> Option<usize> {
-    let index = plan.state.archived.labels.len();
-    let fits = index < MAX_LABELS && label.len() <= MAX_LABEL_BYTES && has_room(plan);
-    plan.state.archived.labels.extend(fits.then(|| label.to_owned()));
-    fits.then_some(index)
-}
-
-/// Counts the plan's entries in the tab's state, and keeps the title that they name.
-pub fn note_entries(title: &str, plan: &mut Plan) {
-    let is_new_title = !plan.state.archived.titles.iter().any(|known| known == title);
-    if is_new_title && !plan.archived.is_empty() && has_room(plan) {
-        let titles = &mut plan.state.archived.titles;
-        titles.push(title.into());
-        titles.drain(..titles.len().saturating_sub(MAX_TITLES));
-    }
-    plan.state.archived.cells += plan.archived.len() as u64;
-}
-
-fn has_room(plan: &Plan) -> bool {
-    plan.state.characters() + MIN_ROOM <= metadata::TAB_CHARACTERS
 }

@@ -1,12 +1,54 @@
 //! The layout of the `Removed` tab, which has one row for each cell that people had beside a record that left.
 //! It is a stored format: entries that any release has written must stay readable.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use crate::google::state::SpreadsheetState;
 use crate::model::cell::{Cell, RowCells, Value};
 use crate::model::change::Change;
 use crate::model::grid::{Column, Position, Row};
+use crate::tab::metadata::{Section, TabState};
 use crate::tab::snapshot::Snapshot;
+
+pub const TITLE: &str = "Removed";
+/// One label for each [`Part`].
+pub const HEADER: [&str; 6] = ["Removed at (UTC)", "Tab", "Key", "Column", "Value", "Note"];
+
+/// The sheet id of the `Removed` tab, in the spreadsheet's entry.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct RemovedTab(pub i32);
+
+impl Section for RemovedTab {
+    const NAME: &str = "removed_tab";
+}
+
+/// The part of a data tab's state that ties entries to the tab and its columns, whatever people rename or move.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Archived {
+    /// How many entries the tab has added. The count shows one process that another has added some.
+    pub cells: u64,
+    /// The titles that the tab's entries name.
+    pub titles: Vec<String>,
+    /// The column labels that the tab's entries name. A tag on the column holds the label's index in this list.
+    pub labels: Vec<String>,
+}
+
+impl Section for Archived {
+    const NAME: &str = "archived";
+}
+
+impl Archived {
+    pub fn of(state: &TabState) -> Self {
+        state.sections.get().unwrap_or_default()
+    }
+}
+
+/// The tag on the column whose label has this index in [`Archived::labels`].
+pub fn label_tag(sheet: i32, index: usize) -> String {
+    format!("{sheet}/r{index}")
+}
 
 /// The columns that an entry is written to, in their order.
 #[derive(Clone, Copy)]
@@ -50,13 +92,13 @@ pub struct Entry {
 
 /// Some rows of the `Removed` tab, with its header.
 #[derive(Debug)]
-pub struct Removed {
+pub struct EntryRows {
     pub sheet: i32,
     pub header: Row,
     pub snapshot: Snapshot,
 }
 
-impl Removed {
+impl EntryRows {
     /// Returns `None` until something has been restored.
     pub fn fate_column(&self) -> Option<Column> {
         let mut labels = self.snapshot.row_or_keys(self.header).cells();
@@ -108,7 +150,7 @@ pub fn formula_label(label: &str, row: Row) -> String {
 /// How an entry names a record: by its key's cells, as a person would search for them.
 ///
 /// A key that would read like another is written as a JSON array. Its slashes are escaped, so the array holds no
-/// separator and never equals a joined name, not even one that 0.1.0 wrote.
+/// separator and never equals a joined name.
 pub fn record_name<'a>(key: impl Iterator<Item = &'a Value>) -> String {
     let parts: Vec<String> = key.map(|part| part.canonical_text().into()).collect();
     let joined = parts.join(KEY_SEPARATOR);
@@ -117,24 +159,19 @@ pub fn record_name<'a>(key: impl Iterator<Item = &'a Value>) -> String {
 
 /// Returns `None` for a change that has no key, or no fields, as a delete has none.
 pub fn record_name_of(change: &Change, key_parts: usize) -> Option<String> {
-    Some(record_name(key_of(change, key_parts)?))
-}
-
-/// The name that 0.1.0 gave a record, if other keys had it too. An entry under it may belong to any of them.
-pub fn ambiguous_name_of(change: &Change, key_parts: usize) -> Option<String> {
-    let joined = key_of(change, key_parts)?.map(Value::canonical_text).collect::<Vec<_>>().join(KEY_SEPARATOR);
-    (!splits_one_way(&joined, key_parts)).then_some(joined)
-}
-
-fn key_of(change: &Change, key_parts: usize) -> Option<impl Iterator<Item = &Value>> {
     let key = change.fields.get(..key_parts).filter(|key| !key.is_empty())?;
-    Some(key.iter().map(|field| &field.value))
+    Some(record_name(key.iter().map(|field| &field.value)))
 }
 
 /// Every way to split a name lies between the one from the left and the one from the right.
-fn splits_one_way(joined: &str, parts: usize) -> bool {
+pub fn splits_one_way(joined: &str, parts: usize) -> bool {
     let from_the_right: Vec<_> = joined.rsplitn(parts, KEY_SEPARATOR).collect();
     joined.splitn(parts, KEY_SEPARATOR).eq(from_the_right.into_iter().rev())
+}
+
+/// The id of the `Removed` tab, if one was ever made. People may have deleted it since.
+pub fn sheet_id(spreadsheet: &SpreadsheetState) -> Option<i32> {
+    spreadsheet.metadata.sections.get().map(|RemovedTab(id)| id)
 }
 
 #[cfg(test)]

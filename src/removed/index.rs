@@ -4,36 +4,42 @@
 //! that the index knows costs more reads.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::format::{self, Part, Removed};
+use super::format::{self, EntryRows, Part};
+use super::restore::Returning;
+use super::{Archive, Archived};
 use crate::commit::Origin;
-use crate::flush::progress::FlushingBatch;
-use crate::flush::verify::VerifiedTab;
 use crate::google::ranges::{self, Dimension};
-use crate::google::reply::Plain;
 use crate::google::state::SpreadsheetState;
+use crate::model::batch::Chain;
 use crate::model::cell::Value;
 use crate::model::grid::{Row, Span, onward, runs};
-use crate::plan::Plan;
-use crate::store::retry::{Reason, Step};
-use crate::store::session::{ReadRequest, Session};
-use crate::store::workbook::Workbook;
+use crate::store::{Binding, ReadRequest, Reason, Step, Transaction};
 use crate::tab::metadata::TabState;
+use crate::tab::rowmap::RowMap;
 
 /// An index of the `Removed` tab. An entry's id is a digest of its tab's title and its record's name.
 #[derive(Default)]
+pub struct Index {
+    /// The index is read when it is first needed, and again once the tab is found to have changed.
+    loaded: Option<Loaded>,
+}
+
+/// What the `Removed` tab holds for the records that one round gives a row.
+#[derive(Default)]
 pub struct Returns {
-    /// This is `None` until the tab has been read, and once it is found to have changed.
-    index: Option<Index>,
+    /// The entries for each of the round's tabs, by its sheet id.
+    pub entries: BTreeMap<i32, Returning>,
+    /// The rows that the entries were read from.
+    pub rows: Option<EntryRows>,
 }
 
 #[derive(Default)]
-struct Index {
+struct Loaded {
     header: Row,
-    /// They are in the order of their ids.
+    /// The entries are in the order of their ids.
     entries: Vec<(u64, Row)>,
     /// The ids of entries that we have added since, whose rows only a new read can show.
     added: HashSet<u64>,
@@ -43,99 +49,89 @@ struct Index {
 
 /// A record that is about to be added, with the ids that its entries would have.
 struct Arrival {
-    /// Its tab's index in the round.
-    tab: usize,
+    sheet: i32,
     name: String,
     ids: Vec<u64>,
 }
 
-impl Returns {
-    /// Gives each tab the entries of its records that return in this round.
-    pub async fn fetch(
-        &mut self,
-        workbook: &mut Workbook,
-        batches: &[FlushingBatch],
-        tabs: &mut [VerifiedTab],
-    ) -> Step<()> {
-        let Some(sheet) = workbook.session.spreadsheet.metadata.removed_tab else { return Ok(()) };
-        let mut arrivals = arrivals(workbook, batches, tabs);
-        if tabs.iter().any(|tab| self.index.as_ref().is_some_and(|index| !index.has_all_of(&tab.binding.state))) {
-            self.index = None;
+impl Index {
+    /// Reads the entries of the records among `tabs`' chains that have no row. A new tab has no column for any to return to.
+    pub async fn fetch(&mut self, tx: &mut Transaction<'_>, tabs: &[(&Binding, &str, &[Chain])]) -> Step<Returns> {
+        let mut returns = Returns::default();
+        let Some(sheet) = format::sheet_id(tx.known()) else { return Ok(returns) };
+        self.loaded.take_if(|index| tabs.iter().any(|(binding, ..)| !index.has_all_of(&binding.state)));
+        let mut arrivals = Vec::new();
+        for (binding, title, chains) in tabs.iter().filter(|(binding, ..)| binding.origin != Origin::New) {
+            arrivals.extend(arrivals_in(&binding.state, title, tx.maps().get(binding.state.sheet), chains));
         }
         if arrivals.is_empty() {
-            return Ok(());
+            return Ok(returns);
         }
-        let session = &mut workbook.session;
-        let ids = || arrivals.iter().flat_map(|arrival| &arrival.ids);
-        let index = match self.index.take().filter(|index| !ids().any(|id| index.added.contains(id))) {
+
+        let is_current =
+            |index: &Loaded| !arrivals.iter().flat_map(|arrival| &arrival.ids).any(|id| index.added.contains(id));
+        let index = match self.loaded.take().filter(is_current) {
             Some(index) => index,
-            None => Index::read(session, sheet).await?,
+            None => Loaded::read(tx, sheet).await?,
         };
         arrivals.retain(|arrival| index.rows_of(arrival).next().is_some());
         if !arrivals.is_empty() {
-            let removed = Arc::new(index.read_entries(session, sheet, &arrivals).await?);
+            let read = returns.rows.insert(index.read_entries(tx, sheet, &arrivals).await?);
             for arrival in arrivals {
-                let tab = &mut tabs[arrival.tab];
                 let rows: Vec<_> = index.rows_of(&arrival).collect();
-                tab.returning.insert(arrival.name, removed.pending(&rows));
-                tab.removed = Some(removed.clone());
+                returns.entries.entry(arrival.sheet).or_default().insert(arrival.name, read.pending(&rows));
             }
         }
-        self.index = Some(index);
-        Ok(())
+        self.loaded = Some(index);
+        Ok(returns)
     }
 
     /// Notes the entries that a commit is about to add. If it fails, they cost one needless read at most.
-    pub fn expect(&mut self, plan: &Plan, title: &str) {
-        if let Some(index) = &mut self.index {
-            index.added.extend(plan.archived.iter().map(|cell| entry_id(title, &cell.record)));
+    pub fn expect(&mut self, archive: &Archive, title: &str) {
+        if let Some(index) = &mut self.loaded {
+            index.added.extend(archive.cells.iter().map(|cell| entry_id(title, &cell.record)));
         }
     }
 
     /// Our commit to these tabs has landed, so the index knows of all their entries.
     pub fn note_commit(&mut self, spreadsheet: &SpreadsheetState, sheets: impl Iterator<Item = i32>) {
-        if let Some(index) = &mut self.index {
+        if let Some(index) = &mut self.loaded {
             let states = sheets.filter_map(|sheet| spreadsheet.sheet(sheet)?.state.as_ref());
-            index.counts.extend(states.map(|state| (state.sheet, state.archived.cells)));
+            index.counts.extend(states.map(|state| (state.sheet, Archived::of(state).cells)));
         }
     }
 }
 
-impl Index {
-    async fn read(session: &mut Session, sheet: i32) -> Step<Self> {
-        let counts = session.spreadsheet.tabs().map(|state| (state.sheet, state.archived.cells)).collect();
+impl Loaded {
+    async fn read(tx: &mut Transaction<'_>, sheet: i32) -> Step<Self> {
+        let counts = tx.known().tabs().map(|state| (state.sheet, Archived::of(state).cells)).collect();
         let mut index = Self { counts, ..Self::default() };
-        let (title, width) = match session.spreadsheet.sheet(sheet) {
+        let (title, width) = match tx.known().sheet(sheet) {
             Some(removed) => (removed.title.clone(), removed.width),
             // A rival may have made it.
-            None if session.spreadsheet.listed_at.is_none() => {
-                return Err(session.restart_with_tab_list(Reason::TabListIsStale));
+            None if tx.known().listed_at.is_none() => {
+                return Err(tx.restart_with_tab_list(Reason::TabListIsStale));
             }
             None => return Ok(index),
         };
-        let names = Span::new(Part::Tab.column(), Part::Key.column() + 1);
         let mut header = None;
         if Span::first(width).contains(Part::Value.column()) {
-            let filter = ranges::by_range(ranges::columns(sheet, Row::FIRST, names));
-            let read = session.read_values(vec![filter], Dimension::Rows).await?;
-            let rows = read.value_ranges.into_iter().flat_map(|found| found.value_range.values);
-            for (row, cells) in onward(Row::FIRST).zip(rows) {
-                match &cells[..] {
-                    [Plain(tab), Plain(key)]
-                        if header.is_none() && *tab == Value::text("Tab") && *key == Value::text("Key") =>
-                    {
-                        header = Some(row);
-                    }
-                    [Plain(tab), Plain(key)] => index.entries.push((id_of_cells(tab, key), row)),
-                    _ => {}
+            for (row, tab, key) in read_names(tx, sheet).await? {
+                if header.is_none()
+                    && [&tab, &key]
+                        == [Part::Tab, Part::Key].map(|part| Value::text(format::HEADER[part as usize])).each_ref()
+                {
+                    header = Some(row);
+                } else {
+                    index.entries.push((id_of_cells(&tab, &key), row));
                 }
             }
         }
         if header.is_none() {
-            tracing::warn!(
+            tx.warnings().warn(format!(
                 "tab {title:?}: its header no longer has Tab and Key in columns B and C. People's cells come back with \
                  their records only from entries whose six columns are still A to F"
-            );
+            ));
         }
         index.header = header.unwrap_or(Row::FIRST);
         index.entries.sort_unstable();
@@ -143,7 +139,7 @@ impl Index {
     }
 
     fn has_all_of(&self, state: &TabState) -> bool {
-        self.counts.get(&state.sheet).copied().unwrap_or(0) == state.archived.cells
+        self.counts.get(&state.sheet).copied().unwrap_or(0) == Archived::of(state).cells
     }
 
     fn rows_of(&self, arrival: &Arrival) -> impl Iterator<Item = Row> {
@@ -154,48 +150,22 @@ impl Index {
     }
 
     /// Reads the rows of the arrivals' entries, and fails if anything has moved.
-    async fn read_entries(&self, session: &mut Session, sheet: i32, arrivals: &[Arrival]) -> Step<Removed> {
+    async fn read_entries(&self, tx: &mut Transaction<'_>, sheet: i32, arrivals: &[Arrival]) -> Step<EntryRows> {
         let rows: BTreeSet<_> =
             arrivals.iter().flat_map(|arrival| self.rows_of(arrival)).chain([self.header]).collect();
-        let sequence = session.spreadsheet.metadata.sequence;
-        let snapshot = session.read_tab(sheet, ReadRequest::for_rows(runs(rows))).await?;
+        let sequence = tx.known().metadata.sequence;
+        let snapshot = tx.read_tab(sheet, ReadRequest::for_rows(runs(rows))).await?;
         // This read renews the bookkeeping, so the marker would no longer catch a commit since the verify read.
-        if session.spreadsheet.metadata.sequence != sequence {
+        if tx.known().metadata.sequence != sequence {
             return Err(Reason::RivalCommitted.into());
         }
-        let removed = Removed { sheet, header: self.header, snapshot };
+        let removed = EntryRows { sheet, header: self.header, snapshot };
         let id_in = |row| id_of_cells(removed.value(row, Part::Tab), removed.value(row, Part::Key));
         if arrivals.iter().any(|arrival| self.rows_of(arrival).any(|row| !arrival.ids.contains(&id_in(row)))) {
             return Err(Reason::RowsMoved(removed.snapshot.title).into());
         }
         Ok(removed)
     }
-}
-
-/// Lists the round's records that have no row. A tab that is new has no column of people's for cells to return to.
-fn arrivals(workbook: &Workbook, batches: &[FlushingBatch], tabs: &[VerifiedTab]) -> Vec<Arrival> {
-    let mut arrivals = Vec::new();
-    for (index, tab) in tabs.iter().enumerate().filter(|(_, tab)| tab.binding.origin != Origin::New) {
-        let state = &tab.binding.state;
-        let map = workbook.maps.get(state.sheet);
-        let titles = state.archived.titles.iter().chain([&state.name, &tab.snapshot.title]);
-        let titles: BTreeSet<_> = titles.map(|title| title.to_lowercase()).collect();
-        let chains = batches[tab.batch].remaining()[..tab.chains].iter();
-        let absent = chains.filter(|chain| chain.key().is_some_and(|key| !map.contains(key)));
-        // Entries under an ambiguous name are read only so that the plan can warn of them.
-        let names = absent.flat_map(|chain| {
-            let (change, key_parts) = (chain.last(), state.key.len());
-            [format::record_name_of(change, key_parts), format::ambiguous_name_of(change, key_parts)]
-        });
-        for name in names.flatten() {
-            arrivals.push(Arrival {
-                tab: index,
-                ids: titles.iter().map(|title| entry_id(title, &name)).collect(),
-                name,
-            });
-        }
-    }
-    arrivals
 }
 
 fn id_of_cells(tab: &Value, key: &Value) -> u64 {
@@ -206,4 +176,27 @@ fn id_of_cells(tab: &Value, key: &Value) -> u64 {
 fn entry_id(title: &str, record: &str) -> u64 {
     use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
     xxh3_64_with_seed(record.as_bytes(), xxh3_64(title.to_lowercase().as_bytes()))
+}
+
+/// Reads the `Tab` and `Key` cells of every row that has both.
+pub async fn read_names(tx: &Transaction<'_>, sheet: i32) -> Step<Vec<(Row, Value, Value)>> {
+    let filter =
+        ranges::by_range(ranges::columns(sheet, Row::FIRST, Span::new(Part::Tab.column(), Part::Key.column() + 1)));
+    let rows = tx.read_values(vec![filter.clone()], Dimension::Rows).await?.take(&filter).unwrap_or_default();
+    let named = |(row, cells): (Row, Vec<Value>)| <[Value; 2]>::try_from(cells).ok().map(|[tab, key]| (row, tab, key));
+    Ok(onward(Row::FIRST).zip(rows).filter_map(named).collect())
+}
+
+/// Lists the records among `chains` that have no row. Their entries may name any title that the tab has had.
+fn arrivals_in(state: &TabState, title: &str, map: &RowMap, chains: &[Chain]) -> Vec<Arrival> {
+    let former = Archived::of(state).titles;
+    let titles: BTreeSet<_> =
+        former.iter().map(String::as_str).chain([&state.name, title]).map(str::to_lowercase).collect();
+    let absent = chains.iter().filter(|chain| chain.key().is_some_and(|key| !map.contains(key)));
+    let arrival = |name: String| Arrival {
+        sheet: state.sheet,
+        ids: titles.iter().map(|title| entry_id(title, &name)).collect(),
+        name,
+    };
+    absent.filter_map(|chain| format::record_name_of(chain.last(), state.key.len())).map(arrival).collect()
 }

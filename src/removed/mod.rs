@@ -1,4 +1,21 @@
-pub mod archive;
-pub mod format;
-pub mod index;
-pub mod restore;
+//! The `Removed` tab. When a record leaves its tab, what people had entered beside it is kept there, and it comes back
+//! with the record. All of the feature is in this folder, and a [flush](crate::flush) calls it at these points:
+//!
+//! | When | What | File |
+//! |---|---|---|
+//! | After the verify read | [`Index::fetch`] reads the entries of records that return | `index.rs` |
+//! | Planning | [`plan_restore`] puts those cells into the new rows | `restore.rs` |
+//! | Planning | [`plan_archive`] collects people's cells from the deleted rows | `archive.rs` |
+//! | Building the commit | [`expectation`], [`mark_entries`] and [`Archive::write`] | `restore.rs`, `archive.rs` |
+//!
+//! The tab's layout and the bookkeeping for it are in `format.rs`.
+
+mod archive;
+mod format;
+mod index;
+mod restore;
+
+pub use self::archive::{Archive, plan_archive};
+pub use self::format::{Archived, sheet_id, splits_one_way};
+pub use self::index::{Index, Returns, read_names};
+pub use self::restore::{Fates, Returning, expectation, mark_entries, plan_restore};

@@ -1,13 +1,12 @@
 //! Gives a record that returns the cells that people had beside it, from their entries in the `Removed` tab.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
-use super::format::{self, Entry, FATE_LABEL, Fate, Part, Removed};
-use crate::commit::inputs::TabCommit;
+use super::Archived;
+use super::format::{self, Entry, EntryRows, FATE_LABEL, Fate, Part};
+use crate::commit::Draft;
 use crate::commit::precondition::{Block, Expectation, Shape, copy_method};
-use crate::google::requests::{Place, Requests};
+use crate::google::requests::Requests;
 use crate::google::state::SpreadsheetState;
 use crate::model::cell::Value;
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
@@ -16,45 +15,44 @@ use crate::plan::classify::RowClassifier;
 use crate::plan::edits::Edit;
 use crate::plan::layout::{Layout, Occupant};
 use crate::plan::resolve::RowChanges;
-use crate::tab::selection::label_tag;
-use crate::tab::{formula, metadata};
+use crate::tab::formula;
 use crate::text::list_truncated;
 
 /// The entries that have not been restored, oldest first, by their record's name.
 pub type Returning = BTreeMap<String, Vec<Entry>>;
 
+/// The rows of the `Removed` tab whose records return, in ascending order, with what becomes of each.
+pub type Fates = Vec<(Row, Fate)>;
+
 /// Adds the entries to the edits that append their records.
-pub fn restore_user_cells(
+pub fn plan_restore(
     rows: &RowClassifier<'_>,
     changes: &RowChanges<'_>,
     layout: &Layout,
     returning: &Returning,
     plan: &mut Plan,
-) {
+) -> Fates {
+    let mut fates = Fates::new();
     if returning.is_empty() {
-        return;
+        return fates;
     }
     let mut homeless = Vec::new();
     let mut as_text = Vec::new();
-    let mut ambiguous = BTreeSet::new();
-    let changed = layout.changed.iter().map(|&(row, occupant)| (layout.inserted.as_planned(row), occupant));
-    for (row, occupant) in changed.chain(layout.arrivals()) {
+    let labels = Archived::of(rows.tab.state).labels;
+    for (row, occupant) in layout.occupants() {
         let Occupant::New(append) = occupant else { continue };
         let change = &changes.appends[append].changes[0];
         let Some(record) = format::record_name_of(change, plan.state.key.len()) else { continue };
-        if let Some(name) = format::ambiguous_name_of(change, plan.state.key.len()) {
-            let entries = returning.get(&name).into_iter().flatten();
-            ambiguous.extend(entries.map(|entry| format!("{name:?} in {:?}", entry.label)));
-        }
+
         let mut filled = Vec::new();
         for entry in returning.get(&record).into_iter().flatten().rev() {
             let place = || format!("{record:?} in {:?}", entry.label);
-            let Some(column) = column_of(rows, entry, row, plan) else {
+            let Some(column) = column_of(rows, &labels, entry, row, plan) else {
                 homeless.push(place());
                 continue;
             };
             if filled.contains(&column) {
-                plan.restored.push((entry.row, Fate::Superseded));
+                fates.push((entry.row, Fate::Superseded));
                 continue;
             }
             filled.push(column);
@@ -67,36 +65,39 @@ pub fn restore_user_cells(
             write_entry(rows, entry, column, &mut plan.edits[index]);
             // A record's own cell takes the place of a Table's formula that would be filled down.
             plan.fills.retain(|fill| (fill.to, fill.column) != (row, column) || entry.cell.value.is_blank());
-            plan.restored.push((entry.row, Fate::Restored));
+            fates.push((entry.row, Fate::Restored));
             plan.tally.restored += 1;
         }
     }
-    plan.restored.sort_unstable();
+    fates.sort_unstable();
     if !homeless.is_empty() {
         plan.warnings.push(format!(
             "people's cells for {} stay in `Removed`, since their column is gone, protected, or filled by an array formula",
             list_truncated(homeless)
         ));
     }
-    if !ambiguous.is_empty() {
-        plan.warnings.push(format!(
-            "people's cells for {} stay in `Removed`, since more than one key reads that way. Copy them to the right record",
-            list_truncated(ambiguous)
-        ));
-    }
+
     if !as_text.is_empty() {
         plan.warnings.push(format!(
             "the cells for {} came back from `Removed` as text. If one was a formula, enter it again",
             list_truncated(as_text)
         ));
     }
+    fates
 }
 
 /// Finds an entry's column by its tag or, failing that, by its label. It is numbered as the plan leaves the columns.
-fn column_of(rows: &RowClassifier<'_>, entry: &Entry, row: PlannedRow, plan: &Plan) -> Option<Column> {
+fn column_of(
+    rows: &RowClassifier<'_>,
+    labels: &[String],
+    entry: &Entry,
+    row: PlannedRow,
+    plan: &Plan,
+) -> Option<Column> {
     let snapshot = rows.tab.snapshot;
-    let index = rows.tab.state.archived.labels.iter().position(|label| *label == entry.label);
-    let by_tag = index.and_then(|index| snapshot.labelled.get(&index).copied());
+    let index = labels.iter().position(|label| *label == entry.label);
+    let by_tag =
+        index.and_then(|index| snapshot.feature_tags.get(&format::label_tag(plan.state.sheet, index)).copied());
     let by_label = || {
         let header = rows.cells_or_empty(rows.header);
         let labelled = Span::first(snapshot.width).iter();
@@ -106,8 +107,7 @@ fn column_of(rows: &RowClassifier<'_>, entry: &Entry, row: PlannedRow, plan: &Pl
     // An inserted row is protected like the one above it.
     let row = plan.as_read(row).unwrap_or_else(|| plan.inserted.before - 1);
     let is_writable = |&column: &Column| !rows.spills.contains(&column) && !snapshot.is_locked(row, column);
-    let column = by_tag.or_else(by_label).filter(is_writable)?;
-    let column = if column >= plan.new_columns.start { column + plan.new_columns.len() } else { column };
+    let column = plan.column_as_planned(by_tag.or_else(by_label).filter(is_writable)?);
     // A field's value comes from the source, so only a note can return to one of our columns.
     (!rows.columns.is_ours(column) || entry.note.is_some()).then_some(column)
 }
@@ -136,19 +136,12 @@ fn value_in(entry: &Entry, row: PlannedRow) -> Value {
     }
 }
 
-fn fates<'a>(plans: impl Iterator<Item = &'a Plan>) -> Vec<(Row, Fate)> {
-    let mut fates: Vec<_> = plans.flat_map(|plan| plan.restored.iter().copied()).collect();
-    fates.sort_unstable();
-    fates
-}
-
 /// The header and the entries must be as they were read, since people may sort and edit `Removed` too.
-pub fn expectation<'a>(removed: &Removed, plans: impl Iterator<Item = &'a Plan>) -> Option<Expectation> {
-    let fates = fates(plans);
+pub fn expectation(removed: &EntryRows, fates: &Fates) -> Option<Expectation> {
     if fates.is_empty() {
         return None;
     }
-    let Removed { sheet, header, snapshot } = removed;
+    let EntryRows { sheet, header, snapshot } = removed;
     let block = |rows: Span<Row>, columns: Span<Column>| {
         let values = |row| columns.iter().map(|column| snapshot.row_or_keys(row).value(column).clone()).collect();
         Block {
@@ -166,14 +159,12 @@ pub fn expectation<'a>(removed: &Removed, plans: impl Iterator<Item = &'a Plan>)
     Some(Expectation { sheet: *sheet, copy_method: copy_method(snapshot, &blocks), blocks, is_case_sensitive: true })
 }
 
-pub fn mark_entries(
-    requests: &mut Requests,
-    spreadsheet: &mut SpreadsheetState,
-    parts: &[TabCommit<'_>],
-    now: Timestamp,
-) {
-    let fates = fates(parts.iter().map(|part| part.plan));
-    let Some(removed) = parts.iter().find_map(|part| part.removed).filter(|_| !fates.is_empty()) else { return };
+/// Writes beside each entry what has become of it, so that it is restored only once.
+pub fn mark_entries(draft: &mut Draft<'_>, removed: &EntryRows, fates: &Fates) {
+    if fates.is_empty() {
+        return;
+    }
+    let (now, requests, spreadsheet) = (draft.context.now, &mut draft.requests, &mut draft.spreadsheet);
     let column = removed.fate_column().unwrap_or_else(|| add_fate_column(requests, spreadsheet, removed));
     let cell = |(_, fate): &(Row, Fate)| {
         let word = if *fate == Fate::Restored { "restored" } else { "superseded" };
@@ -184,23 +175,14 @@ pub fn mark_entries(
     }
 }
 
-/// It is inserted, so that it never takes a column of people's, nor one that a later entry would be written to.
-fn add_fate_column(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, removed: &Removed) -> Column {
+/// The column is inserted, so that it never takes a column of people's, nor one that a later entry would be written to.
+fn add_fate_column(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, removed: &EntryRows) -> Column {
     let edge = Column::from_index(removed.snapshot.width);
     let column = edge.max(Part::Note.column() + 1);
     requests.insert_blank_columns(removed.sheet, Span::new(edge, column + 1));
     requests.values(removed.sheet, removed.header, column, [[&Value::text(FATE_LABEL)]]);
-    if let Some(sheet) = spreadsheet.sheets.iter_mut().find(|sheet| sheet.id == removed.sheet) {
+    if let Some(sheet) = spreadsheet.sheet_mut(removed.sheet) {
         sheet.width = column.number();
     }
     column
-}
-
-pub fn tag_labelled_columns(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, plan: &Plan) {
-    let sheet = plan.state.sheet;
-    for &(index, column) in &plan.label_tags {
-        let column = if column >= plan.new_columns.start { column + plan.new_columns.len() } else { column };
-        let id = spreadsheet.metadata.new_tag_id();
-        requests.create_metadata(id, metadata::COLUMN, label_tag(sheet, index), Place::Column(sheet, column));
-    }
 }

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value as Json, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::scheduler::{History, Lease};
+use crate::status::{Lease, TabStatus};
 
 pub const TTL: SignedDuration = SignedDuration::from_secs(45);
 /// A lease is rewritten once its end is this far from where it should be.
@@ -25,12 +25,12 @@ const MAX_AT_ONCE: usize = 64;
 #[derive(Clone)]
 pub struct Leases {
     folder: Option<PathBuf>,
-    held: Arc<Mutex<Held>>,
+    held: Arc<Mutex<Holdings>>,
     slots: Arc<Semaphore>,
 }
 
 #[derive(Default)]
-struct Held {
+struct Holdings {
     owners: BTreeSet<String>,
     /// Until then one refresh has the store to itself, and may commit nothing.
     busy_until: Option<Timestamp>,
@@ -52,7 +52,7 @@ impl Leases {
         Self { folder, held: Arc::default(), slots: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
+    fn held(&self) -> MutexGuard<'_, Holdings> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -96,9 +96,9 @@ impl Leases {
     pub fn renewed(&self, note: &Json, now: Timestamp) -> Option<Json> {
         let owner = note["lease"]["owner"].as_str()?;
         self.held().owners.get(owner)?;
-        let mut history: History = serde_json::from_value(note.clone()).ok()?;
-        history.lease.as_mut().filter(|lease| now < lease.until && !self.is_fresh(lease, now))?.until = self.end(now);
-        Some(json!(history))
+        let mut status: TabStatus = serde_json::from_value(note.clone()).ok()?;
+        status.lease.as_mut().filter(|lease| now < lease.until && !self.is_fresh(lease, now))?.until = self.end(now);
+        Some(json!(status))
     }
 
     pub fn is_held(&self, lease: &Lease, now: Timestamp) -> bool {

@@ -1,5 +1,5 @@
-//! Tabs that are refreshed on a schedule: [`schedule`] decides when, [`run_loop`] starts what is due, and [`runner`] does
-//! one refresh under a [`lease`].
+//! Tabs that are refreshed on a schedule: [`scheduler`] decides when, [`run_loop`] starts what is due, and [`runner`]
+//! does one refresh under a [`lease`].
 
 pub mod fetch;
 pub mod lease;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::runner::{Outcome, Runner, Status, WHILE_BUSY};
-use super::scheduler::{Decision, History, Pass, Scheduler};
+use super::runner::{Outcome, Runner, Standing, WHILE_BUSY, is_redefined, note_failed_refresh, stopped};
+use super::scheduler::{Decision, Pass, Scheduler};
 use crate::error::{Error, ErrorKind, Result};
+use crate::status::TabStatus;
 
 /// How often the spreadsheet is read for what other processes have done, while none is known to be refreshing.
 const WHILE_IDLE: Duration = Duration::from_secs(60);
@@ -22,14 +22,14 @@ struct RunLoop {
     tasks: JoinSet<(usize, Outcome)>,
     running: BTreeSet<usize>,
     /// Each stream's latest failure is kept here too, in case it could not be recorded in the spreadsheet.
-    failures: BTreeMap<usize, (Error, History)>,
+    failures: BTreeMap<usize, (Error, TabStatus)>,
     finished: BTreeSet<usize>,
     /// The user has been told that these streams are held back.
     held: BTreeSet<usize>,
 }
 
 pub async fn run(runner: Runner, once: bool) -> Result<()> {
-    let mut stopping = runner.stopping.clone();
+    let cancel = runner.cancel.clone();
     let mut run_loop = RunLoop {
         runner: Rc::new(runner),
         once,
@@ -41,25 +41,25 @@ pub async fn run(runner: Runner, once: bool) -> Result<()> {
         held: BTreeSet::new(),
     };
     let first_read = read(&run_loop.runner).await;
-    run_loop.runner.store.lock().await.report_health([], first_read.as_ref().err()).await;
+    run_loop.runner.sheet.session().await.report(&[], first_read.as_ref().err()).await;
     first_read?;
     let mut read_at = Instant::now();
     let mut can_read = true;
     loop {
-        let pause = if *stopping.borrow() { WHILE_IDLE } else { run_loop.start_what_is_due().await };
-        if can_read && !*stopping.borrow() {
+        let pause = if cancel.is_cancelled() { WHILE_IDLE } else { run_loop.start_what_is_due().await };
+        if can_read && !cancel.is_cancelled() {
             if run_loop.tasks.is_empty() {
                 run_loop.runner.review_rows().await;
             }
             run_loop.beat_if_well().await;
         }
-        if run_loop.tasks.is_empty() && (once || *stopping.borrow()) {
+        if run_loop.tasks.is_empty() && (once || cancel.is_cancelled()) {
             return run_loop.verdict();
         }
-        let is_stopping = *stopping.borrow();
+        let is_stopping = cancel.is_cancelled();
         tokio::select! {
             Some(ended) = run_loop.tasks.join_next() => run_loop.record_outcome(ended.map_err(|crash| Error::new(ErrorKind::Io, crash.to_string()))?).await,
-            _ = stopping.changed(), if !is_stopping => {}
+            () = cancel.cancelled(), if !is_stopping => {}
             () = sleep(pause) => {}
         }
         if !once && run_loop.tasks.is_empty() && read_at.elapsed() >= WHILE_BUSY {
@@ -71,40 +71,39 @@ pub async fn run(runner: Runner, once: bool) -> Result<()> {
 
 /// Reads the schedule's state, unless a signal comes first: an outage is retried for minutes.
 async fn read(runner: &Runner) -> Result<()> {
-    let mut store = runner.store.lock().await;
-    let mut stopping = runner.stopping.clone();
-    tokio::select! {
-        read = store.refresh() => read,
-        _ = stopping.wait_for(|stop| *stop) => Ok(()),
-    }
+    let mut session = runner.sheet.session().await;
+    runner.cancel.run_until_cancelled(session.store().reload()).await.unwrap_or(Ok(()))
 }
 
 impl RunLoop {
     /// Returns what the spreadsheet records of each stream, and the same with what only this process knows.
-    async fn status(&self) -> (Vec<History>, Status) {
-        let store = self.runner.store.lock().await;
-        let mut status = self.runner.status(&store);
-        let stored = status.histories.clone();
-        status.redefined = (0..stored.len()).filter(|&at| self.runner.is_redefined(&store, at, &stored[at])).collect();
-        status.running.extend(&self.running);
+    async fn standing(&self) -> (Vec<TabStatus>, Standing) {
+        // A source that started while another is stored would only wait, and its data would age.
+        let _storing = self.runner.storing.lock().await;
+        let session = self.runner.sheet.session().await;
+        let mut standing = self.runner.standing(session.known());
+        let stored = standing.statuses.clone();
+        standing.redefined =
+            (0..stored.len()).filter(|&at| is_redefined(session.known(), &self.runner.all.jobs[at].stream)).collect();
+        standing.running.extend(&self.running);
         for (&at, (_, failed)) in &self.failures {
             let outcomes = stored[at].success.as_ref().zip(failed.failure.as_ref());
             let has_healed = outcomes.is_some_and(|(success, failure)| success.finished > failure.at);
             if !has_healed {
-                status.histories[at].failure.clone_from(&failed.failure);
+                standing.statuses[at].failure.clone_from(&failed.failure);
             }
         }
-        (stored, status)
+        (stored, standing)
     }
 
     /// Returns how long there is nothing more to do, unless a refresh ends.
     async fn start_what_is_due(&mut self) -> Duration {
         let runner = self.runner.clone();
-        let (stored, status) = self.status().await;
-        if *runner.stopping.borrow() {
+        let (stored, standing) = self.standing().await;
+        if runner.cancel.is_cancelled() {
             return WHILE_IDLE;
         }
-        let view = status.view(&runner.all);
+        let view = standing.view(&runner.all);
         let pass = if self.once { Pass::Once { tried: &self.finished } } else { Pass::Continuous };
         let decisions = self.scheduler.decisions(&view, pass);
 
@@ -150,30 +149,32 @@ impl RunLoop {
         if !has_verdict || !self.failures.is_empty() {
             return;
         }
-        let mut store = self.runner.store.lock().await;
-        let status = self.runner.status(&store);
-        let view = status.view(&self.runner.all);
-        let is_failing = |at: usize| status.histories[at].failure.is_some() && view.next_run(at).is_some();
-        if !(0..status.histories.len()).any(is_failing) {
-            store.heartbeat().await;
+        let mut session = self.runner.sheet.session().await;
+        let standing = self.runner.standing(session.known());
+        let view = standing.view(&self.runner.all);
+        let is_failing = |at: usize| standing.statuses[at].failure.is_some() && view.next_run(at).is_some();
+        if !(0..standing.statuses.len()).any(is_failing) {
+            session.heartbeat().await;
         }
     }
 
     async fn record_outcome(&mut self, (at, outcome): (usize, Outcome)) {
         self.running.remove(&at);
         self.finished.insert(at);
-        let earlier = self.failures.remove(&at).map(|(_, history)| history);
+        let earlier = self.failures.remove(&at).map(|(_, status)| status);
         if let Outcome::Failed(error) = outcome {
             tracing::error!("{error}");
-            let stored = self.runner.status(&*self.runner.store.lock().await).histories.swap_remove(at);
+            let stored = self.runner.standing(self.runner.sheet.session().await.known()).statuses.swap_remove(at);
             let is_recorded = stored.failure.is_some()
                 && stored.lease.is_none()
                 && earlier.as_ref().is_none_or(|earlier| {
                     earlier.failure.as_ref().map(|it| it.at) < stored.failure.as_ref().map(|it| it.at)
                 });
-            let history =
-                if is_recorded { stored } else { earlier.unwrap_or_default().failed(Timestamp::now(), &error.message) };
-            self.failures.insert(at, (error, history));
+            let mut status = if is_recorded { stored } else { earlier.unwrap_or_default() };
+            if !is_recorded {
+                note_failed_refresh(&mut status, &self.runner.all.jobs[at].stream, &error);
+            }
+            self.failures.insert(at, (error, status));
         }
     }
 
@@ -186,7 +187,7 @@ impl RunLoop {
         let is_config =
             !self.failures.is_empty() && self.failures.values().all(|(error, _)| error.kind == ErrorKind::Config);
         match names.is_empty() {
-            _ if *self.runner.stopping.borrow() => Err(Error::new(ErrorKind::Io, "stopped by a signal")),
+            _ if self.runner.cancel.is_cancelled() => Err(stopped()),
             true => Ok(()),
             false => Err(Error::new(
                 if is_config { ErrorKind::Config } else { ErrorKind::Io },

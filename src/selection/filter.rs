@@ -81,7 +81,7 @@ impl Filter {
 
     /// Identifies the conditions, whatever their order. It is `None` if there are none.
     pub fn digest(&self) -> Option<String> {
-        crate::model::paths::digest(self.0.iter().map(|condition| condition.text.as_str()))
+        digest(self.0.iter().map(|condition| condition.text.as_str()))
     }
 }
 
@@ -175,4 +175,11 @@ fn wall_clock(moment: Moment, zone: &TimeZone) -> DateTime {
         Moment::Wall(wall) => wall,
         Moment::Day(day) => day.into(),
     }
+}
+
+/// A short name for a set of texts. Spreadsheets store it, so it must not change between releases.
+pub fn digest<'a>(texts: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut texts: Vec<_> = texts.collect();
+    texts.sort_unstable();
+    (!texts.is_empty()).then(|| format!("{:x}", xxhash_rust::xxh3::xxh3_64(texts.join("\n").as_bytes())))
 }

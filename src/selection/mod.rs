@@ -1,5 +1,25 @@
+//! Which records get a row, and which of their fields reach a cell: a stream's `where` and `exclude`. All of the feature
+//! is in this folder.
+//!
+//! | File | Job | Called from |
+//! |---|---|---|
+//! | `options.rs` | Reads the two options, and checks them against the stream's others | The config |
+//! | `filter.rs`, `exclude.rs` | What the options mean. A stream holds these two values | |
+//! | `incoming.rs` | Tests each record that a source sends | The converter |
+//! | `review.rs` | Decides when stored rows must be held to the options, and proposes changes | The pipeline, the schedule |
+//! | `rows.rs` | Judges a stored row by its cells, and has the stored format | A review, the planner |
+//! | `secrets.rs` | Clears a source's secret field from adopted rows | The pipeline |
+//!
+//! The core knows only the outcome: a record that is not selected is an [`Op::LeaveOut`](crate::model::change::Op).
+
+pub mod exclude;
 pub mod filter;
+mod incoming;
 pub mod options;
-pub mod review;
+mod review;
 pub mod rows;
-pub mod secrets;
+mod secrets;
+
+pub use self::incoming::select;
+pub use self::review::Reviews;
+pub use self::secrets::{keyless_warning, scrub};

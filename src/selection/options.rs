@@ -4,10 +4,11 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use serde_json::{Map, Value};
 
+use super::exclude::Exclusions;
 use super::filter::{Bound, Condition, Filter, Literal, Test};
 use crate::error::{Result, invalid};
 use crate::model::decimal::Decimal;
-use crate::model::paths::{self, Exclusions};
+use crate::model::paths;
 use crate::model::stream::{Mode, Stream};
 
 const COMPARISONS: [(&str, &[Ordering]); 4] =

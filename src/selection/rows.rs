@@ -1,26 +1,54 @@
 //! Holds rows that are already in a tab to the stream's `where` and `exclude`, by their cells alone.
 //!
-//! A cheap read of values proposes rows, as [`Op::Review`] changes. Each is judged again here by the verify read, so a
+//! A cheap read of values proposes rows, as [`Op::Propose`] changes. Each is judged again here by the verify read, so a
 //! row that has moved or changed in between is never harmed.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::filter::{Clock, Condition};
+use crate::commit::Origin;
 use crate::model::batch::Chain;
 use crate::model::cell::{CellKind, Value};
-use crate::model::change::{Field, Op};
+use crate::model::change::{Field, Op, Write};
 use crate::model::decimal::number_cell;
+use crate::model::dialect::is_secret_field;
 use crate::model::grid::Column;
 use crate::model::key::Version;
 use crate::model::paths;
 use crate::model::stream::{Money, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::columns::{Columns, FieldColumn};
-use crate::plan::resolve::{RowChanges, Write};
-use crate::tab::metadata::TabState;
+use crate::plan::edits::Tab;
+use crate::plan::resolve::RowChanges;
+use crate::tab::metadata::{Section, TabState};
 use crate::tab::tombstones::{Cause, Tombstone};
+
+/// The `where` and `exclude` that all of a tab's rows were last held to, as digests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reviewed {
+    #[serde(rename = "where", default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<String>,
+    /// When that was, in Unix seconds.
+    #[serde(rename = "at")]
+    pub time: i64,
+}
+
+impl Reviewed {
+    /// Returns `None` for a stream that has neither option.
+    pub fn new(stream: &Stream, time: i64) -> Option<Self> {
+        let (filter, exclude) = (stream.filter.digest(), stream.exclude.digest());
+        (filter.is_some() || exclude.is_some()).then_some(Self { filter, exclude, time })
+    }
+}
+
+impl Section for Reviewed {
+    const NAME: &str = "reviewed";
+}
 
 /// The worst verdict of any condition is the row's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -122,13 +150,19 @@ fn shown(kind: Option<CellKind>, cell: &Value, path: &str) -> Option<(CellKind, 
     Some((value.kind(), value))
 }
 
-/// Adds the deletes and updates that the batch's reviews call for.
-pub fn review_rows<'a>(stream: &Stream, rows: &RowClassifier<'_>, chains: &'a [Chain], changes: &mut RowChanges<'a>) {
-    let mut reviewer = None;
+/// Adds the deletes and updates that a review's proposals call for at time `now`.
+pub fn review_rows<'a>(
+    stream: &Stream,
+    now: Timestamp,
+    rows: &RowClassifier<'_>,
+    chains: &'a [Chain],
+    changes: &mut RowChanges<'a>,
+) {
+    let reviewer = RowReviewer::for_columns(stream, rows.columns);
     for chain in chains {
-        let Op::Review { row, now } = chain.last().op else { continue };
+        let Op::Propose(row) = chain.last().op else { continue };
         let Some(cells) = rows.cells(row).filter(|_| row > rows.header && rows.is_record(row)) else { continue };
-        let reviewer = reviewer.get_or_insert_with(|| RowReviewer::for_columns(stream, rows.columns));
+
         let (cell, proposed) = (|column| cells.value(column), &chain.last().fields);
         if reviewer.verdict(cell, now) == Verdict::Leaves {
             changes.deletes.insert(row);
@@ -144,4 +178,38 @@ pub fn review_rows<'a>(stream: &Stream, rows: &RowClassifier<'_>, chains: &'a [C
             changes.updates.insert(row, Write { changes: chain.changes(), whole: false });
         }
     }
+}
+
+/// Records in the state of a tab that is only now becoming ours what its rows are known to be.
+pub fn start_tab(stream: &Stream, origin: Origin, now: Timestamp, tab: Tab<'_>, state: &mut TabState) {
+    match origin {
+        Origin::New => state.sections.set(Reviewed::new(stream, now.as_second())),
+        Origin::Adopted if tab.map.keys().next().is_some() && may_hold_secrets(stream, state) => {
+            state.sections.set(Some(Unscrubbed(true)))
+        }
+        Origin::Adopted | Origin::Ours => {}
+    }
+}
+
+/// A tab's rows came from elsewhere, and have not been cleared of their dialect's secret field.
+#[derive(Serialize, Deserialize)]
+pub struct Unscrubbed(pub bool);
+
+impl Section for Unscrubbed {
+    const NAME: &str = "unscrubbed";
+}
+
+/// Whether a tab has a key, and the columns of its dialect's objects.
+pub fn may_hold_secrets(stream: &Stream, state: &TabState) -> bool {
+    let Some(dialect) = stream.dialect.filter(|_| !state.key.is_empty()) else { return false };
+    state.columns.iter().any(|column| column.0 == "object" || is_secret_field(dialect, &column.0))
+}
+
+/// How many of the records in `chains` have no row in the tab because of `where`.
+pub fn count_left_out(chains: &[Chain], tab: Tab<'_>) -> u64 {
+    let is_left_out = |chain: &&Chain| {
+        let only_amends = chain.changes().iter().all(|change| change.op == Op::Amend);
+        chain.last().op == Op::LeaveOut || (only_amends && !chain.key().is_some_and(|key| tab.map.contains(key)))
+    };
+    chains.iter().filter(is_left_out).count() as u64
 }

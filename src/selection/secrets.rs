@@ -1,45 +1,52 @@
-//! Clears the secrets that release 0.1.0 wrote from a tab, before the first write to it. The write then marks the tab.
+//! Clears a dialect's secret field from rows that were stored without that care, before the next write to their tab.
+//! The field is excluded whatever `exclude` says.
 
-use std::sync::Arc;
-
+use super::rows::{Unscrubbed, may_hold_secrets};
+use crate::error::Result;
+use crate::flush::Flusher;
 use crate::google::state::SpreadsheetState;
-use crate::model::batch::Batch;
+use crate::model::batch::{Batch, Intent};
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Change, Field, Op};
 use crate::model::dialect::{self, Dialect};
 use crate::model::key::Key;
-use crate::model::stream::{Mode, Stream};
-use crate::model::table::Table;
-use crate::store::fields;
-use crate::store::retry::Step;
-use crate::store::workbook::Workbook;
+use crate::model::stream::Stream;
+use crate::model::table::FieldValues;
+use crate::store::Retry;
+use crate::tab::metadata::TabState;
 use crate::text::count;
 
-/// Returns the changes that clear the stream's tab, if it needs any.
-pub async fn clearing(workbook: &mut Workbook, stream: &Stream) -> Step<Option<Batch>> {
+/// Clears the secrets from a batch's tab, if its rows may hold some.
+pub async fn scrub(flusher: &mut Flusher, Batch { stream, intent, .. }: &Batch) -> Result<()> {
+    let store = &mut flusher.store;
+    let is_due = |state: &TabState| state.sections.get::<Unscrubbed>().is_some() && may_hold_secrets(stream, state);
     // A stopped tab takes no write but a resync, and that rewrites every row, as an atomic batch does.
-    let tab = workbook.session.spreadsheet.own_tab(stream);
-    let tab = tab.filter(|(_, state)| state.may_hold_secrets(stream) && state.stop.is_none());
-    let (Some((_, state)), Some(dialect)) = (tab, stream.dialect) else { return Ok(None) };
-    if stream.is_atomic() || workbook.session.settings.is_dry_run() {
-        return Ok(None);
+    let tab = store.known().own_tab(stream).filter(|(_, state)| is_due(state) && state.stop.is_none());
+    let (Some((_, state)), Some(dialect)) = (tab, stream.dialect) else { return Ok(()) };
+    if intent.is_atomic() || store.is_dry_run() {
+        return Ok(());
     }
+    let state = state.clone();
     let texts = state.columns[state.key.len()..].iter().filter(|column| column.1 == Some(CellKind::Text));
-    let names: Vec<_> = state.key.iter().chain(texts.map(|column| &column.0)).cloned().collect();
-    let table = fields::read(workbook, stream, &names.iter().map(String::as_str).collect::<Vec<_>>()).await?;
-
-    let mut batch = Batch::new(Arc::new(Stream { mode: Mode::FullCdc, ..stream.clone() }));
+    let fields: Vec<_> = state.key.iter().chain(texts.map(|column| &column.0)).map(String::as_str).collect();
+    let table = store.records(stream, &fields).await?.into_table(&fields);
+    let mut batch = Batch::with_intent(Intent::Upkeep, stream.clone());
     patches(dialect, &table, stream.key.len()).for_each(|patch| batch.push(patch));
-    if batch.chains().is_empty() {
-        return Ok(None);
+    if !batch.chains().is_empty() {
+        store.warnings().warn(format!(
+            "tab {:?}: `{}` is being cleared from {}. The spreadsheet's version history still has it",
+            stream.tab,
+            dialect.secret_field(),
+            count(batch.chains().len(), "row")
+        ));
+        flusher.flush(vec![batch]).await?;
     }
-    tracing::warn!(
-        "tab {:?}: `{}` is being cleared from {}. The spreadsheet's version history still has it",
-        stream.tab,
-        dialect.secret_field(),
-        count(batch.chains().len(), "row")
-    );
-    Ok(Some(batch))
+    flusher
+        .store
+        .update(Retry::until_timeout(), |draft| {
+            draft.update_tab(state.sheet, |state| state.sections.set::<Unscrubbed>(None))
+        })
+        .await
 }
 
 /// The warning for a tab without a key that has a column for the secret. Its rows cannot be patched by key, but
@@ -52,13 +59,13 @@ pub fn keyless_warning(spreadsheet: &SpreadsheetState, stream: &Stream) -> Optio
     }
     let field = fields().find(|field| dialect::is_secret_field(dialect, field) && !stream.exclude.covers(field))?;
     Some(format!(
-        "tab {:?}: old rows may still hold Stripe's `{field}`. To clear it, add it to `streams.{}.exclude`",
+        "tab {:?}: old rows may still hold the secret `{field}`. To clear it, add it to `streams.{}.exclude`",
         sheet.title, stream.name
     ))
 }
 
 /// One change for each row that has a secret. The table's first fields are the key's.
-fn patches(dialect: &dyn Dialect, table: &Table, key_parts: usize) -> impl Iterator<Item = Change> {
+fn patches(dialect: &dyn Dialect, table: &FieldValues, key_parts: usize) -> impl Iterator<Item = Change> {
     let position = |name: &str| table.fields.iter().position(|(field, _)| field == name);
     let object = position("object");
     table.rows.iter().filter_map(move |row| {

@@ -47,14 +47,14 @@ impl Transport for Terse {
 /// Stores a name under the key `a`, in a process of its own.
 async fn put(sheets: &Emulator, omits: Omits, name: &str) {
     let wire = Arc::new(Terse { sheets: sheets.clone(), omits, reads: AtomicUsize::new(0) });
-    let mut store = process::store(wire, 1000, Instant::now(), Settings::new(1_000_000, 1_000_000, None));
+    let mut flusher = process::flusher(wire, 1000, Instant::now(), Settings::new(1_000_000, 1_000_000, None));
     let stream = Arc::new(Stream::new("s", Mode::FullCdc, vec!["id".into()]));
     let record = json!({"id": "a", "name": name}).to_string();
     let mut batch = Batch::new(stream.clone());
     batch.push(
         RecordConverter::new(stream, &Warnings::default()).change(Op::Put, &Fields::parse(&record).unwrap()).unwrap(),
     );
-    store.flush(vec![batch]).await.unwrap();
+    flusher.flush(vec![batch]).await.unwrap();
 }
 
 #[test]

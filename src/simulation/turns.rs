@@ -86,7 +86,10 @@ fn events(writer: u32) -> Vec<SourceChange> {
 /// Returns how long each checkpoint waited for its release.
 async fn write(service: Service, budget: u32, stream: Arc<Stream>, events: Vec<SourceChange>) -> Result<Vec<Duration>> {
     let settings = Settings::new(4_000_000, Options::unmetered().max_cells, None);
-    let mut store = process::store(Arc::new(service.clone()), budget, service.start, settings);
+    let sheet = process::spreadsheet(
+        process::flusher(Arc::new(service.clone()), budget, service.start, settings),
+        FLUSH_INTERVAL,
+    );
     let (sent_at, mut waits) = (RefCell::new(Vec::new()), Vec::new());
     let source = async |source: ScriptedInput<'_>| {
         for (number, event) in events.iter().enumerate() {
@@ -98,7 +101,7 @@ async fn write(service: Service, budget: u32, stream: Arc<Stream>, events: Vec<S
         Ok(())
     };
     let release = |numbers: Vec<usize>| waits.extend(numbers.iter().map(|&number| sent_at.borrow()[number].elapsed()));
-    process::run(&mut store, std::slice::from_ref(&stream), FLUSH_INTERVAL, source, release).await?;
+    process::run(&sheet, std::slice::from_ref(&stream), source, release).await?;
     Ok(waits)
 }
 

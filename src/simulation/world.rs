@@ -289,11 +289,11 @@ impl World {
 
     /// Runs a process that has nothing new to store, and which closes the gaps that the person left.
     async fn revisit(self: &Arc<Self>) {
-        let mut store = writer::start(self, 0, None, Arc::default());
+        let mut flusher = writer::start(self, 0, None, Arc::default());
         let feeds = self.script.streams.iter().filter(|stream| !is_snapshot(stream));
-        let outcome = store.flush(feeds.map(|stream| Batch::new(stream.clone())).collect()).await;
-        store.tidy().await;
-        self.end_process(&store, Some(&outcome.map(drop)));
+        let outcome = flusher.flush(feeds.map(|stream| Batch::new(stream.clone())).collect()).await;
+        flusher.store.tidy().await;
+        self.end_process(&flusher.store, Some(&outcome.map(drop)));
     }
 
     fn check_end(&self) {

@@ -14,7 +14,9 @@ use super::script::{Input, Run, SourceChange, is_snapshot, one_in};
 use super::wire::Wire;
 use super::world::World;
 use crate::error::Result;
-use crate::store::{Settings, Store};
+use crate::flush::Flusher;
+use crate::pipeline::Spreadsheet;
+use crate::store::Settings;
 
 /// After a run has been killed this often, the faults and the person stop. A read of many pages starts again whenever
 /// rows move, and a kill resets its count of tries, so such a run would otherwise never end.
@@ -34,13 +36,13 @@ pub async fn supervise(world: Arc<World>, writer: usize) {
             let keeps_cache = !one_in(&mut world.state().rng, 5);
             let kill = Arc::new(Notify::new());
             let cache = cache.as_ref().filter(|_| keeps_cache).map(tempfile::TempDir::path);
-            let mut store = start(&world, writer, cache, kill.clone());
+            let sheet = process::spreadsheet(start(&world, writer, cache, kill.clone()), world.script.flush_interval);
             let outcome = tokio::select! {
                 biased;
                 () = kill.notified() => None,
-                outcome = store_run(&world, writer, &mut store, run, &resume_at) => Some(outcome),
+                outcome = store_run(&world, writer, &sheet, run, &resume_at) => Some(outcome),
             };
-            world.end_process(&store, outcome.as_ref());
+            world.end_process(sheet.session().await.store(), outcome.as_ref());
             match outcome {
                 _ if world.state().is_over() => return,
                 Some(_) => break,
@@ -50,16 +52,22 @@ pub async fn supervise(world: Arc<World>, writer: usize) {
     }
 }
 
-pub fn start(world: &Arc<World>, writer: usize, cache: Option<&Path>, kill: Arc<Notify>) -> Store {
+pub fn start(world: &Arc<World>, writer: usize, cache: Option<&Path>, kill: Arc<Notify>) -> Flusher {
     let mut settings = Settings::new(world.script.max_request_bytes, world.max_cells(), cache.map(Into::into));
     settings.without = world.setup.without;
     // A script with small requests reads in small pages too.
     settings.page_bytes = 2 * world.script.max_request_bytes;
-    process::store(Arc::new(Wire { world: world.clone(), writer, kill }), 600, world.start, settings)
+    process::flusher(Arc::new(Wire { world: world.clone(), writer, kill }), 600, world.start, settings)
 }
 
 /// `resume_at` is the index of the first input that no released checkpoint covers.
-async fn store_run(world: &World, writer: usize, store: &mut Store, run: &Run, resume_at: &Cell<usize>) -> Result<()> {
+async fn store_run(
+    world: &World,
+    writer: usize,
+    sheet: &Spreadsheet,
+    run: &Run,
+    resume_at: &Cell<usize>,
+) -> Result<()> {
     let streams = &world.script.streams;
     // Each event that is sent and not acknowledged, with its index in the input.
     let unacknowledged = RefCell::new(VecDeque::<(usize, &SourceChange, Tick)>::new());
@@ -94,7 +102,7 @@ async fn store_run(world: &World, writer: usize, store: &mut Store, run: &Run, r
     };
     let is_in_run = |&stream: &usize| !is_snapshot(&streams[stream]) || run.snapshots.contains(&stream);
     let known: Vec<_> = (0..streams.len()).filter(is_in_run).map(|stream| streams[stream].clone()).collect();
-    process::run(store, &known, world.script.flush_interval, source, release).await?;
+    process::run(sheet, &known, source, release).await?;
     // A run that succeeds vouches for all of its input.
     acknowledge(usize::MAX);
     Ok(())

@@ -10,9 +10,9 @@ use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
 
 use super::format::Format;
 use super::records::{RecordSink, StreamResolver};
+use crate::error::Warnings;
 use crate::model::stream::{Mode, OnBadRecord, Stream};
-use crate::pipeline::rejects::Rejects;
-use crate::pipeline::{BufferHandle, FlushPolicy};
+use crate::pipeline::{FlushPolicy, Inbox, Rejects};
 
 /// These fragments, which spaces separate, mean something to a parser or lie at the edge of a range.
 const TOKENS: &[u8] =
@@ -77,13 +77,8 @@ fn apply(input: Vec<u8>, (position, edit): (Index, Edit)) -> Vec<u8> {
 }
 
 fn read(format: Format, input: &[u8]) -> crate::error::Result<()> {
-    let policy = FlushPolicy {
-        interval: Duration::from_secs(1),
-        max_request_bytes: 1 << 30,
-        at_checkpoints: false,
-        at_end_only: true,
-    };
-    let handle = BufferHandle::new(policy, Rejects::new("unused".into(), OnBadRecord::Fail));
+    let policy = FlushPolicy { interval: Duration::from_secs(1), max_request_bytes: 1 << 30, at_checkpoints: false };
+    let handle = Inbox::new(Vec::new(), policy, Rejects::new("unused".into(), OnBadRecord::Fail), Warnings::default());
     let settings = move |name: &str| {
         let newer_than = (format == Format::Stripe).then(|| "_updated_at".into());
         Ok(Stream { newer_than, ..Stream::new(name, Mode::Mirror, vec!["id".into()]) })

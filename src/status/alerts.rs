@@ -9,6 +9,7 @@ use hyper::http::request::Builder;
 use serde_json::json;
 use tokio::time::Instant;
 
+use crate::error::Warnings;
 use crate::net::http::{Https, Transport, Uncompressed};
 use crate::net::secret::Secret;
 
@@ -23,7 +24,7 @@ pub struct Alerts {
 }
 
 pub struct Notice<'a> {
-    /// This is `None` if a run fails before its input has named a stream.
+    /// The stream is unknown if a run fails before its input has named a stream.
     pub stream: Option<&'a str>,
     /// Why the stream fails, or `None` if it has recovered.
     pub error: Option<&'a str>,
@@ -40,17 +41,17 @@ impl Alerts {
     }
 
     /// Returns whether the notice was delivered.
-    pub async fn notify(&self, notice: &Notice<'_>) -> bool {
+    pub async fn notify(&self, notice: &Notice<'_>, warnings: &Warnings) -> bool {
         let Some(url) = &self.notify_url else { return false };
         let head = Request::post(url.expose()).header(CONTENT_TYPE, "application/json").extension(Uncompressed);
-        deliver("notify_url", head, notice.body().into()).await
+        deliver("notify_url", head, notice.body().into(), warnings).await
     }
 
-    pub async fn heartbeat(&mut self) {
+    pub async fn heartbeat(&mut self, warnings: &Warnings) {
         let Some(url) = &self.heartbeat_url else { return };
         if self.last_heartbeat.is_none_or(|last| last.elapsed() >= HEARTBEAT_GAP) {
             self.last_heartbeat = Some(Instant::now());
-            deliver("heartbeat_url", Request::get(url.expose()), Bytes::new()).await;
+            deliver("heartbeat_url", Request::get(url.expose()), Bytes::new(), warnings).await;
         }
     }
 }
@@ -69,14 +70,14 @@ impl Notice<'_> {
     }
 }
 
-async fn deliver(key: &str, head: Builder, body: Bytes) -> bool {
+async fn deliver(key: &str, head: Builder, body: Bytes, warnings: &Warnings) -> bool {
     let request = head.body(body).expect("the config has checked the URL");
     let why = match Https::new().send(request, DEADLINE).await {
         Ok(reply) if reply.status().is_success() => return true,
         Ok(reply) => format!("it answered HTTP {}", reply.status().as_u16()),
         Err(cause) => cause.to_string(),
     };
-    tracing::warn!("`{key}` was not reached: {why}");
+    warnings.warn(format!("`{key}` was not reached: {why}"));
     false
 }
 
@@ -102,7 +103,7 @@ mod tests {
             tokio::time::pause();
             tokio::time::advance(Duration::from_secs(seconds)).await;
             tokio::time::resume();
-            alerts.heartbeat().await;
+            alerts.heartbeat(&Warnings::default()).await;
             assert_eq!(beats.load(Ordering::Relaxed), expected);
         }
     }

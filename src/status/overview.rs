@@ -5,18 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::commit::inputs::News;
-use crate::commit::notes::RETIRED_AFTER_SECONDS;
+use super::TabStatus;
+use crate::commit::extras::Extra;
 use crate::commit::style::{header_format, set_width, warn_on_edit};
+use crate::commit::{Draft, Origin, TabCommit};
 use crate::google::ranges;
 use crate::google::requests::{NewSheet, Requests};
 use crate::google::state::{Sheet, SpreadsheetState, new_sheet_id};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::grid::{Column, Row, Span, onward};
-use crate::tab::metadata::{Overview, StreamStatus};
+use crate::model::stream::{Stream, Style};
+use crate::tab::metadata::Section;
 use crate::text::grouped;
 
 const HEADER: [(&str, u32); 4] =
@@ -24,12 +27,129 @@ const HEADER: [(&str, u32); 4] =
 /// The share of the cap, a blank row and the header.
 const TOP_ROWS: u32 = 3;
 /// The cells of an Overview of one stream.
-pub const MIN_CELLS: u64 = (TOP_ROWS as u64 + 1) * HEADER.len() as u64;
-const ERROR_CHARACTERS: usize = 200;
+const MIN_CELLS: u64 = (TOP_ROWS as u64 + 1) * HEADER.len() as u64;
+
+/// The Overview's part of the spreadsheet's entry.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Overview {
+    pub sheet: i32,
+    /// How many streams the tab lists, so that a shorter list can blank the rest.
+    #[serde(default)]
+    pub lines: usize,
+}
+
+impl Section for Overview {
+    const NAME: &str = "overview";
+}
+
+/// The Overview's sheet id, unless it was never made or a person has deleted it.
+pub fn sheet_id(spreadsheet: &SpreadsheetState) -> Option<i32> {
+    let Overview { sheet, .. } = spreadsheet.metadata.sections.get()?;
+    spreadsheet.sheet(sheet).map(|_| sheet)
+}
+
+/// Whether the Overview lists the stream, or would if it failed.
+pub fn lists(spreadsheet: &SpreadsheetState, stream: &Stream) -> bool {
+    stream.options.style == Style::Rich && sheet_id(spreadsheet).is_some()
+}
+
+/// The Overview comes with the first styled tab, if there is room.
+pub fn add_if_missing(draft: &mut Draft<'_>, parts: &[TabCommit<'_>]) {
+    let has_room = draft.free_cells().is_some_and(|free| free >= MIN_CELLS + 2 * parts.len() as u64);
+    if has_room && parts.iter().any(|part| part.origin == Origin::New && draft.is_styled(part)) {
+        draft.add_extra(Extra::overview(), create);
+    }
+}
+
+/// Shows how many rows each plan leaves in its tab, and when.
+pub fn record_plans(draft: &mut Draft<'_>, parts: &[TabCommit<'_>]) {
+    let is_listed = |part: &&TabCommit<'_>| {
+        draft.is_styled(part) && part.plan.stores_changes() && lists(&draft.spreadsheet, part.stream)
+    };
+    let listed: Vec<_> = parts.iter().filter(is_listed).collect();
+    for TabCommit { plan, stream, .. } in &listed {
+        let mut status = TabStatus::of(&draft.spreadsheet, &plan.state.name);
+        status.note_sync(
+            stream,
+            Some(Span::new(plan.header.first_data_row(), plan.end).len().into()),
+            draft.context.now,
+        );
+        status.store(&mut draft.spreadsheet, &plan.state.name);
+    }
+    if !listed.is_empty() {
+        rewrite(draft);
+    }
+}
+
+/// Stores these statuses, by the names of their tabs, and rewrites the Overview if that changes what it shows.
+pub fn record(draft: &mut Draft<'_>, statuses: &[(String, TabStatus)]) {
+    let before = lines(&draft.spreadsheet);
+    statuses.iter().for_each(|(tab, status)| status.store(&mut draft.spreadsheet, tab));
+    if lines(&draft.spreadsheet) != before {
+        rewrite(draft);
+    }
+}
+
+fn rewrite(draft: &mut Draft<'_>) {
+    let spreadsheet = &mut draft.spreadsheet;
+    if spreadsheet.listed_at.is_some() {
+        forget_deleted_tabs(spreadsheet);
+    } else if spreadsheet.sheets.iter().any(|sheet| !sheet.notes.is_empty()) {
+        // A rival has committed, and may have changed a status that lies on a tab which we have not read since.
+        return;
+    }
+    let max_cells = draft.context.max_cells;
+    draft.add_extra(Extra::overview(), |requests, spreadsheet| write(requests, spreadsheet, max_cells));
+}
+
+/// A stream that is failing or has a schedule keeps its status without a tab, until the notes' budget retires it.
+fn forget_deleted_tabs(spreadsheet: &mut SpreadsheetState) {
+    let tabs: BTreeSet<_> = spreadsheet.tabs().map(|state| state.name.to_lowercase()).collect();
+    for (tab, status) in TabStatus::all(spreadsheet) {
+        if !tabs.contains(&tab) && status.synced_at.is_some() && status.failure.is_none() {
+            TabStatus { rows: None, synced_at: None, ..status }.store(spreadsheet, &tab);
+        }
+    }
+}
+
+/// The line of each stream, in the order of their labels. A label is the stream's name, with the tab's title if
+/// another tab has the same stream.
+fn lines(spreadsheet: &SpreadsheetState) -> Vec<Vec<Value>> {
+    let mut tabs_of = BTreeMap::<_, usize>::new();
+    spreadsheet.tabs().for_each(|tab| *tabs_of.entry(&tab.stream).or_default() += 1);
+    let label = |sheet: &Sheet| {
+        let tab = sheet.state.as_ref()?;
+        let is_shared = tabs_of[&tab.stream] > 1;
+        Some((
+            tab.name.to_lowercase(),
+            if is_shared { format!("{} ({})", tab.stream, sheet.title) } else { tab.stream.clone() },
+        ))
+    };
+    let mut labels: BTreeMap<_, _> = spreadsheet.sheets.iter().filter_map(label).collect();
+    let line = |(tab, TabStatus { rows, synced_at, failure, is_plain, .. }): (String, TabStatus)| {
+        if is_plain || (synced_at.is_none() && failure.is_none()) {
+            return None;
+        }
+        // Without a current list of the tabs, one that a rival has made would look deleted.
+        let unknown = || {
+            failure.as_ref().map(|failure| failure.tab.clone()).or(spreadsheet.listed_at.is_none().then(|| tab.clone()))
+        };
+        let time = synced_at.and_then(|seconds| Timestamp::from_second(seconds).ok());
+        Some(vec![
+            Value::text(labels.remove(&tab).or_else(unknown)?),
+            Value::Number(rows.unwrap_or(0) as f64),
+            time.map_or(Value::Blank, |time| Value::Number(Moment::Instant(time).serial(&TimeZone::UTC))),
+            Value::text(failure.map(|failure| failure.error).unwrap_or_default()),
+        ])
+    };
+    let mut lines: Vec<_> = TabStatus::all(spreadsheet).into_iter().filter_map(line).collect();
+    lines.sort_by_cached_key(|line| line[0].canonical_text());
+    lines
+}
 
 /// Adds the Overview tab. Once made, it is never made again: a person who deletes it has chosen so.
-pub fn create(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
-    if spreadsheet.metadata.overview.is_some() {
+fn create(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
+    if spreadsheet.metadata.sections.get::<Overview>().is_some() {
         return;
     }
     let id = new_sheet_id();
@@ -53,94 +173,24 @@ pub fn create(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
     onward(Column::FIRST).zip(HEADER).for_each(|(column, (_, pixels))| set_width(requests, id, column, pixels));
     warn_on_edit(requests, &ranges::columns(id, Row::FIRST, Span::first(width)));
     spreadsheet.put(Sheet { id, title, height, width, ..Sheet::default() });
-    spreadsheet.metadata.overview =
-        Some(Overview { sheet: id, time: 0, streams: BTreeMap::new(), unmade: BTreeMap::new() });
+    spreadsheet.metadata.sections.set(Some(Overview { sheet: id, lines: 0 }));
 }
 
-/// Stores the news, and drops the rows of tabs that are gone.
-pub fn record(spreadsheet: &mut SpreadsheetState, news: &[News], now: Timestamp) {
-    let SpreadsheetState { metadata, sheets, listed_at, .. } = spreadsheet;
-    let exists = |overview: &&mut Overview| sheets.iter().any(|sheet| sheet.id == overview.sheet);
-    let Some(overview) = metadata.overview.as_mut().filter(|_| !news.is_empty()).filter(exists) else { return };
-    let tabs = || sheets.iter().filter_map(|sheet| sheet.state.as_ref());
-    let names: BTreeSet<_> = tabs().map(|tab| &tab.name).collect();
-    for tab in tabs().filter(|tab| !names.contains(&tab.stream) && !overview.unmade.contains_key(&tab.stream)) {
-        if let Some(by_old_name) = overview.streams.remove(&tab.stream) {
-            overview.streams.entry(tab.name.clone()).or_insert(by_old_name);
-        }
-    }
-    for (tab, outcome) in news {
-        let StreamStatus(rows, synced, error) = overview.streams.entry(tab.clone()).or_default();
-        match outcome {
-            Ok(count) => (*rows, *synced, *error) = (count.unwrap_or(*rows), Some(now.as_second()), None),
-            Err(message) => *error = Some(shortened(message)),
-        }
-        overview.unmade.insert(tab.clone(), now.as_second());
-    }
-    // A failing stream keeps its row for a while, also if its tab was deleted or release 0.1.0 recorded no time.
-    for (tab, _) in overview.streams.iter().filter(|(_, StreamStatus(.., error))| error.is_some()) {
-        overview.unmade.entry(tab.clone()).or_insert(now.as_second());
-    }
-    overview.unmade.retain(|tab, _| !names.contains(tab));
-    for (retired, _) in overview.unmade.extract_if(.., |_, time| *time < now.as_second() - RETIRED_AFTER_SECONDS) {
-        overview.streams.remove(&retired);
-    }
-    // Without a current list of the tabs, one that a rival has made would look deleted.
-    if listed_at.is_some() {
-        overview.streams.retain(|tab, _| names.contains(tab) || overview.unmade.contains_key(tab));
-    }
-    overview.time = now.as_second();
-}
-
-/// How many streams the Overview lists.
-pub fn rows(spreadsheet: &SpreadsheetState) -> usize {
-    spreadsheet.metadata.overview.as_ref().map_or(0, |overview| overview.streams.len())
-}
-
-/// What to call each tab's row, by the tab's name: its stream, with its title if another tab has the same stream.
-fn labels(spreadsheet: &SpreadsheetState) -> BTreeMap<String, String> {
-    let mut tabs_of = BTreeMap::<_, usize>::new();
-    spreadsheet.tabs().for_each(|tab| *tabs_of.entry(&tab.stream).or_default() += 1);
-    let label = |sheet: &Sheet| {
-        let tab = sheet.state.as_ref()?;
-        let is_shared = tabs_of[&tab.stream] > 1;
-        Some((
-            tab.name.clone(),
-            if is_shared { format!("{} ({})", tab.stream, sheet.title) } else { tab.stream.clone() },
-        ))
-    };
-    spreadsheet.sheets.iter().filter_map(label).collect()
-}
-
-/// Rewrites the tab, which listed `shown` streams until now.
-pub fn write(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, shown: usize, max_cells: u64) {
-    let used = spreadsheet.cells();
-    let labels = labels(spreadsheet);
-    let Some(overview) = &spreadsheet.metadata.overview else { return };
-    let Some(sheet) = spreadsheet.sheets.iter_mut().find(|sheet| sheet.id == overview.sheet) else { return };
+fn write(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, max_cells: u64) {
+    let Some(overview) = spreadsheet.metadata.sections.get::<Overview>() else { return };
+    let (used, lines) = (spreadsheet.cells(), lines(spreadsheet));
+    spreadsheet.metadata.sections.set(Some(Overview { lines: lines.len(), ..overview }));
+    let Some(sheet) = spreadsheet.sheet_mut(overview.sheet) else { return };
     let share = format!(
         "{:.1}% of the cell cap is used: {} of {} cells",
         used as f64 * 100.0 / max_cells as f64,
         grouped(used),
         grouped(max_cells)
     );
-    let time = |seconds: i64| {
-        Timestamp::from_second(seconds).ok().map(|time| Value::Number(Moment::Instant(time).serial(&TimeZone::UTC)))
-    };
-    let line = |(stream, StreamStatus(rows, synced, error)): (&String, &StreamStatus)| {
-        vec![
-            Value::text(stream),
-            Value::Number(*rows as f64),
-            synced.and_then(time).unwrap_or_default(),
-            Value::text(error.as_deref().unwrap_or("")),
-        ]
-    };
     let top = [vec![Value::text(share)], Vec::new(), HEADER.map(|(label, _)| Value::text(label)).to_vec()];
-    let mut streams: Vec<_> = overview.streams.iter().map(|(tab, it)| (labels.get(tab).unwrap_or(tab), it)).collect();
-    streams.sort_by_key(|(label, _)| *label);
-    let mut rows: Vec<_> = top.into_iter().chain(streams.into_iter().map(line)).collect();
+    let mut rows: Vec<_> = top.into_iter().chain(lines).collect();
     let wanted = rows.len() as u32;
-    rows.resize(rows.len().max(TOP_ROWS as usize + shown), vec![Value::Blank; HEADER.len()]);
+    rows.resize(rows.len().max(TOP_ROWS as usize + overview.lines), vec![Value::Blank; HEADER.len()]);
     if wanted > sheet.height && used + u64::from((wanted - sheet.height) * sheet.width) <= max_cells {
         requests.insert_rows(sheet.id, Span::new(Row::FIRST + sheet.height, Row::FIRST + wanted));
         sheet.height = wanted;
@@ -148,8 +198,4 @@ pub fn write(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, shown:
     rows.truncate(sheet.height as usize);
     rows.iter_mut().for_each(|row| row.truncate(sheet.width as usize));
     requests.values(sheet.id, Row::FIRST, Column::FIRST, &rows);
-}
-
-pub fn shortened(error: &str) -> String {
-    error.chars().take(ERROR_CHARACTERS).collect()
 }

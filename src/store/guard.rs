@@ -1,16 +1,20 @@
-//! What this process has learned about the precondition, and so whether commits must use the fallback. It does no I/O.
+//! Chooses what guards a commit: the precondition where it works, and otherwise the fallback.
+//!
+//! Under the fallback, a commit marks its tabs as unchecked. A second commit clears the mark once the reply has been
+//! checked, or stops the stream. A mark that nobody clears stops the stream too, so a crash cannot hide a race.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::retry::{Reason, Step};
-use super::session::{ReadRequest, Session};
+use super::retry::{Interrupt, Reason, Step};
+use super::{ReadRequest, Safeguard, Transaction};
+use crate::commit::Guard;
 use crate::commit::notices::Harm;
+use crate::commit::precondition::{Expectation, NoRoom, Precondition, SelfTest};
 use crate::commit::reply_check::ReplyCheck;
-use crate::commit::{Bookkeeping, NewStop};
 use crate::error::Error;
-use crate::google::ranges;
+use crate::google::{ranges, refused_request};
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::stream::Stream;
 use crate::tab::metadata::{CommitStamp, SelfTestResult, TabState};
@@ -24,7 +28,10 @@ const FAILED_TEST_SECONDS: i64 = DAY_SECONDS;
 const MAX_IDENTICAL_REFUSALS: u32 = 5;
 /// The cause may be one odd cell or one filter, so the precondition gets another chance after this long.
 const REFUSED_SECONDS: i64 = 600;
+/// How long another process has to check its own commit.
+const CHECK_SECONDS: i64 = 30;
 
+/// What this process has learned about the precondition.
 #[derive(Default)]
 pub struct Protection {
     /// Our own self-test, whose result the spreadsheet may not hold yet.
@@ -35,107 +42,19 @@ pub struct Protection {
     refused: Option<(u64, u32)>,
     /// When the same precondition was last refused too often, and Google's words for it.
     kept_refusing: Option<(i64, String)>,
-    /// This flush has found no room for a scratch tab.
-    lacks_room: bool,
-    /// Half of the scratch cells that the API refused during this flush.
-    room_limit: Option<u64>,
-    /// `room_limit` has been lifted once during this flush.
-    has_lifted_limit: bool,
-    has_warned: bool,
+    pub(super) has_warned: bool,
     checks: Vec<PendingCheck>,
 }
 
 /// A commit of ours that was sent without the precondition.
-pub struct PendingCheck {
+struct PendingCheck {
     stamp: CommitStamp,
-    pub check: ReplyCheck,
+    check: ReplyCheck,
     /// The tab as the commit's reply showed it, unless the reply was lost.
-    pub after: Option<Snapshot>,
+    after: Option<Snapshot>,
 }
 
 impl Protection {
-    /// People may have made room since the last flush.
-    pub fn begin_flush(&mut self) {
-        (self.lacks_room, self.room_limit, self.has_lifted_limit) = (false, None, false);
-    }
-
-    /// The latest self-test of any process, unless it is due again.
-    pub fn self_test_result(&self, session: &Session) -> Option<SelfTestResult> {
-        let results = session.spreadsheet.metadata.self_test.into_iter().chain(self.tested);
-        results.max_by_key(|result| result.time).filter(|result| {
-            let life = if result.passed { PASSED_TEST_SECONDS } else { FAILED_TEST_SECONDS };
-            (session.now_seconds() - result.time).abs() < life
-        })
-    }
-
-    pub fn is_falling_back(&self, session: &Session) -> bool {
-        self.fallback_reason(session).is_some()
-    }
-
-    /// Says once that the fallback is in use, and why.
-    pub fn warn_of_fallback(&mut self, session: &Session) {
-        if let Some(why) = self.fallback_reason(session).filter(|_| !self.has_warned) {
-            self.has_warned = true;
-            tracing::warn!(
-                "{why}. Until then each write is checked afterwards, and an edit that races one stops the stream"
-            );
-        }
-    }
-
-    #[cfg(test)]
-    pub fn has_warned(&self) -> bool {
-        self.has_warned
-    }
-
-    fn fallback_reason(&self, session: &Session) -> Option<String> {
-        let is_recent = |(time, _): &&(i64, String)| (session.now_seconds() - time).abs() < REFUSED_SECONDS;
-        if self.lacks_room {
-            Some(
-                "the spreadsheet has too few free cells for the precondition; delete unused rows, columns or tabs"
-                    .into(),
-            )
-        } else if self.self_test_result(session).is_some_and(|result| !result.passed) {
-            Some("the precondition failed its self-test on this spreadsheet, which is run again in a day".into())
-        } else {
-            let (_, words) = self.kept_refusing.as_ref().filter(is_recent)?;
-            Some(format!(
-                "the precondition keeps being refused for unchanged rows ({words}), and is tried again in ten minutes"
-            ))
-        }
-    }
-
-    /// How many cells scratch tabs may take. `free` is what the cell cap leaves, as far as we know it.
-    pub fn room(&self, free: u64) -> u64 {
-        self.room_limit.map_or(free, |limit| limit.min(free))
-    }
-
-    pub fn limit_room(&mut self, refused_cells: u64) {
-        self.room_limit = Some(refused_cells / 2);
-    }
-
-    /// Halving may have gone below the room that there is, so the limit is lifted once before the precondition is given
-    /// up. Returns whether it did so now.
-    pub fn lift_room_limit(&mut self) -> bool {
-        let lifts = self.room_limit.is_some() && !self.has_lifted_limit;
-        if lifts {
-            (self.room_limit, self.has_lifted_limit) = (None, true);
-        }
-        lifts
-    }
-
-    pub fn note_lack_of_room(&mut self) {
-        self.lacks_room = true;
-    }
-
-    pub fn note_self_test(&mut self, result: SelfTestResult) {
-        self.tested = Some(result);
-    }
-
-    /// Whether a self-test that was refused as a whole deserves another try. Only the first does.
-    pub fn doubt_self_test(&mut self) -> bool {
-        !std::mem::replace(&mut self.has_doubted_test, true)
-    }
-
     pub fn note_refusal(&mut self, digest: u64, now: i64, error: &Error) {
         let count = self.refused.filter(|(last, _)| *last == digest).map_or(1, |(_, count)| count + 1);
         self.refused = Some((digest, count));
@@ -144,85 +63,176 @@ impl Protection {
         }
     }
 
-    pub fn note_commit(&mut self) {
-        self.refused = None;
-    }
-
     pub fn await_checks(&mut self, stamp: &CommitStamp, checks: Vec<ReplyCheck>) {
         self.checks.extend(checks.into_iter().map(|check| PendingCheck { stamp: stamp.clone(), check, after: None }));
     }
 
-    /// `shown` gives a tab as the commit's reply shows it.
-    pub fn keep_reply(&mut self, stamp: &CommitStamp, mut shown: impl FnMut(&ReplyCheck) -> Option<Snapshot>) {
+    /// `shown` gives a tab as the reply to the commit shows it.
+    pub fn note_commit(&mut self, stamp: &CommitStamp, mut shown: impl FnMut(&ReplyCheck) -> Option<Snapshot>) {
+        self.refused = None;
         for pending in self.checks.iter_mut().filter(|pending| pending.stamp == *stamp) {
             pending.after = shown(&pending.check);
         }
     }
 
     /// Our check of the tab's last commit, if that was ours and had no precondition.
-    pub fn pending_check(&self, state: &TabState) -> Option<&PendingCheck> {
+    fn pending_check(&self, state: &TabState) -> Option<&PendingCheck> {
         self.checks.iter().find(|pending| pending.check.sheet == state.sheet && pending.stamp == state.stamp)
     }
-
-    /// Forgets the checks of commits that are settled, or can no longer land.
-    pub fn drop_checks_up_to(&mut self, sequence: u64) {
-        self.checks.retain(|pending| pending.stamp.sequence > sequence);
-    }
 }
 
-/// How long another process has to check its own commit.
-const CHECK_SECONDS: i64 = 30;
-
-pub fn has_unchecked_commit(session: &Session, protection: &Protection) -> bool {
-    session.spreadsheet.tabs().any(|state| state.unchecked.is_some() && protection.pending_check(state).is_some())
-}
-
-/// Makes the flush wait while another process is checking its commit to the stream's tab.
-pub async fn await_rival_check(session: &mut Session, stream: &Stream) -> Step<()> {
-    let unchecked = session.spreadsheet.own_tab(stream).filter(|(_, state)| state.unchecked.is_some());
-    let Some((sheet, _)) = unchecked.filter(|_| !session.settings.is_dry_run()) else { return Ok(()) };
-    let reason = Reason::RivalIsChecking(sheet.title.clone());
-    sleep(Duration::from_secs(1)).await;
-    Err(session.restart_with_tab_list(reason))
-}
-
-/// The verdicts to record: on our own unchecked commits, and on those whose writer never gave one.
-pub async fn verdicts(session: &mut Session, protection: &Protection) -> Step<Option<Bookkeeping>> {
-    let mut bookkeeping = Bookkeeping::default();
-    let unchecked: Vec<_> = session.spreadsheet.tabs().filter(|state| state.unchecked.is_some()).cloned().collect();
-    for state in &unchecked {
-        let Some(mark) = &state.unchecked else { continue };
-        let harm = match protection.pending_check(state) {
-            Some(pending) => check_own_commit(session, state, pending).await?,
-            None if (session.now_seconds() - mark.since).abs() > CHECK_SECONDS => {
-                Some(Harm { summary: mark.what.clone(), details: Vec::new() })
+impl Transaction<'_> {
+    /// Returns the guard for a commit that relies on `expectations`. The tabs in `reusable` count as free room.
+    pub fn guard(&mut self, expectations: Vec<Expectation>, reusable: &[i32]) -> Step<Guard> {
+        if expectations.is_empty() || self.is_read_only() || !self.settings.uses(Safeguard::Precondition) {
+            return Ok(Guard::NotNeeded);
+        }
+        if let Some(why) = self.fallback_reason() {
+            if !std::mem::replace(&mut self.store.protection.has_warned, true) {
+                self.warnings.warn(format!(
+                    "{why}. Until then each write is checked afterwards, and an edit that races one stops the stream"
+                ));
             }
-            None => continue,
-        };
-        match harm {
-            None => bookkeeping.checked.push(state.sheet),
-            Some(harm) => bookkeeping.stops.push(NewStop { sheet: state.sheet, harm, cursor: mark.cursor.clone() }),
+            return Ok(Guard::ReplyCheck);
+        }
+        Precondition::new(expectations, self.scratch_room(reusable))
+            .map(Guard::Precondition)
+            .map_err(|NoRoom| self.fall_back())
+    }
+
+    /// Gives up the precondition for lack of room. The fallback needs a read of its own.
+    pub fn fall_back(&mut self) -> Interrupt {
+        self.confirm_shortage().err().unwrap_or_else(|| {
+            self.limits.scratch.note_shortage();
+            Reason::ProtectionChanged.into()
+        })
+    }
+
+    /// How many cells a precondition may take.
+    pub fn scratch_room(&self, reusable: &[i32]) -> u64 {
+        let reusable = reusable.iter().chain(&self.unwanted_stages).filter_map(|&sheet| self.known.sheet(sheet));
+        let used = self.known.cells().saturating_sub(reusable.map(|sheet| sheet.cells()).sum());
+        self.limits.scratch.cells(self.settings.max_cells.saturating_sub(used))
+    }
+
+    pub fn is_falling_back(&self) -> bool {
+        self.fallback_reason().is_some()
+    }
+
+    fn fallback_reason(&self) -> Option<String> {
+        let is_recent = |(time, _): &&(i64, String)| (self.now().as_second() - time).abs() < REFUSED_SECONDS;
+        if self.limits.scratch.is_exhausted {
+            Some(
+                "the spreadsheet has too few free cells for the precondition; delete unused rows, columns or tabs"
+                    .into(),
+            )
+        } else if self.self_test_result().is_some_and(|result| !result.passed) {
+            Some("the precondition failed its self-test on this spreadsheet, which is run again in a day".into())
+        } else {
+            let (_, words) = self.protection.kept_refusing.as_ref().filter(is_recent)?;
+            Some(format!(
+                "the precondition keeps being refused for unchanged rows ({words}), and is tried again in ten minutes"
+            ))
         }
     }
-    if bookkeeping.checked.is_empty() && bookkeeping.stops.is_empty() {
-        return Ok(None);
-    }
-    if unchecked.iter().any(|state| !session.spreadsheet.tabs().any(|current| current == state)) {
-        return Err(Reason::RivalCommitted.into());
-    }
-    Ok(Some(bookkeeping))
-}
 
-async fn check_own_commit(session: &mut Session, state: &TabState, pending: &PendingCheck) -> Step<Option<Harm>> {
-    let check = &pending.check;
-    if let Some(after) = &pending.after {
-        return Ok(check.harm(after));
+    /// The latest self-test of any process, unless it is due again.
+    pub(super) fn self_test_result(&self) -> Option<SelfTestResult> {
+        let results = self.known.metadata.self_test.into_iter().chain(self.protection.tested);
+        results.max_by_key(|result| result.time).filter(|result| {
+            let life = if result.passed { PASSED_TEST_SECONDS } else { FAILED_TEST_SECONDS };
+            (self.now().as_second() - result.time).abs() < life
+        })
     }
-    // The reply was lost. An edit made since then raises a doubt too.
-    let height = session.spreadsheet.sheet(state.sheet).map_or(0, |sheet| sheet.height);
-    let column = |&column: &Column| ranges::by_range(ranges::columns(state.sheet, Row::FIRST, Span::one(column)));
-    let rows = check.rows().into_iter().filter(|rows| rows.start.index() < height).collect();
-    let request =
-        ReadRequest { key_columns: check.key_columns.iter().map(column).collect(), ..ReadRequest::for_rows(rows) };
-    Ok(check.harm(&session.read_tab(state.sheet, request).await?))
+
+    /// Sends a true and a false precondition. Returns `Ok` if it works.
+    pub(super) async fn run_self_test(&mut self) -> Step<()> {
+        let test = SelfTest::new();
+        let refused_at = match self.send_idempotent(test.body).await {
+            Ok(()) => None,
+            Err(Interrupt::Refused(error)) => match refused_request(&error) {
+                None if !std::mem::replace(&mut self.store.protection.has_doubted_test, true) => {
+                    return Err(Reason::ProtectionChanged.into());
+                }
+                index => index,
+            },
+            Err(other) => return Err(other),
+        };
+        let passed = refused_at == Some(test.deciding_request);
+        if refused_at.is_some_and(|index| test.allocations.contains(&index)) {
+            self.limits.scratch.is_exhausted = true;
+        } else {
+            self.store.protection.tested = Some(SelfTestResult { time: self.now().as_second(), passed });
+        }
+        if passed { Ok(()) } else { Err(Reason::ProtectionChanged.into()) }
+    }
+
+    /// Whether a commit of ours still waits for the verdict on its reply.
+    pub fn has_unchecked_commit(&self) -> bool {
+        self.known.tabs().any(|state| state.unchecked.is_some() && self.protection.pending_check(state).is_some())
+    }
+
+    /// Makes the step wait while another process is checking its commit to the stream's tab.
+    pub async fn await_rival_check(&mut self, stream: &Stream) -> Step<()> {
+        let unchecked = self.known.own_tab(stream).filter(|(_, state)| state.unchecked.is_some());
+        let Some((sheet, _)) = unchecked.filter(|_| !self.is_read_only()) else { return Ok(()) };
+        let reason = Reason::RivalIsChecking(sheet.title.clone());
+        sleep(Duration::from_secs(1)).await;
+        Err(self.restart_with_tab_list(reason))
+    }
+
+    /// Records a verdict on our own unchecked commits, and on those whose writer never gave one.
+    pub(super) async fn settle_unchecked_commits(&mut self) -> Step<()> {
+        let unchecked: Vec<_> = self.known.tabs().filter(|state| state.unchecked.is_some()).cloned().collect();
+        let mut verdicts = Vec::new();
+        for state in &unchecked {
+            let Some(mark) = &state.unchecked else { continue };
+            let harm = if self.protection.pending_check(state).is_some() {
+                self.check_own_commit(state).await?
+            } else if (self.now().as_second() - mark.since).abs() > CHECK_SECONDS {
+                Some(Harm { summary: mark.what.clone(), details: Vec::new() })
+            } else {
+                continue;
+            };
+            verdicts.push((state.sheet, harm, mark.cursor.clone()));
+        }
+        if !verdicts.is_empty() {
+            if unchecked.iter().any(|state| !self.known.tabs().any(|current| current == state)) {
+                return Err(Reason::RivalCommitted.into());
+            }
+            verdicts
+                .iter()
+                .filter(|(_, harm, _)| harm.is_some())
+                .for_each(|(sheet, ..)| self.mark_map_outdated(*sheet));
+            self.commit(|draft| {
+                for (sheet, harm, cursor) in verdicts {
+                    match harm {
+                        None => draft.update_tab(sheet, |state| state.unchecked = None),
+                        Some(harm) => draft.stop_tab(sheet, &harm, cursor),
+                    }
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        // The commits up to here are settled, or can no longer land.
+        let sequence = self.known.metadata.sequence;
+        self.store.protection.checks.retain(|pending| pending.stamp.sequence > sequence);
+        Ok(())
+    }
+
+    async fn check_own_commit(&mut self, state: &TabState) -> Step<Option<Harm>> {
+        let Some(PendingCheck { check, after, .. }) = self.protection.pending_check(state) else { return Ok(None) };
+        if let Some(after) = after {
+            return Ok(check.harm(after));
+        }
+        // The reply was lost. An edit made since then raises a doubt too.
+        let height = self.known.sheet(state.sheet).map_or(0, |sheet| sheet.height);
+        let column = |&column: &Column| ranges::by_range(ranges::columns(state.sheet, Row::FIRST, Span::one(column)));
+        let rows = check.rows().into_iter().filter(|rows| rows.start.index() < height).collect();
+        let request =
+            ReadRequest { key_columns: check.key_columns.iter().map(column).collect(), ..ReadRequest::for_rows(rows) };
+        let after = self.read_tab(state.sheet, request).await?;
+        Ok(self.protection.pending_check(state).and_then(|pending| pending.check.harm(&after)))
+    }
 }

@@ -7,16 +7,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::selection::{Archived, Reviewed};
 use crate::error::{Error, ErrorKind, Result};
-use crate::load::generation::TabGenerations;
 use crate::model::cell::CellKind;
-use crate::model::dialect::is_secret_field;
 use crate::model::notation::Notations;
 use crate::model::stream::Stream;
-pub use crate::tab::tombstones::Tombstones;
 
-pub const FORMAT: u32 = 1;
+/// The format that this release writes. [`crate::migrate`] brings older ones up to it.
+pub const FORMAT: u32 = 2;
 /// The metadata that the API allows a tab, keys included.
 pub const TAB_CHARACTERS: usize = 30_000;
 /// The spreadsheet itself has as much again, which all programs share.
@@ -67,7 +64,7 @@ pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
             .advise("Run `sheetsync teardown`, which keeps the data, and then sync again.")
     };
     match serde_json::from_str::<Versioned>(json).map_err(unreadable)?.format {
-        FORMAT => serde_json::from_str(json).map_err(unreadable),
+        1..=FORMAT => serde_json::from_str(json).map_err(unreadable),
         other => Err(Error::new(
             ErrorKind::Sheet,
             format!(
@@ -116,20 +113,47 @@ pub struct SpreadsheetMetadata {
     pub format: u32,
     pub sequence: u64,
     pub tags: i32,
-    /// The journals that release 0.1.0 left, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub journals: Vec<JournalRef>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub removed_tab: Option<i32>,
+    /// How many tabs were ours at the last commit.
+    #[serde(default)]
+    pub tabs: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Stage>,
-    /// What commands remember of streams that may have no tab yet, such as a schedule's last run.
+    /// Small values that features keep for a tab, which may not exist yet.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, Json>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub overview: Option<Overview>,
+
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub self_test: Option<SelfTestResult>,
+    #[serde(flatten)]
+    pub sections: Sections,
+}
+
+/// A feature's own part of the spreadsheet's entry or of a tab's. The core stores it, and never looks inside.
+pub trait Section: Serialize + DeserializeOwned {
+    /// The member of the entry that holds the section.
+    const NAME: &'static str;
+}
+
+/// The members of an entry that belong to features.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sections(serde_json::Map<String, Json>);
+
+impl Sections {
+    pub fn get<T: Section>(&self) -> Option<T> {
+        T::deserialize(self.0.get(T::NAME)?).ok()
+    }
+
+    /// `None` removes the section.
+    pub fn set<T: Section>(&mut self, section: Option<T>) {
+        match section {
+            Some(section) => self.0.insert(T::NAME.into(), serde_json::json!(section)),
+            None => self.0.shift_remove(T::NAME),
+        };
+    }
+
+    pub fn take<T: Section>(&mut self) -> Option<T> {
+        T::deserialize(self.0.shift_remove(T::NAME)?).ok()
+    }
 }
 
 /// Whether the precondition worked on this spreadsheet at Unix time `time`.
@@ -139,23 +163,6 @@ pub struct SelfTestResult {
     pub time: i64,
     pub passed: bool,
 }
-
-/// What the Overview tab shows, as of Unix time `time`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Overview {
-    pub sheet: i32,
-    #[serde(rename = "at")]
-    pub time: i64,
-    /// By the name of the stream's tab. Release 0.1.0 used the stream's own name.
-    pub streams: BTreeMap<String, StreamStatus>,
-    /// Those that have failed and have no tab, with the Unix time of the last failure.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub unmade: BTreeMap<String, i64>,
-}
-
-/// A stream's rows, the Unix time of its last successful sync, and its last error.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct StreamStatus(pub u64, pub Option<i64>, pub Option<String>);
 
 /// A hidden tab that is being filled with the data for `tab`, since Unix time `time`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -172,11 +179,10 @@ impl Default for SpreadsheetMetadata {
             format: FORMAT,
             sequence: 0,
             tags: 0,
-            journals: Vec::new(),
-            removed_tab: None,
+            tabs: 0,
             stages: Vec::new(),
             notes: BTreeMap::new(),
-            overview: None,
+            sections: Sections::default(),
             self_test: None,
         }
     }
@@ -186,42 +192,6 @@ impl SpreadsheetMetadata {
     pub fn new_tag_id(&mut self) -> i32 {
         self.tags += 1;
         FIRST_TAG_ID + self.tags
-    }
-}
-
-/// A commit's journal, which shows what it overwrote.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JournalRef {
-    #[serde(rename = "flush")]
-    pub commit_id: CommitId,
-    /// The tabs for which nobody has yet recorded that the commit was sound, or undone it.
-    pub tabs: Vec<i32>,
-    pub kept: Kept,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kept {
-    Tab(JournalGrid),
-    /// A brief journal's text, where the spreadsheet has no cell to spare.
-    Here(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JournalGrid {
-    pub sheet: i32,
-    /// How many rows, from the top, it takes to judge the commit.
-    pub evidence_rows: u32,
-    pub rows: u32,
-    pub columns: u32,
-}
-
-impl JournalRef {
-    pub fn grid(&self) -> Option<JournalGrid> {
-        match self.kept {
-            Kept::Tab(grid) => Some(grid),
-            Kept::Here(_) => None,
-        }
     }
 }
 
@@ -239,7 +209,6 @@ impl Marker {
         format!("{:x} {}", self.time, self.commit_id)
     }
 
-    /// Release 0.1.0 wrote more words after these two, which no longer matter.
     pub fn decode(id: i32, text: &str) -> Option<Self> {
         let mut words = text.split(' ');
         Some(Self { id, time: i64::from_str_radix(words.next()?, 16).ok()?, commit_id: words.next()?.to_owned() })
@@ -276,13 +245,16 @@ pub struct TabState {
     /// The title that the config asks for. People may have given the tab another.
     pub name: String,
     pub key: Vec<String>,
+    /// The field that held the records' versions at the last write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// The key columns come first. A column's tag holds its ordinal: its index in this list, which only grows.
     pub columns: Vec<ColumnState>,
     pub stamp: CommitStamp,
     /// The last commit that changed a row, if the stamp's commit changed none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows_changed: Option<u64>,
-    /// The Stripe accounts that its schema last allowed.
+    /// The source accounts that its schema last allowed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accounts: Vec<String>,
     /// The clock that its date cells show, unless that is UTC.
@@ -294,8 +266,7 @@ pub struct TabState {
     /// How far the source has been read. It is committed with the rows.
     #[serde(rename = "progress", default, skip_serializing_if = "Option::is_none")]
     pub cursor: Option<Json>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub generations: Option<TabGenerations>,
+
     /// The other headers of a tab that was adopted before any field was known. The first records may still match them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmatched: Vec<String>,
@@ -303,13 +274,11 @@ pub struct TabState {
     pub stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unchecked: Option<Unchecked>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reviewed: Option<Reviewed>,
-    #[serde(default, skip_serializing_if = "Archived::is_empty")]
-    pub archived: Archived,
-    /// Its rows have been cleared of their dialect's secret field, or were never given it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_without_secrets: bool,
+    /// How many tags features have put on people's columns. Each takes some of the tab's metadata.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub feature_tags: usize,
+    #[serde(flatten)]
+    pub sections: Sections,
 }
 
 /// The tab's last commit had no precondition, and its writer has not yet said that it was sound.
@@ -324,13 +293,39 @@ pub struct Unchecked {
     pub cursor: Option<Json>,
 }
 
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
 impl TabState {
-    /// Whether it looks like a tab of the dialect's objects, and is not known to be without their secrets.
-    pub fn may_hold_secrets(&self, stream: &Stream) -> bool {
-        let Some(dialect) = stream.dialect.filter(|_| !self.is_without_secrets && !self.key.is_empty()) else {
-            return false;
-        };
-        self.columns.iter().any(|column| column.0 == "object" || is_secret_field(dialect, &column.0))
+    /// The state of a tab that has no columns of ours yet.
+    pub fn new(stream: &Stream, sheet: i32) -> Self {
+        Self {
+            format: FORMAT,
+            sheet,
+            stream: stream.name.clone(),
+            name: stream.tab.clone(),
+            key: stream.key.clone(),
+            version: stream.version_field().map(Into::into),
+            columns: Vec::new(),
+            stamp: CommitStamp::default(),
+            rows_changed: None,
+            accounts: Vec::new(),
+            zone: stream.zone_name(),
+            notations: Notations::new(),
+            cursor: None,
+            unmatched: Vec::new(),
+            stop: None,
+            unchecked: None,
+            feature_tags: 0,
+            sections: Sections::default(),
+        }
+    }
+
+    /// The `timezone` setting that the tab's times were written under, if the stream's is another.
+    pub fn other_zone(&self, stream: &Stream) -> Option<&str> {
+        let has_times = self.columns.iter().any(|column| column.1 == Some(CellKind::Time));
+        (has_times && self.zone != stream.zone_name()).then(|| self.zone.as_deref().unwrap_or("UTC"))
     }
 
     /// The sequence number of the last commit that changed a row.
@@ -342,10 +337,10 @@ impl TabState {
         self.columns.iter().position(|column| column.0 == field)
     }
 
-    /// How many characters of the tab's metadata this entry and the tags take, with some spare for a damage report.
+    /// How many characters of the tab's metadata this entry and the tags take, with some spare for a stop and for notes.
     pub fn characters(&self) -> usize {
-        let tagged = self.columns.len() + self.archived.labels.len();
-        let tags = tagged * (COLUMN.len() + column_tag(self.sheet, tagged).len()) + self.archived.labels.len();
+        let tagged = self.columns.len() + self.feature_tags;
+        let tags = tagged * (COLUMN.len() + column_tag(self.sheet, tagged).len()) + self.feature_tags;
         encode(&Self { stop: None, ..self.clone() }).chars().count() + tags + Stop::MAX_CHARACTERS * 2
     }
 
@@ -358,6 +353,14 @@ impl TabState {
 /// A field's name, and its kind once it has had a value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColumnState(pub String, pub Option<CellKind>);
+
+impl ColumnState {
+    /// Whether values of kind `sent` would put major and minor units of money in this one column.
+    pub fn changes_unit(&self, sent: CellKind) -> bool {
+        (self.1 == Some(CellKind::Money)) != (sent == CellKind::Money)
+            && matches!(sent, CellKind::Money | CellKind::Number)
+    }
+}
 
 pub fn header_tag(sheet: i32) -> String {
     format!("{sheet}/header")
@@ -388,6 +391,7 @@ mod tests {
     use pretty_assertions::assert_eq;
 
     use super::*;
+    use crate::tab::tombstones::Tombstones;
 
     /// Stored text must be read whole: writing it again gives the same text.
     #[track_caller]
@@ -398,23 +402,23 @@ mod tests {
 
     #[test]
     fn the_spreadsheets_entry_keeps_its_format() {
-        check::<SpreadsheetMetadata>(r#"{"format":1,"sequence":0,"tags":0}"#);
+        check::<SpreadsheetMetadata>(r#"{"format":2,"sequence":0,"tags":0,"tabs":0}"#);
         check::<SpreadsheetMetadata>(
-            r#"{"format":1,"sequence":9,"tags":4,
-            "journals":[{"flush":"abcdefgh","tabs":[7],"kept":{"tab":{"sheet":8,"evidence_rows":3,"rows":4,"columns":6}}}],
-            "removed_tab":5,"stages":[{"sheet":6,"tab":"orders","at":100}],"notes":{"mirror orders":40},
-            "overview":{"sheet":2,"at":100,"streams":{"orders":[40,100,null]}},"self_test":{"at":100,"passed":true}}"#,
+            r#"{"format":2,"sequence":9,"tags":4,"tabs":1,"stages":[{"sheet":6,"tab":"orders","at":100}],
+            "notes":{"mirror orders":40},"self_test":{"at":100,"passed":true},
+            "removed_tab":5,"overview":{"sheet":2,"lines":1}}"#,
         );
     }
 
     #[test]
     fn a_tabs_entry_keeps_its_format() {
         check::<TabState>(
-            r#"{"format":1,"sheet":7,"stream":"orders","name":"Orders","key":["id"],
+            r#"{"format":2,"sheet":7,"stream":"orders","name":"Orders","key":["id"],"version":"updated",
             "columns":[["id","text"],["total","money"],["paid_at",null]],"stamp":{"sequence":9,"flush":"abcdefgh"},
             "accounts":["acct_1"],"zone":"Europe/Berlin","progress":{"after":"x"},
-            "generations":{"base":1,"latest":2},"unmatched":["remarks"],
-            "damage":{"what":"rows moved","notice":3},"unchecked":{"since":100,"what":"a write"}}"#,
+            "unmatched":["remarks"],
+            "damage":{"what":"rows moved","notice":3},"unchecked":{"since":100,"what":"a write"},
+            "generations":{"base":1,"latest":2}}"#,
         );
     }
 
@@ -427,7 +431,7 @@ mod tests {
 
     #[test]
     fn a_later_format_is_refused() {
-        let error = decode::<SpreadsheetMetadata>(r#"{"format":2}"#).unwrap_err();
+        let error = decode::<SpreadsheetMetadata>(r#"{"format":3}"#).unwrap_err();
         assert_eq!(error.advice.as_deref(), Some("Upgrade sheetsync. Nothing was written."));
     }
 }

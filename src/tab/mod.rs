@@ -2,7 +2,7 @@
 
 pub mod formula;
 pub mod metadata;
+pub mod records;
 pub mod rowmap;
-pub mod selection;
 pub mod snapshot;
 pub mod tombstones;

@@ -29,8 +29,8 @@ pub struct Snapshot {
     pub key_cells: BTreeMap<Row, RowCells>,
     /// Where each of our columns is, by its ordinal in the tab's state.
     pub positions: BTreeMap<usize, Column>,
-    /// The columns that entries of the `Removed` tab came from, by the index of their label in the tab's state.
-    pub labelled: BTreeMap<usize, Column>,
+    /// Where each of the other column tags is, by its text. Features put those on people's columns.
+    pub feature_tags: BTreeMap<String, Column>,
     pub tagged_header: Option<Row>,
 }
 

@@ -17,6 +17,7 @@ mod export;
 mod files;
 mod finance;
 mod layers;
+mod library;
 mod login;
 mod metadata_budget;
 mod modes;

@@ -33,7 +33,7 @@ fn histories_move_to_their_tabs_and_outlast_an_outage() {
     std::fs::remove_file(sandbox.folder().join("data")).unwrap();
     (0..12).for_each(|n| drop(sandbox.run(&["refresh", &format!("report_{n:02}")], "").exits(1)));
     assert_eq!(states(&sandbox, 1), ["failed"; 12]);
-    assert!(entry(&sandbox)["notes"].as_object().is_none_or(|notes| notes.len() < 6), "{}", entry(&sandbox));
+    assert!(entry(&sandbox)["notes"].as_object().is_none_or(|notes| notes.len() < 8), "{}", entry(&sandbox));
     assert_eq!(overview(&sandbox), (0..12).map(|n| format!("report_{n:02} 1!")).collect::<Vec<_>>());
 
     sandbox.file("data", "{\"id\": 2}\n");

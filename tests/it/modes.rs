@@ -266,7 +266,7 @@ fn a_sort_under_a_staged_replace_without_the_precondition_stops_the_stream() {
     let sandbox = annotated(json!({"max_request_bytes": 6000}));
     sync_input(&sandbox, "--mode replace --key id", records(1..200, "old")).exits(0);
     let failed_test = json!({"at": jiff::Timestamp::now().as_second(), "passed": false});
-    let ledger = json!({"format": 1, "sequence": 100, "tags": 100, "self_test": failed_test}).to_string();
+    let ledger = json!({"format": 2, "sequence": 100, "tags": 100, "self_test": failed_test}).to_string();
     sandbox.edit(json!([{"updateDeveloperMetadata": {
         "dataFilters": [{"developerMetadataLookup": {"metadataKey": "sheetsync.book"}}],
         "developerMetadata": {"metadataValue": ledger},

@@ -4,6 +4,7 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault, Value};
 
+use crate::support::bookkeeping::edit_entry;
 use crate::support::person::{enter, move_column, rename, sort};
 use crate::support::process::assert_mentions;
 use crate::support::stream::{annotated, calls, records, sync};
@@ -173,8 +174,9 @@ fn keys_that_read_alike_do_not_share_entries() {
 fn an_entry_with_a_joined_key_returns_only_if_one_key_reads_that_way() {
     let sandbox = after_one_of_two_alike_left();
     enter(&sandbox, "Removed", 1, 2, json!("x / y / z"));
+    edit_entry(&sandbox, |entry| entry["format"] = json!(1));
     let warned = mirror_pairs(&sandbox, &[STAYING, ALIKE[0], ALIKE[1]]);
-    assert_mentions(&warned.stderr, &[r#""x / y / z" in "Notes" stay in `Removed`, since more than one key"#]);
+    assert_mentions(&warned.stderr, &[r#""x / y / z" of "s" stay in `Removed`"#, "since more than one key"]);
     assert_eq!(sorted_rows(&sandbox, "s"), ["p,q", "x / y,z", "x,y / z"]);
     assert_eq!(entries(&sandbox), ["s,x / y / z,Notes,mine"]);
 

@@ -17,7 +17,7 @@ fn check(before: &str, input: &str, hidden: Option<u32>, expected: &str) {
         fixture.snapshot.hidden.insert(Row::from_number(number));
     }
     let mut words = Vec::new();
-    if let Some(expectation) = Expectation::new(fixture.tab(), &fixture.plan(true), false) {
+    if let Some(expectation) = Expectation::new(fixture.tab(), &fixture.plan(true).plan, false) {
         words.extend(expectation.blocks.iter().map(|block| match block.shape {
             Shape::RightEdge => "edge".to_owned(),
             _ => format!(

@@ -1,7 +1,7 @@
 //! Decides when a report is out of date, reads its sources, and stores it.
 //!
-//! Each report's tab holds a digest of what it was computed from. So a run that finds nothing new makes no call, and one
-//! that was killed before its reports is made up for by the next.
+//! Each report's tab holds a digest of what it was computed from. So a run that finds nothing new makes no call, and
+//! if a run is killed before it updates the reports, the next run updates them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,11 +12,13 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Tabs;
+use super::lookups::read_fields;
 use super::reports::{Coverage, Output, ReportInput, Statement};
 use crate::error::{ErrorKind, Result};
+use crate::flush::{Flushed, Flusher};
 use crate::model::stream::Stream;
 use crate::sources::stripe::{self, Since};
-use crate::store::{Flushed, Store};
+use crate::store::Store;
 use crate::text::count;
 
 /// A report reads whole columns, so a busy account must not have it recomputed at every poll.
@@ -44,13 +46,14 @@ impl Reports {
         Self { outputs, tabs, other_accounts, since, computed_at: None }
     }
 
-    pub async fn refresh(&mut self, store: &mut Store) -> Result<Flushed> {
-        if store.settings().is_dry_run() || self.computed_at.is_some_and(|time| time.elapsed() < MIN_PAUSE) {
+    pub async fn refresh(&mut self, flusher: &mut Flusher) -> Result<Flushed> {
+        let store = &flusher.store;
+        if store.is_dry_run() || self.computed_at.is_some_and(|time| time.elapsed() < MIN_PAUSE) {
             return Ok(Flushed::new());
         }
         self.outputs.retain(|output| !is_in_the_way(store, output));
         let stored = loop {
-            match self.store_outdated(store).await {
+            match self.store_outdated(flusher).await {
                 // Someone has deleted a report's tab, which the next try makes again.
                 Err(error) if error.kind == ErrorKind::CursorLost => {}
                 outcome => break outcome?,
@@ -62,15 +65,17 @@ impl Reports {
         Ok(stored)
     }
 
-    async fn store_outdated(&self, store: &mut Store) -> Result<Flushed> {
+    async fn store_outdated(&self, flusher: &mut Flusher) -> Result<Flushed> {
+        let store = &mut flusher.store;
         let tabs = &self.tabs;
-        let now = (store.settings().clock)();
+        let now = store.now();
         let since = self.since.as_ref().and_then(|since| Timestamp::from_second(since.start(now.as_second())).ok());
         let scope = Coverage { since, now };
         let narrowings = |store: &Store, output: &Output| narrowings(store, tabs, &self.other_accounts, output, &scope);
         let digest = |output| digest(store, tabs, output, &scope, &narrowings(store, output));
         let mut outdated: Vec<_> = self.outputs.iter().map(|output| (output, digest(output))).collect();
-        let is_from = |stream, digest: &str| store.cursor(stream).is_some_and(|cursor| cursor["report"] == digest);
+        let is_from =
+            |stream, digest: &str| store.known().cursor(stream).is_some_and(|cursor| cursor["report"] == digest);
         outdated.retain(|(output, digest)| !output.streams().all(|stream| is_from(stream, digest)));
 
         let mut sources = BTreeMap::new();
@@ -83,31 +88,39 @@ impl Reports {
                 needs.flat_map(|need| need.fields).copied().filter(|it| is_synced(stream, it)).collect();
             fields.sort_unstable();
             fields.dedup();
-            let table = if fields.is_empty() { Default::default() } else { store.read_fields(stream, &fields).await? };
+            let table =
+                if fields.is_empty() { Default::default() } else { read_fields(store, stream, &fields).await? };
             sources.insert(*name, ReportInput::new(table, stream.zone.clone()));
         }
         let mut batches = Vec::new();
         for (output, digest) in outdated {
             let mut statement = compute(output, tabs, &sources, &scope);
-            statement.gaps.iter().for_each(|gap| tracing::warn!("report {}: {gap}", output.report.name));
+            statement
+                .gaps
+                .iter()
+                .for_each(|gap| store.warnings().warn(format!("report {}: {gap}", output.report.name)));
             statement.gaps.splice(..0, narrowings(store, output));
             // The time makes each tab a part of the commit, which a chart needs of its data's tab.
             batches.extend(output.batches(statement, &json!({"report": digest, "at": now})));
         }
         drop(sources);
-        if batches.is_empty() { Ok(Flushed::new()) } else { store.flush(batches).await }
+        if batches.is_empty() { Ok(Flushed::new()) } else { flusher.flush(batches).await }
     }
 }
 
 /// People are likely to have a tab called `Revenue` of their own, whose rows a report would replace.
 fn is_in_the_way(store: &Store, output: &Output) -> bool {
     let mut unasked = output.streams().filter(|stream| !output.named_by_user.contains(&stream.name));
-    let Some(Stream { name, tab, .. }) = unasked.find(|stream| store.would_adopt(stream)) else { return false };
-    tracing::warn!(
+    let Some(Stream { name, tab, .. }) =
+        unasked.find(|stream| store.known().own_tab(stream).is_none() && store.known().titled(&stream.tab).is_some())
+    else {
+        return false;
+    };
+    store.warnings().warn(format!(
         "the report {} is left out, since a tab {tab:?} exists that sheetsync did not make. Rename that tab, or set \
          `streams.{name}.tab`: to another title, or to this one to have its rows replaced",
         output.report.name
-    );
+    ));
     true
 }
 
@@ -124,7 +137,7 @@ fn is_synced(stream: &Stream, field: &str) -> bool {
 /// It changes with the day, with any row of the report's sources, and with the settings that the report shows.
 fn digest(store: &Store, tabs: &Tabs, output: &Output, scope: &Coverage, narrowings: &[String]) -> String {
     let source = |stream: &Stream| {
-        let last_change = store.tab_state(stream).map(|state| (state.sheet, state.last_change()));
+        let last_change = store.known().own_tab(stream).map(|(_, state)| (state.sheet, state.last_change()));
         let fields = output.report.needs.iter().flat_map(|need| need.fields).filter(|field| is_synced(stream, field));
         json!([stream.zone.to_datetime(scope.now).date(), last_change, fields.collect::<Vec<_>>()])
     };
@@ -142,7 +155,7 @@ fn narrowings(store: &Store, tabs: &Tabs, other_accounts: &[Tabs], output: &Outp
     for stream in source_streams(tabs, output) {
         narrowings
             .extend(stream.filter.0.iter().map(|condition| format!("Only {} where {}.", stream.name, condition.text)));
-        if !store.cursor(stream).is_some_and(stripe::is_whole) {
+        if !store.known().cursor(stream).is_some_and(stripe::is_whole) {
             narrowings.push(format!("The tab {} is not filled yet. The Overview says why.", stream.tab));
         }
     }

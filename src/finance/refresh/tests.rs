@@ -11,7 +11,8 @@ use super::{MIN_PAUSE, Reports};
 use crate::emulator::{Emulator, Options};
 use crate::finance::Tabs;
 use crate::finance::reports::Output;
-use crate::google::{Client, Connection, Credentials};
+use crate::flush::Flusher;
+use crate::google::{Client, Connection, GoogleCredentials};
 use crate::model::stream::{Mode, Stream};
 use crate::net::http::{Sending, Transport};
 use crate::net::secret::Secret;
@@ -33,7 +34,7 @@ async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
         api_url: "http://127.0.0.1".into(),
         token_url: None,
         quota_project: None,
-        credentials: Credentials::AccessToken(Secret::new("emulator")),
+        credentials: GoogleCredentials::AccessToken(Secret::new("emulator")),
         reads_per_minute: 100_000,
         writes_per_minute: 100_000,
     };
@@ -41,8 +42,9 @@ async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
     let shown = now.clone();
     let clock = Arc::new(move || *shown.lock().unwrap());
     let settings = Settings { clock, ..Settings::new(4_000_000, 1_000_000, None) };
-    let mut store = Store::new(Client::new(connection, Arc::new(Wire(sheets))), "book".into(), settings);
-    store.refresh().await.unwrap();
+    let client = Client::new(connection, Arc::new(Wire(sheets)));
+    let mut flusher = Flusher::new(Store::new(client, "book".into(), settings, crate::migrate::run), None);
+    flusher.store.reload().await.unwrap();
     let stream = |name: &str| Stream::new(name, Mode::FullCdc, vec!["id".into()]);
     let outputs = Output::all(|name| Ok(stream(name)), &[]).unwrap();
     let mut reports = Reports::new(outputs, Tabs(vec![("invoices", Arc::new(stream("invoices")))]), Vec::new(), None);
@@ -56,6 +58,6 @@ async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
     ] {
         *now.lock().unwrap() = time.parse().unwrap();
         tokio::time::advance(pause).await;
-        assert_eq!(!reports.refresh(&mut store).await.unwrap().is_empty(), is_computed, "{time}");
+        assert_eq!(!reports.refresh(&mut flusher).await.unwrap().is_empty(), is_computed, "{time}");
     }
 }

@@ -20,7 +20,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::dates::{self, Moment};
 use crate::model::dialect::Dialect;
 use crate::model::look::Shape;
-use crate::model::table::Table;
+use crate::model::table::FieldValues;
 use crate::sources::stripe::STRIPE_DIALECT;
 
 /// Every report, in the order of the tabs.
@@ -67,7 +67,7 @@ pub struct Coverage {
 const MAX_AMOUNT: f64 = 1e18;
 
 pub struct ReportInput {
-    table: Table,
+    table: FieldValues,
     /// The clock that the tab's times show.
     pub zone: TimeZone,
     /// How many rows were left out, since someone has typed over one of their amounts or times.
@@ -81,7 +81,7 @@ pub struct InputRecord<'a> {
 }
 
 impl ReportInput {
-    pub fn new(mut table: Table, zone: TimeZone) -> Self {
+    pub fn new(mut table: FieldValues, zone: TimeZone) -> Self {
         let all = table.rows.len();
         let kinds: Vec<_> = table.fields.iter().map(|(_, kind)| *kind).collect();
         table.rows.retain(|row| row.iter().zip(&kinds).all(|(value, kind)| is_readable(value, *kind)));

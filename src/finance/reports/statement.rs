@@ -100,7 +100,7 @@ impl Output {
             let fields: Vec<String> = report.columns.iter().map(|(field, _)| (*field).into()).collect();
             // In `MRR` the first column is `currency`, so a line of totals has its currency in the second.
             let currency = Some(CurrencyIn::Row(&["currency", "product"]));
-            let look = Look { currency, report_index: Some(index), charts: Vec::new() };
+            let look = Look { currency, report_index: Some(index), ..Look::default() };
             let own = stream(report.name, fields[..report.key_columns].into(), look)?;
             let by_currency = Look { currency: Some(CurrencyIn::FieldName), ..Look::default() };
             let chart_stream = report.charts.as_ref().map(|it| stream(it.name, vec![it.labels.into()], by_currency));

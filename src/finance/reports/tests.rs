@@ -8,7 +8,7 @@ use super::statement::ReportValue;
 use super::{Coverage, REPORTS, ReportInput, Statement};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
-use crate::model::table::Table;
+use crate::model::table::FieldValues;
 
 const AMOUNTS: [&str; 8] = ["mrr", "billed", "discount_amount", "tax", "amount_remaining", "amount", "fee", "net"];
 const TIMES: [&str; 4] = ["finalized_at", "created", "due_date", "arrival_date"];
@@ -33,7 +33,7 @@ fn source(text: &str, fields: &[&str], amounts: CellKind) -> ReportInput {
         fields.iter().map(|field| cell(field).unwrap_or_default()).collect()
     };
     let fields = fields.iter().map(|&field| (field.into(), Some(kind(field)))).collect();
-    ReportInput::new(Table { fields, rows: lines.map(row).collect() }, TimeZone::UTC)
+    ReportInput::new(FieldValues { fields, rows: lines.map(row).collect() }, TimeZone::UTC)
 }
 
 fn compute_from(name: &str, tabs: &[&str], amounts: CellKind, since: Option<&str>) -> Statement {

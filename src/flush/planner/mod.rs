@@ -1,28 +1,35 @@
-//! The steps of planning one tab, in order.
+//! The steps of planning one tab, in order. Nothing here does I/O or reads a clock.
 
 #[cfg(test)]
 pub mod tests;
 
+use jiff::Timestamp;
+
+use crate::commit::Origin;
 use crate::error::Result;
-use crate::load::old_rows;
-use crate::model::batch::Chain;
+use crate::load::old_rows::{self, OldRows};
+use crate::model::batch::{Chain, Intent};
 use crate::model::change::Op;
 use crate::model::grid::Row;
-use crate::model::stream::{Mode, Stream};
-use crate::plan::classify::{RowClassifier, Unread};
+use crate::model::stream::{Compaction, Stream};
+use crate::plan::classify::RowClassifier;
 use crate::plan::edits::{Plan, Tab};
+use crate::plan::layout::Layout;
 use crate::plan::people::copies::{self, CopyLimits};
 use crate::plan::people::{protected, tables};
 use crate::plan::render::{self, RowWriting};
-use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace, resolve};
-use crate::removed::archive;
-use crate::removed::restore::{self, Returning};
-use crate::selection::rows;
+use crate::plan::resolve::{self, Overruled, RowChanges};
+use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace};
+use crate::removed::{self, Archive, Fates, Returning};
+use crate::selection::rows as selected;
 use crate::tab::metadata;
 use crate::tab::tombstones::Tombstone;
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
+    pub intent: Intent,
+    pub origin: Origin,
+    pub now: Timestamp,
     /// List each record that changes.
     pub describe: bool,
     /// Move rows with `copyPaste`, which takes everything along. A paste skips a hidden row without an error, so
@@ -36,7 +43,7 @@ pub struct Options<'a> {
     pub free_cells: Option<u64>,
     /// What the `Removed` tab holds for records that have no row.
     pub returning: &'a Returning,
-    /// This is set if the chains are the last of their batch.
+    /// The chains are the last of their batch.
     pub end: Option<BatchEnd<'a>>,
 }
 
@@ -48,79 +55,107 @@ pub struct BatchEnd<'a> {
     pub cursor: Option<&'a serde_json::Value>,
 }
 
+/// A tab's plan, with what it does to the `Removed` tab.
+pub struct Planned {
+    pub plan: Plan,
+    pub archive: Archive,
+    pub restored: Fates,
+}
+
 /// Plans the commit that stores `chains` in `tab`. Returns `None` if more rows around the end of the data must be read.
-pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_>) -> Result<Option<Plan>> {
-    let Some(header) = tab.map.outline.header.row() else { return Ok(Some(header::restore(stream, tab))) };
+pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_>) -> Result<Option<Planned>> {
+    // 1. A header that is missing or out of place is repaired in a commit of its own.
+    let repair = |plan| Ok(Some(Planned { plan, archive: Archive::default(), restored: Fates::new() }));
+    let Some(header) = tab.map.outline.header.row() else { return repair(header::restore(stream, tab)) };
     let named_rows = rows_named_by(chains, tab);
     if let Some(plan) = header::move_above_records(stream, tab, header, &named_rows) {
-        return Ok(Some(plan));
+        return repair(plan);
     }
 
+    // 2. Give each field a column, and find where the records end.
     let mut plan = Plan::new(stream, tab);
-    let columns = column_changes::plan_columns(stream, tab, chains, header, &mut plan)?;
-    let Ok(rows) = RowClassifier::new(stream, tab, &columns, header, named_rows) else { return Ok(None) };
+    let columns = column_changes::plan_columns(stream, options.intent, tab, chains, header, &mut plan)?;
+    let Ok(rows) = RowClassifier::new(&plan.state, tab, &columns, header, named_rows) else { return Ok(None) };
     tables::check_values(&rows, chains)?;
-    let copy_limits = CopyLimits { can_paste: options.copy_rows, free_cells: options.free_cells.unwrap_or(0) };
-    let (changes, mut layout) = if stream.mode == Mode::Replace {
-        replace::refuse_strange_header(stream, tab, chains)?;
-        let (changes, ordered) = replace::lay_out(&rows, chains)?;
-        match replace::keep_rows_if_stuck(&rows, &changes, ordered, copy_limits, &mut plan.warnings) {
-            Ok(layout) => (changes, layout),
-            Err(Unread) => return Ok(None),
-        }
-    } else {
-        let mut changes = resolve::resolve(stream, &rows, chains);
-        rows::review_rows(stream, &rows, chains, &mut changes);
-        old_rows::amend(stream, &rows, chains, &mut changes);
-        if protected::needs_all_rows(&rows, &changes.deletes) {
-            return Ok(None);
-        }
-        match compact::compact(stream.options.compaction, &rows, &changes, copy_limits) {
-            Ok(layout) => (changes, layout),
-            Err(Unread) => return Ok(None),
-        }
+
+    // 3. Sort the changes into appends, updates and deletes, and decide where every record ends up.
+    let Some((changes, mut layout)) = lay_out(stream, &rows, chains, options, &mut plan.warnings)? else {
+        return Ok(None);
     };
     if protected::would_refuse_stage(&rows, &layout, &plan) {
         layout.placed.clear();
     }
+
+    // 4. Turn that into edits of cells.
     plan.needs_stage =
         options.stage_above.is_some_and(|bytes| replace::must_move_by_stage(stream, &changes, &layout, bytes));
     let writing = RowWriting { copy_rows: options.copy_rows, rewrite_unchanged: options.rewrite_unchanged };
     render::render(stream, &rows, &changes, &layout, writing, &mut plan);
     plan.patterns = currency_formats::patterns(stream, &rows, &plan);
-    plan.tally.left_out = chains.iter().filter(|chain| is_left_out(chain, tab)).count() as u64;
     let Ok(()) = copies::plan_copies(&rows, &layout, &mut plan) else { return Ok(None) };
     plan.warnings.extend(renames::emptied_columns(stream, &rows, chains, &changes));
-    restore::restore_user_cells(&rows, &changes, &layout, options.returning, &mut plan);
-    archive::archive_user_cells(&rows, &changes.deletes, options.free_cells, &mut plan);
 
+    // 5. Bring people's cells back for the records that return, and save those of the records that leave.
+    let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, &mut plan);
+    let archive = removed::plan_archive(&rows, &changes.deletes, options.free_cells, &mut plan);
+
+    // 6. Record what the tab must remember.
+    plan.tally.left_out = selected::count_left_out(chains, tab);
     if options.describe {
         plan.differences = describe::differences(stream, &rows, &changes, &layout);
     }
-    if stream.is_atomic() {
+    if options.intent.is_atomic() {
         plan.placed = layout.placed;
     }
+    selected::start_tab(stream, options.origin, options.now, tab, &mut plan.state);
     remember_deletes(tab, changes.tombstones, &mut plan);
-    plan.state.generations = old_rows::after(stream, tab, chains, options.end.is_some_and(|end| end.completes));
-    if let Some(end) = options.end {
-        plan.state.stop.take_if(|_| end.completes);
-        // The store clears a tab's secrets before it writes to it, but it cannot read a tab that it is only now adopting.
-        let adopts_rows = tab.state.stamp.sequence == 0 && tab.map.keys_end() > header + 1;
-        plan.state.is_without_secrets |= plan.state.may_hold_secrets(stream) && !adopts_rows;
-        plan.state.cursor = end.cursor.cloned().or(plan.state.cursor);
+    let completes = options.end.is_some_and(|end| end.completes);
+    plan.state.sections.set(old_rows::generations_after(stream, options.intent, tab, chains, completes));
+    plan.state.stop.take_if(|_| completes);
+    plan.state.cursor = options.end.and_then(|end| end.cursor).cloned().or(plan.state.cursor);
+    Ok(Some(Planned { plan, archive, restored }))
+}
+
+/// Returns `None` if more rows must be read.
+fn lay_out<'a>(
+    stream: &Stream,
+    rows: &RowClassifier<'_>,
+    chains: &'a [Chain],
+    options: Options<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<(RowChanges<'a>, Layout)>> {
+    let limits = CopyLimits { can_paste: options.copy_rows, free_cells: options.free_cells.unwrap_or(0) };
+    if options.intent == Intent::Replace {
+        replace::refuse_strange_header(stream, rows.tab, chains)?;
+        let (changes, ordered) = replace::lay_out(rows, chains)?;
+        let layout = replace::keep_rows_if_stuck(rows, &changes, ordered, limits, warnings);
+        return Ok(layout.ok().map(|layout| (changes, layout)));
     }
-    Ok(Some(plan))
+
+    // A new generation wins over the rows and the tombstones of an old one, whatever their versions.
+    let old = OldRows::new(stream, rows.tab);
+    let overruled = Overruled {
+        tombstones: old.is_some_and(OldRows::are_being_replaced),
+        row: &|cells| old.is_some_and(|old| old.contains(cells)),
+    };
+    let mut changes = resolve::resolve(stream, options.intent, rows, chains, overruled);
+    if let Intent::Review(now) = options.intent {
+        selected::review_rows(stream, now, rows, chains, &mut changes);
+    }
+    old_rows::amend(stream, rows, chains, &mut changes);
+    if protected::needs_all_rows(rows, &changes.deletes) {
+        return Ok(None);
+    }
+    // Rows without a key have nothing but their order, which a tail swap would upset.
+    let keeps_order = stream.key.is_empty() && matches!(options.intent, Intent::Upkeep | Intent::Review(_));
+    let compaction = if keeps_order { Compaction::Shift } else { stream.options.compaction };
+    Ok(compact::compact(compaction, rows, &changes, limits).ok().map(|layout| (changes, layout)))
 }
 
 /// Finds the rows of the keys that the source has sent. A mirror's own deletes do not prove that a row is a record.
 fn rows_named_by(chains: &[Chain], tab: Tab<'_>) -> Vec<Row> {
     let keys = chains.iter().filter(|chain| chain.last().op != Op::DeleteUnseen).filter_map(Chain::key);
     keys.flat_map(|key| tab.map.rows_of(key)).collect()
-}
-
-fn is_left_out(chain: &Chain, tab: Tab<'_>) -> bool {
-    let only_amends = chain.changes().iter().all(|change| change.op == Op::Amend);
-    chain.last().op == Op::LeaveOut || (only_amends && !chain.key().is_some_and(|key| tab.map.contains(key)))
 }
 
 /// The list of deletes shares the tab's metadata with the column tags, so new tags can shorten it too.

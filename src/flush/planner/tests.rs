@@ -10,7 +10,8 @@ use std::sync::Arc;
 use pretty_assertions::assert_eq;
 use serde_json::json;
 
-use super::{Options, plan};
+use super::{Options, Planned, plan};
+use crate::commit::Origin;
 use crate::model::batch::Batch;
 use crate::model::cell::{Cell, CellKind, RowCells, Value};
 use crate::model::change::{Change, Field, Op};
@@ -18,9 +19,10 @@ use crate::model::grid::{Column, Position, Row, onward};
 use crate::model::key::{Key, Version};
 use crate::model::stream::{Compaction, Mode, Stream, StreamOptions};
 use crate::plan::*;
-use crate::tab::metadata::{TabState, Tombstones};
+use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Keys, Outline, RowMap};
 use crate::tab::snapshot::Snapshot;
+use crate::tab::tombstones::Tombstones;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setup {
@@ -65,10 +67,13 @@ impl Fixture {
         Tab { state: &self.state, deletes: &self.deletes, map: &self.map, snapshot: &self.snapshot }
     }
 
-    pub fn plan(&self, copy_rows: bool) -> Plan {
+    pub fn plan(&self, copy_rows: bool) -> Planned {
         let rewrite_unchanged = self.setup == Setup::RewriteUnchanged;
         let returning = &Default::default();
         let options = Options {
+            intent: self.batch.intent,
+            origin: Origin::Ours,
+            now: jiff::Timestamp::UNIX_EPOCH,
             returning,
             describe: false,
             copy_rows,
@@ -88,7 +93,7 @@ fn check(setup: Setup, case: &str) {
         case.lines().filter_map(|line| line.trim().split_once(':')).map(|(name, text)| (name, text.trim())).collect();
     let fixture = Fixture::new(setup, case["before"], case["input"]);
     for copy_rows in [true, false] {
-        let plan = fixture.plan(copy_rows);
+        let Planned { plan, archive, .. } = fixture.plan(copy_rows);
         let after = apply(&plan, fixture.before.clone());
         for (&name, &expected) in &case {
             let actual = match name {
@@ -98,7 +103,7 @@ fn check(setup: Setup, case: &str) {
                     join(plan.edits.iter().flat_map(|edit| edit.values.iter().map(|cell| cell.0.a1(edit.row))))
                 }
                 "archived" => {
-                    join(plan.archived.iter().map(|cell| format!("{}/{}", cell.record, cell.value.canonical_text())))
+                    join(archive.cells.iter().map(|cell| format!("{}/{}", cell.record, cell.value.canonical_text())))
                 }
                 "tally" => show_tally(plan.tally),
                 other => panic!("a case has no {other:?}"),

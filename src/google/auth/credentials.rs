@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::net::secret::Secret;
 
 #[derive(Clone)]
-pub enum Credentials {
+pub enum GoogleCredentials {
     AccessToken(Secret),
     User {
         client_id: String,
@@ -52,7 +52,7 @@ pub enum TokenSource {
 /// Other credentials that may act as a service account.
 #[derive(Clone)]
 pub struct Impersonation {
-    pub source: Credentials,
+    pub source: GoogleCredentials,
     pub account: String,
     /// The account's address in the IAM Credentials API, without the method.
     pub url: String,
@@ -61,7 +61,7 @@ pub struct Impersonation {
     pub subject: Option<String>,
 }
 
-impl Credentials {
+impl GoogleCredentials {
     /// The address of a service account that acts as itself.
     pub fn account(&self) -> Option<&str> {
         match self {
@@ -170,7 +170,7 @@ impl Credentials {
     }
 }
 
-impl fmt::Debug for Credentials {
+impl fmt::Debug for GoogleCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AccessToken(token) => write!(f, "AccessToken({token:?})"),

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 
 use super::GOOGLE_TOKEN_URL;
-use super::credentials::{Credentials, ExternalAccount, Impersonation, TokenSource};
+use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http;
 use crate::net::secret::Secret;
@@ -17,7 +17,7 @@ const IMPERSONATION_URL: &str = "/service_account_impersonation_url";
 
 #[derive(Debug)]
 pub struct CredentialsFile {
-    pub credentials: Credentials,
+    pub credentials: GoogleCredentials,
     pub quota_project: Option<String>,
 }
 
@@ -53,7 +53,7 @@ fn endpoint(file: &Json, pointer: &str) -> Result<String> {
     Ok(url)
 }
 
-fn credentials(file: &Json) -> Result<Credentials> {
+fn credentials(file: &Json) -> Result<GoogleCredentials> {
     let has = |field: &str| file.get(field).is_some();
     match file["type"].as_str() {
         Some("authorized_user") => user(file),
@@ -76,7 +76,7 @@ fn credentials(file: &Json) -> Result<Credentials> {
     }
 }
 
-fn key(file: &Json) -> Result<Credentials> {
+fn key(file: &Json) -> Result<GoogleCredentials> {
     if let Some(field) = ["client_email", "private_key"].into_iter().find(|field| !file[field].is_string()) {
         return Err(bad_key(&format!("has no `{field}`")));
     }
@@ -85,11 +85,11 @@ fn key(file: &Json) -> Result<Credentials> {
         key["token_uri"] = GOOGLE_TOKEN_URL.into();
     }
     let key = serde_json::from_value(key).map_err(|_| bad_key("has a field that is not text"))?;
-    Ok(Credentials::ServiceAccount { key, subject: None })
+    Ok(GoogleCredentials::ServiceAccount { key, subject: None })
 }
 
-fn user(file: &Json) -> Result<Credentials> {
-    Ok(Credentials::User {
+fn user(file: &Json) -> Result<GoogleCredentials> {
+    Ok(GoogleCredentials::User {
         client_id: required(file, "/client_id")?,
         client_secret: Secret::new(required(file, "/client_secret")?),
         refresh_token: Secret::new(required(file, "/refresh_token")?),
@@ -97,13 +97,13 @@ fn user(file: &Json) -> Result<Credentials> {
     })
 }
 
-fn external(file: &Json) -> Result<Credentials> {
+fn external(file: &Json) -> Result<GoogleCredentials> {
     let field = match optional(file, "/credential_source/format/type").as_deref() {
         None | Some("text") => None,
         Some("json") => Some(required(file, "/credential_source/format/subject_token_field_name")?),
         Some(_) => return Err(bad_file("has a `credential_source.format.type` that is neither text nor json")),
     };
-    Ok(Credentials::External(Box::new(ExternalAccount {
+    Ok(GoogleCredentials::External(Box::new(ExternalAccount {
         audience: required(file, "/audience")?,
         subject_token_type: required(file, "/subject_token_type")?,
         token_url: endpoint(file, "/token_url")?,
@@ -132,7 +132,7 @@ fn token_source(source: &Json) -> Result<TokenSource> {
     }
 }
 
-fn impersonated(file: &Json, source: Credentials) -> Result<Credentials> {
+fn impersonated(file: &Json, source: GoogleCredentials) -> Result<GoogleCredentials> {
     let url = endpoint(file, IMPERSONATION_URL)?;
     let (url, account) = url
         .strip_suffix(":generateAccessToken")
@@ -140,7 +140,7 @@ fn impersonated(file: &Json, source: Credentials) -> Result<Credentials> {
         .ok_or_else(|| bad_file("has a `service_account_impersonation_url` that names no service account"))?;
     // gcloud writes bare addresses, and the API wants resource names.
     let resource = |name: &str| format!("projects/-/serviceAccounts/{}", name.rsplit('/').next().unwrap_or(name));
-    Ok(Credentials::Impersonated(Box::new(Impersonation {
+    Ok(GoogleCredentials::Impersonated(Box::new(Impersonation {
         source,
         account: percent_decode_str(account).decode_utf8_lossy().into(),
         url: url.into(),

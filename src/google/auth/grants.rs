@@ -17,7 +17,7 @@ use yup_oauth2::error::SendError;
 use yup_oauth2::{CustomHyperClientBuilder, ServiceAccountAuthenticator, ServiceAccountKey};
 
 use super::GOOGLE_TOKEN_URL;
-use super::credentials::{Credentials, ExternalAccount, Impersonation, TokenSource};
+use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource};
 use super::file::NEW_KEY;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::connect;
@@ -56,13 +56,13 @@ pub struct Grants {
 }
 
 impl Grants {
-    pub async fn token(&self, credentials: &Credentials, scope: &str) -> Result<Token, NoToken> {
+    pub async fn token(&self, credentials: &GoogleCredentials, scope: &str) -> Result<Token, NoToken> {
         let reply = match credentials {
-            Credentials::AccessToken(token) => return Ok(Token::new(token.expose(), None)?),
-            Credentials::ServiceAccount { key, subject } => {
+            GoogleCredentials::AccessToken(token) => return Ok(Token::new(token.expose(), None)?),
+            GoogleCredentials::ServiceAccount { key, subject } => {
                 return self.sign_with_key(credentials, key, subject.as_deref(), scope).await;
             }
-            Credentials::User { client_id, client_secret, refresh_token, .. } => {
+            GoogleCredentials::User { client_id, client_secret, refresh_token, .. } => {
                 let form = [
                     ("grant_type", "refresh_token"),
                     ("client_id", client_id),
@@ -71,12 +71,12 @@ impl Grants {
                 ];
                 self.post_form(self.endpoint(GOOGLE_TOKEN_URL)?, &form).await?
             }
-            Credentials::External(account) => self.exchange(account, scope).await?,
-            Credentials::Impersonated(it) => match &it.subject {
+            GoogleCredentials::External(account) => self.exchange(account, scope).await?,
+            GoogleCredentials::Impersonated(it) => match &it.subject {
                 None => return self.impersonate(it, scope).await,
                 Some(subject) => self.delegate(it, subject, scope).await?,
             },
-            Credentials::MetadataServer(origin) => {
+            GoogleCredentials::MetadataServer(origin) => {
                 let url = format!("{origin}/computeMetadata/v1/instance/service-accounts/default/token?scopes={scope}");
                 self.send(Request::get(url).header("Metadata-Flavor", "Google"), Bytes::new()).await?
             }
@@ -183,7 +183,7 @@ impl Grants {
         }
         let why = body["error"]["message"].as_str().unwrap_or("no explanation given");
         let refusal = format!("Google refused to let the credentials act as {} (HTTP {status}: {why})", it.account);
-        let advice = "Enable the IAM Service Account Credentials API. On that account, grant the caller the role \
+        let advice = "Enable the IAM Service Account GoogleCredentials API. On that account, grant the caller the role \
                       Service Account Token Creator, or Workload Identity User if it is a workload with no `subject`.";
         Err(Error::new(ErrorKind::Access, refusal).advise(advice).into())
     }
@@ -191,7 +191,7 @@ impl Grants {
     /// The authenticator is made anew each time: its cache runs on the wall clock, and ours is the only one wanted.
     async fn sign_with_key(
         &self,
-        credentials: &Credentials,
+        credentials: &GoogleCredentials,
         key: &ServiceAccountKey,
         subject: Option<&str>,
         scope: &str,
@@ -228,13 +228,13 @@ fn json_of(body: &[u8]) -> Json {
     serde_json::from_slice(body).unwrap_or_default()
 }
 
-fn oauth_token(reply: &Response<Bytes>, credentials: &Credentials) -> Result<Token> {
+fn oauth_token(reply: &Response<Bytes>, credentials: &GoogleCredentials) -> Result<Token> {
     let body = json_of(reply.body());
     match (reply.status().as_u16(), body["access_token"].as_str(), body["error"].as_str()) {
         (200, Some(token), _) => Token::new(token, body["expires_in"].as_u64().map(Duration::from_secs)),
         (_, _, Some(code)) => Err(credentials.refused(code, body["error_description"].as_str())),
         // The metadata server refuses in plain text.
-        (status @ 400.., ..) if matches!(credentials, Credentials::MetadataServer(_)) => {
+        (status @ 400.., ..) if matches!(credentials, GoogleCredentials::MetadataServer(_)) => {
             Err(credentials.refused(&format!("HTTP {status}"), None))
         }
         (status, ..) => Err(no_token(status)),

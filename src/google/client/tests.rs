@@ -23,7 +23,7 @@ struct Rig {
 
 impl Rig {
     /// The script's last reply repeats for ever.
-    fn new(credentials: Credentials, per_minute: u32, script: &[(u16, &'static str)]) -> Self {
+    fn new(credentials: GoogleCredentials, per_minute: u32, script: &[(u16, &'static str)]) -> Self {
         fastrand::seed(7);
         let sent = Arc::new(Mutex::new(Vec::new()));
         let (log, script) = (sent.clone(), script.to_vec());
@@ -53,13 +53,17 @@ impl Rig {
     }
 
     fn plain(script: &[(u16, &'static str)]) -> Self {
-        Self::new(Credentials::AccessToken(Secret::new("given")), 60, script)
+        Self::new(GoogleCredentials::AccessToken(Secret::new("given")), 60, script)
     }
 
     fn user(access_token: Option<&str>, script: &[(u16, &'static str)]) -> Self {
         let (client_secret, refresh_token) = (Secret::new("s&s"), Secret::new("1//r"));
         let access_token = access_token.map(Secret::new);
-        Self::new(Credentials::User { client_id: "c".into(), client_secret, refresh_token, access_token }, 60, script)
+        Self::new(
+            GoogleCredentials::User { client_id: "c".into(), client_secret, refresh_token, access_token },
+            60,
+            script,
+        )
     }
 
     async fn read(&self) -> Result<Bytes, ErrorKind> {
@@ -172,7 +176,7 @@ async fn throttled_writes_back_off_until_one_passes() {
 
 #[tokio::test(start_paused = true)]
 async fn every_attempt_is_charged_and_a_late_write_is_not_sent() {
-    let rig = Rig::new(Credentials::AccessToken(Secret::new("given")), 1, &[(503, ""), OK]);
+    let rig = Rig::new(GoogleCredentials::AccessToken(Secret::new("given")), 1, &[(503, ""), OK]);
     rig.read().await.unwrap();
     assert_eq!((rig.write().await, rig.seconds()), ("applied", 61));
     assert_eq!((rig.write().await, rig.tokens().len()), ("not applied", 3));

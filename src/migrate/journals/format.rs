@@ -1,16 +1,16 @@
-//! The journal that release 0.1.0 left beside a commit, and whether it shows the commit to be sound.
-//! This is a stored format. Nothing writes it any more, and nothing here does I/O.
+//! The journal that format 1 could leave beside a commit, and whether it shows the commit to be sound. Nothing here
+//! does I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::error::Result;
 use crate::model::cell::{EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, Position, Row, Span, onward};
 use crate::model::key::Key;
-use crate::tab::metadata::{self, CommitId};
+use crate::tab::metadata::{self, CommitId, Section};
 use crate::tab::rowmap::RowMap;
 use crate::tab::snapshot::{Snapshot, key_of};
 
@@ -215,7 +215,7 @@ impl Digest {
             Value::Number(number) => self.bytes(b'n', column, &(number + 0.0).to_le_bytes()),
             Value::Bool(flag) => self.bytes(b'b', column, &[u8::from(*flag)]),
             Value::Formula(_) => self.bytes(b'f', column, &[]),
-            // That release read an error as a blank.
+            // A journal counts an error as a blank.
             Value::Error(_) => {}
         }
     }
@@ -224,6 +224,50 @@ impl Digest {
         for (column, cell) in row.cells().filter(|(column, _)| !spills.contains(column)) {
             self.value(column, &cell.value);
             cell.note().into_iter().for_each(|note| self.bytes(b'c', column, note.as_bytes()));
+        }
+    }
+}
+
+/// The journals that the spreadsheet's entry lists, oldest first.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Journals(pub Vec<JournalRef>);
+
+impl Section for Journals {
+    const NAME: &str = "journals";
+}
+
+/// A commit's journal, which shows what it overwrote.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalRef {
+    #[serde(rename = "flush")]
+    pub commit_id: CommitId,
+    /// The tabs for which nobody has yet recorded that the commit was sound, or undone it.
+    pub tabs: Vec<i32>,
+    pub kept: Kept,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kept {
+    Tab(JournalGrid),
+    /// A brief journal's text, where the spreadsheet has no cell to spare.
+    Here(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalGrid {
+    pub sheet: i32,
+    /// How many rows, from the top, it takes to judge the commit.
+    pub evidence_rows: u32,
+    pub rows: u32,
+    pub columns: u32,
+}
+
+impl JournalRef {
+    pub fn grid(&self) -> Option<JournalGrid> {
+        match self.kept {
+            Kept::Tab(grid) => Some(grid),
+            Kept::Here(_) => None,
         }
     }
 }

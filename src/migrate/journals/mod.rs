@@ -1,100 +1,120 @@
-//! Clears away the journals that release 0.1.0 left in a spreadsheet. One that shows a race is kept as a visible tab,
-//! since it holds the overwritten rows, and its stream stops.
+//! Settles the journals of format 1. One that shows a race is kept as a visible tab, since it holds the overwritten
+//! rows, and its stream stops.
 
 mod format;
 
 use std::collections::BTreeSet;
 
-use self::format::{Entry, Journal, Outcome, Proof};
+use self::format::{Entry, Journal, JournalRef, Journals, Kept, Outcome, Proof};
+use crate::commit::Draft;
 use crate::commit::notices::Harm;
-use crate::commit::{Bookkeeping, NewStop, Origin};
-use crate::flush::bind::Binding;
 use crate::model::grid::{Position, Row, row_ranges, runs};
 use crate::plan;
-use crate::store::retry::{Reason, Step};
-use crate::store::row_maps::RowMaps;
-use crate::store::session::{ReadRequest, Session};
-use crate::tab::metadata::{self, JournalRef, Kept};
+use crate::store::{Binding, ReadRequest, Reason, Step, Transaction};
+use crate::tab::metadata::{self, Section};
 use crate::tab::snapshot::Snapshot;
 use crate::text::list_truncated;
 
 /// The title of a journal that is made visible.
 const VISIBLE_TITLE: &str = "Overwritten rows";
 
-/// What a commit must do to settle the journals, if there are any.
-pub async fn verdicts(session: &mut Session, maps: &mut RowMaps) -> Step<Option<Bookkeeping>> {
-    if session.spreadsheet.metadata.journals.is_empty() {
-        return Ok(None);
-    }
-    if !session.has_fresh_tab_list() {
-        session.fetch_metadata().await?;
-    }
-    let sequence = session.spreadsheet.metadata.sequence;
-    let mut bookkeeping = Bookkeeping { clears_journals: true, ..Bookkeeping::default() };
+/// A tab whose journal shows a race.
+struct Raced {
+    sheet: i32,
+    harm: Harm,
+    /// The source's cursor before the commit that did the harm.
+    cursor: Option<serde_json::Value>,
+}
+
+/// What the journals show.
+#[derive(Default)]
+pub struct Verdicts {
+    raced: Vec<Raced>,
+    /// Each journal's tab, with its new title if it is to be shown and not deleted.
+    tabs: Vec<(i32, Option<String>)>,
+}
+
+/// Reads and judges the journals. The list of tabs must be fresh.
+pub async fn judge(tx: &mut Transaction<'_>) -> Step<Verdicts> {
+    let Journals(mut journals) = tx.known().metadata.sections.get().unwrap_or_default();
+    journals.retain(|journal| journal.grid().is_none_or(|grid| tx.known().sheet(grid.sheet).is_some()));
+    let mut verdicts = Verdicts::default();
     let mut undone = BTreeSet::new();
     // The newest goes first, since it may have undone an older one.
-    for reference in session.spreadsheet.metadata.journals.clone().into_iter().rev() {
-        let (journal, copies) = read_journal(session, &reference).await?;
-        let title = session.spreadsheet.free_title(&format!("{VISIBLE_TITLE} {}", reference.commit_id));
+    while let Some(reference) = journals.pop() {
+        let (mut journal, copies) = read_journal(tx, &reference).await?;
+        let title = tx.known().free_title(&format!("{VISIBLE_TITLE} {}", reference.commit_id));
         let mut shows_race = false;
-        for entry in journal.entries.iter().filter(|entry| reference.tabs.contains(&entry.sheet)) {
-            if undone.contains(&(reference.commit_id.clone(), entry.sheet))
-                || is_sound(session, maps, entry, &copies).await?
-            {
+        journal.entries.retain(|entry| reference.tabs.contains(&entry.sheet));
+        for entry in &journal.entries {
+            if undone.contains(&(reference.commit_id.clone(), entry.sheet)) || is_sound(tx, entry, &copies).await? {
                 undone.extend(entry.undoes.clone().map(|commit_id| (commit_id, entry.sheet)));
             } else {
-                add_stop(&mut bookkeeping.stops, entry, describe(entry, &copies, &title));
+                tx.mark_map_outdated(entry.sheet);
+                add_stop(&mut verdicts.raced, entry, describe(entry, &copies, &title));
                 shows_race = true;
             }
         }
-        if let Some(grid) = reference.grid().filter(|_| shows_race) {
-            bookkeeping.shown_journals.push((grid.sheet, title));
-        }
+        verdicts.tabs.extend(reference.grid().map(|grid| (grid.sheet, shows_race.then_some(title))));
     }
-    if session.spreadsheet.metadata.sequence != sequence {
-        return Err(Reason::RivalCommitted.into());
-    }
-    Ok(Some(bookkeeping))
+    Ok(verdicts)
 }
 
-async fn read_journal(session: &mut Session, reference: &JournalRef) -> Step<(Journal, Snapshot)> {
+impl Verdicts {
+    pub fn apply(self, draft: &mut Draft<'_>) {
+        draft.spreadsheet.metadata.sections.set::<Journals>(None);
+        for (sheet, title) in self.tabs {
+            match title {
+                Some(title) => draft.requests.show_sheet(sheet, &title),
+                None => {
+                    draft.requests.delete_sheet(sheet);
+                    draft.spreadsheet.remove(sheet);
+                }
+            }
+        }
+        self.raced.into_iter().for_each(|Raced { sheet, harm, cursor }| draft.stop_tab(sheet, &harm, cursor));
+    }
+}
+
+/// The sheet ids of the journals that an entry lists, however damaged the rest of it is.
+pub fn journal_tabs(entry: &serde_json::Value) -> impl Iterator<Item = i64> {
+    entry[Journals::NAME]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|journal| journal.pointer("/kept/tab/sheet")?.as_i64())
+}
+
+async fn read_journal(tx: &mut Transaction<'_>, reference: &JournalRef) -> Step<(Journal, Snapshot)> {
     match &reference.kept {
         Kept::Here(text) => Ok((metadata::decode(text)?, Snapshot::default())),
         Kept::Tab(grid) => {
-            let tab = session.read_tab(grid.sheet, ReadRequest::for_first_rows(grid.evidence_rows)).await?;
+            let tab = tx.read_tab(grid.sheet, ReadRequest::for_first_rows(grid.evidence_rows)).await?;
             Ok((Journal::from_tab(&tab)?, tab))
         }
     }
 }
 
-async fn is_sound(session: &mut Session, maps: &mut RowMaps, entry: &Entry, copies: &Snapshot) -> Step<bool> {
+async fn is_sound(tx: &mut Transaction<'_>, entry: &Entry, copies: &Snapshot) -> Step<bool> {
     // A tab that is gone, or no longer ours, leaves nothing to mend.
-    let Some(state) = session.spreadsheet.sheet(entry.sheet).and_then(|sheet| sheet.state.clone()) else {
+    let Some(state) = tx.known().sheet(entry.sheet).and_then(|sheet| sheet.state.clone()) else {
         return Ok(true);
     };
     match &entry.proof {
         _ if !entry.copies_match(copies) => Ok(false),
         Proof::Copies(_) => Ok(true),
         Proof::Outcome(outcome) if outcome.is_inconclusive() => Ok(false),
-        Proof::Outcome(outcome) => {
-            outcome_holds(session, maps, entry, outcome, &Binding { origin: Origin::Ours, state, found: None }).await
-        }
+        Proof::Outcome(outcome) => outcome_holds(tx, entry, outcome, &Binding::ours(state)).await,
     }
 }
 
-async fn outcome_holds(
-    session: &mut Session,
-    maps: &mut RowMaps,
-    entry: &Entry,
-    outcome: &Outcome,
-    binding: &Binding,
-) -> Step<bool> {
-    maps.mark_outdated(entry.sheet);
-    maps.ensure(session, &[binding]).await?;
-    let mut rows = outcome.rows_to_read(maps.get(entry.sheet));
-    rows.insert(maps.get(entry.sheet).outline.header.row().unwrap_or(Row::FIRST));
-    let snapshot = session.read_tab(entry.sheet, ReadRequest::for_rows(runs(rows))).await?;
-    let map = maps.get(entry.sheet);
+async fn outcome_holds(tx: &mut Transaction<'_>, entry: &Entry, outcome: &Outcome, binding: &Binding) -> Step<bool> {
+    tx.mark_map_outdated(entry.sheet);
+    tx.ensure_maps(&[binding]).await?;
+    let mut rows = outcome.rows_to_read(tx.maps().get(entry.sheet));
+    rows.insert(tx.maps().get(entry.sheet).outline.header.row().unwrap_or(Row::FIRST));
+    let snapshot = tx.read_tab(entry.sheet, ReadRequest::for_rows(runs(rows))).await?;
+    let map = tx.maps().get(entry.sheet);
     if !plan::is_current(map, &binding.state, &snapshot) {
         return Err(Reason::RowsMoved(snapshot.title).into());
     }
@@ -102,9 +122,9 @@ async fn outcome_holds(
 }
 
 /// A tab gets one notice, however many of its journals show a race. Each journal is older than the one before.
-fn add_stop(stops: &mut Vec<NewStop>, entry: &Entry, harm: Harm) {
+fn add_stop(stops: &mut Vec<Raced>, entry: &Entry, harm: Harm) {
     match stops.iter_mut().find(|stop| stop.sheet == entry.sheet) {
-        None => stops.push(NewStop { sheet: entry.sheet, harm, cursor: entry.progress.clone() }),
+        None => stops.push(Raced { sheet: entry.sheet, harm, cursor: entry.progress.clone() }),
         Some(stop) => {
             stop.harm.summary = format!("{}; then {}", harm.summary, stop.harm.summary);
             stop.harm.details.splice(..0, harm.details);

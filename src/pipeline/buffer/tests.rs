@@ -1,6 +1,7 @@
 use pretty_assertions::assert_eq;
 
 use super::*;
+use crate::load::LoadEnd;
 use crate::model::batch::tests::{change, show};
 use crate::model::stream::Mode;
 
@@ -11,8 +12,7 @@ use crate::model::stream::Mode;
 #[track_caller]
 fn check(script: &str) {
     let interval = Duration::from_secs(10);
-    let mut buffer =
-        Buffer::new(FlushPolicy { interval, max_request_bytes: 1000, at_checkpoints: false, at_end_only: false });
+    let mut buffer = Buffer::new(FlushPolicy { interval, max_request_bytes: 1000, at_checkpoints: false });
     let start = Instant::now();
     let mut now = start;
     for line in script.trim().lines().map(str::trim) {
@@ -22,7 +22,7 @@ fn check(script: &str) {
         match verb {
             "wait" => now += Duration::from_secs(rest.parse().unwrap()),
             "begin" => buffer.declare(&stream(rest)),
-            "complete" => buffer.complete(&stream(rest)),
+            "complete" => buffer.loads.of(&stream(rest)).end(&stream(rest), LoadEnd::Presumed),
             "checkpoint" => buffer.checkpoint(rest.into(), || now),
             "retract" => buffer.retract(&stream("s"), change(&format!("delete {rest}")), now),
             "due" => result = buffer.due_at().map_or("never".into(), |due| (due - start).as_secs().to_string()),

@@ -13,7 +13,7 @@ use crate::tab::snapshot::TabFilter;
 /// Each cell can take two sub-requests, and the precondition more. A batch holds 100,000.
 const MAX_CARRIED_CELLS: usize = 20_000;
 
-/// What a commit has to move cells with.
+/// The limits within which a commit can copy cells.
 #[derive(Clone, Copy)]
 pub struct CopyLimits {
     /// A paste skips a hidden row without an error, so cells move by paste only behind the precondition.

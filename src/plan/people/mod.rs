@@ -1,3 +1,6 @@
+//! Passes that keep a plan from harming what people have added to a tab: filled-down formulas and formats, cells that
+//! the API can only copy, Tables, protected ranges, dropdowns and hidden rows.
+
 pub mod copies;
 pub mod defaults;
 pub mod protected;

@@ -1,6 +1,5 @@
-//! The scheduler. It is told the time and each stream's history, and says what to start. It never sleeps or reads a clock.
+//! The scheduler. It is told the time and each stream's status, and says what to start. It never sleeps or reads a clock.
 
-mod history;
 #[cfg(test)]
 mod tests;
 
@@ -8,10 +7,13 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::history::{History, Lease, Success};
 use crate::config::ScheduleEntry;
 use crate::config::cadence::Cadence;
+use crate::status::{Failure, Success, TabStatus};
 
+/// After a failure, the wait doubles from the first of these seconds up to the second.
+const FIRST_RETRY: i64 = 2;
+const MAX_RETRY: i64 = 900;
 /// The most that a tab may be late before it counts as overdue. A short period allows only its own length.
 const GRACE_SECONDS: std::ops::RangeInclusive<i64> = 2..=600;
 
@@ -21,7 +23,7 @@ const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 /// The streams at one moment.
 pub struct ScheduleView<'a> {
     pub entries: &'a [ScheduleEntry],
-    pub histories: &'a [History],
+    pub statuses: &'a [TabStatus],
     /// The streams at these positions are being refreshed, here or elsewhere.
     pub running: &'a BTreeSet<usize>,
     /// The config has changed the key or the mode of these streams. Each is due at once, so that whoever made the change
@@ -60,7 +62,7 @@ impl ScheduleView<'_> {
     /// Returns the stream's last success, unless it has been redefined since or is dated in the future.
     fn success(&self, at: usize) -> Option<&Success> {
         let is_past = |success: &&Success| self.is_believable(success.started.max(success.finished));
-        self.histories[at].success.as_ref().filter(|_| !self.redefined.contains(&at)).filter(is_past)
+        self.statuses[at].success.as_ref().filter(|_| !self.redefined.contains(&at)).filter(is_past)
     }
 
     /// Returns the stream's cadence, moved to be no earlier in the period than that of a dependency with the same period.
@@ -90,8 +92,8 @@ impl ScheduleView<'_> {
     /// As `due_at`, but after a failure it is the retry.
     pub fn next_run(&self, at: usize) -> Option<Timestamp> {
         let is_scheduled = self.entries[at].cadence.is_some() || !self.entries[at].depends_on.is_empty();
-        let failure = self.histories[at].failure.as_ref();
-        let retry = failure.map(|failure| if self.is_believable(failure.at) { failure.retry_at() } else { self.now });
+        let failure = self.statuses[at].failure.as_ref();
+        let retry = failure.map(|failure| if self.is_believable(failure.at) { retry_at(failure) } else { self.now });
         retry.filter(|_| is_scheduled).or(self.due_at(at))
     }
 
@@ -104,7 +106,7 @@ impl ScheduleView<'_> {
     /// Names what a refresh that starts now is for. It stays the same until one succeeds or a new slot begins.
     pub fn run_id(&self, at: usize) -> String {
         let slot = self.cadence(at).and_then(|cadence| cadence.slot(self.now));
-        let last = self.histories[at].success.as_ref().map(|success| success.finished);
+        let last = self.statuses[at].success.as_ref().map(|success| success.finished);
         if let Some(last) = last.filter(|_| self.redefined.contains(&at)) {
             return format!("redefined after {last}");
         }
@@ -128,7 +130,7 @@ impl Scheduler {
             let is_due = next.is_some_and(|next| match pass {
                 Pass::Continuous => next <= view.now,
                 Pass::Once { tried } => {
-                    !tried.contains(&at) && (next <= view.now || view.histories[at].failure.is_some())
+                    !tried.contains(&at) && (next <= view.now || view.statuses[at].failure.is_some())
                 }
             });
             if view.running.contains(&at) || !is_due {
@@ -138,7 +140,7 @@ impl Scheduler {
             }
             let since = *self.waiting_since[at].get_or_insert(view.now);
             let obstacle = |&other: &usize| {
-                let failure = &view.histories[other].failure;
+                let failure = &view.statuses[other].failure;
                 let has_just_run = view.success(other).is_some_and(|success| success.finished >= since);
                 match decisions[other] {
                     Decision::Held(failed) => Some(Decision::Held(failed)),
@@ -154,4 +156,9 @@ impl Scheduler {
         }
         decisions
     }
+}
+
+fn retry_at(failure: &Failure) -> Timestamp {
+    let wait = (FIRST_RETRY << failure.times.saturating_sub(1).min(16)).min(MAX_RETRY);
+    failure.at.saturating_add(SignedDuration::from_secs(wait)).unwrap_or(Timestamp::MAX)
 }

@@ -56,23 +56,23 @@ fn play(
         depends_on: depends_on.to_vec(),
     };
     let entries: Vec<_> = streams.iter().map(entry).collect();
-    let (mut histories, mut starts) = (vec![History::default(); entries.len()], vec![Vec::new(); entries.len()]);
+    let (mut statuses, mut starts) = (vec![TabStatus::default(); entries.len()], vec![Vec::new(); entries.len()]);
     let (mut scheduler, mut running) = (Scheduler::default(), BTreeSet::new());
     for second in seconds {
         let now = Timestamp::from_second(second).unwrap();
         running.retain(|&at: &usize| {
             let start = *starts[at].last().unwrap();
             if second >= start + streams[at].2 {
-                let success = Success {
-                    started: Timestamp::from_second(start).unwrap(),
-                    finished: now,
-                    rows: 0,
-                    mode: Mode::Replace,
-                };
-                histories[at] = if fails(at, start) {
-                    histories[at].clone().failed(now, "no")
+                let success =
+                    Success { started: Timestamp::from_second(start).unwrap(), finished: now, mode: Mode::Replace };
+                statuses[at] = if fails(at, start) {
+                    let times = statuses[at].failure.as_ref().map_or(0, |failure| failure.times) + 1;
+                    TabStatus {
+                        failure: Some(Failure { at: now, times, ..Failure::default() }),
+                        ..statuses[at].clone()
+                    }
                 } else {
-                    History { success: Some(success), ..History::default() }
+                    TabStatus { success: Some(success), ..TabStatus::default() }
                 };
             }
             second < start + streams[at].2
@@ -80,7 +80,7 @@ fn play(
         let decisions = scheduler.decisions(
             &ScheduleView {
                 entries: &entries,
-                histories: &histories,
+                statuses: &statuses,
                 running: &running,
                 redefined: &BTreeSet::new(),
                 now,

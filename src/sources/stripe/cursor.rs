@@ -66,9 +66,7 @@ pub struct Cursor {
     /// When the list was last polled for new records, if it is one that is polled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub polled: Option<i64>,
-    /// The settings of the tab's last listing. A stored cursor may lack them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub listing: Option<Listing>,
+    pub listing: Listing,
 }
 
 /// Whether a tab with this `progress` has been listed to the end.

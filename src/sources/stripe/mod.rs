@@ -28,5 +28,5 @@ pub use self::outbox::Outbox;
 pub use self::pace::Pace;
 pub use self::reader::{Enricher, Enriching, HeldChildren, Reader};
 pub use self::resources::Since;
-pub use self::resources::{DEFAULT_STREAMS, Resource};
+pub use self::resources::{DEFAULT_STREAMS, Resource, with_dashboard_links};
 pub use self::state::Scope;

@@ -12,6 +12,8 @@ use super::children::Child;
 use super::client::List;
 use super::objects::KEY;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::look::Links;
+use crate::model::stream::Stream;
 use crate::selection::filter::Bound;
 
 /// The streams that are synced when the user names no streams.
@@ -167,6 +169,28 @@ impl fmt::Display for Since {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
+}
+
+/// Streams, and where Stripe's dashboard shows their objects.
+const DASHBOARD: [(&str, &str); 10] = [
+    ("charges", "payments"),
+    ("coupons", "coupons"),
+    ("customers", "customers"),
+    ("disputes", "disputes"),
+    ("invoices", "invoices"),
+    ("payment_intents", "payments"),
+    ("payouts", "payouts"),
+    ("prices", "prices"),
+    ("products", "products"),
+    ("subscriptions", "subscriptions"),
+];
+
+/// Gives a stream the links to Stripe's dashboard, if that shows its objects.
+pub fn with_dashboard_links(mut stream: Stream) -> Stream {
+    let path = DASHBOARD.iter().find(|(name, _)| *name == stream.name);
+    stream.look.links =
+        path.map(|(_, path)| Links { header: "Stripe", url_prefix: format!("https://dashboard.stripe.com/{path}/") });
+    stream
 }
 
 #[cfg(test)]

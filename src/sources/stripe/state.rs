@@ -11,7 +11,8 @@ use super::outbox::Outbox;
 use super::resources::{Resource, Since, TRANSACTIONS};
 use super::units::{self, Units};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::stream::{Mode, Stream};
+use crate::model::batch::Intent;
+use crate::model::stream::Stream;
 use crate::tab::metadata::TabState;
 
 /// A cursor costs a write, so with no change to go with it, it is stored once it lags by this many seconds.
@@ -32,15 +33,15 @@ pub struct Scope {
 /// How far one stream has been read.
 pub struct StreamState {
     pub(super) resource: &'static Resource,
-    /// It is in the mode that its listing needs, and in `full_cdc` after that.
     pub stream: Arc<Stream>,
+    /// What the stream's listing is for. Once that has ended, it sends only changes.
+    pub intent: Intent,
     pub(super) cursor: Cursor,
     /// The `since` that the tab has, if it has this cursor at all.
     stored_since: Option<i64>,
     /// Stripe refuses to give this stream. The others go on without it.
     pub refusal: Option<Error>,
-    /// How many rows the tab had before it is converted. A conversion replaces them, and must not lose most.
-    pub rows_before: u64,
+
     /// How many records this process has sent.
     pub(super) sent: u64,
     /// The digests of the records that the next poll will list again, and when they were last listed.
@@ -75,46 +76,42 @@ impl StreamState {
             since: now - OVERLAP,
             pending: None,
             polled: resource.is_polled.then_some(now),
-            listing: Some(listing.clone()),
+            listing: listing.clone(),
         };
-        let last_listing = stored.as_ref().and_then(|stored| stored.listing.clone());
-        let is_stale = |stored: &Cursor, tab| {
-            let has_other_selection = match &last_listing {
-                Some(last) => last.selection != listing.selection,
-                None => since.is_some() || !stream.filter.is_empty() || lacks_a_column(tab, stream),
-            };
-            has_other_selection
+        let last_listing = stored.as_ref().map(|stored| stored.listing.clone());
+        let is_stale = |stored: &Cursor| {
+            stored.listing.selection != listing.selection
                 || stored.phase == Phase::Resync
                 || (follows_events(resource, stream) && stored.has_expired(now))
         };
-        let (mode, cursor) = match stored.zip(tab) {
-            _ if needs_conversion(tab, stream, last_listing.as_ref(), scope.resync)? => {
-                (Mode::Replace, fresh(Phase::Resync))
+        let (intent, cursor) = match stored.zip(tab) {
+            _ if needs_conversion(tab, stream, last_listing.as_ref(), &listing, scope.resync)? => {
+                (Intent::Replace, fresh(Phase::Resync))
             }
-            _ if scope.resync => (Mode::Mirror, fresh(Phase::Resync)),
-            None => (Mode::FullCdc, fresh(Phase::Backfill(Position::default()))),
-            Some((stored, tab)) if is_stale(&stored, tab) => (Mode::Mirror, fresh(Phase::Resync)),
+            _ if scope.resync => (Intent::Mirror, fresh(Phase::Resync)),
+            None => (Intent::Changes, fresh(Phase::Backfill(Position::default()))),
+            Some((stored, _)) if is_stale(&stored) => (Intent::Mirror, fresh(Phase::Resync)),
             // The periodic resync can be resumed, without its deletes, so that one that times out blocks no later run.
             // It waits while the tab is stopped, since a mirror would lift the stop with nobody having looked.
             Some((stored, tab)) if is_due(&stored, scope, now) && tab.stop.is_none() => {
                 let Cursor { phase, listing, .. } = fresh(Phase::Backfill(Position::default()));
-                (Mode::Mirror, Cursor { owner: owner.clone(), phase, listing, ..stored })
+                (Intent::Mirror, Cursor { owner: owner.clone(), phase, listing, ..stored })
             }
             Some((stored, _)) => {
                 let polled = stored.polled.or(resource.is_polled.then_some(stored.since));
-                let listing =
-                    Some(Listing { money: stream.options.money, ..last_listing.clone().unwrap_or(listing.clone()) });
-                (Mode::FullCdc, Cursor { owner: owner.clone(), polled, listing, ..stored })
+                let listing = Listing { money: stream.options.money, ..stored.listing.clone() };
+                (Intent::Changes, Cursor { owner: owner.clone(), polled, listing, ..stored })
             }
         };
         let is_stored = cursor.phase != Phase::Resync && progress == Some(&cursor.progress());
         Ok(Self {
             resource,
-            stream: Arc::new(Stream { mode, ..stream.clone() }),
+            stream: Arc::new(stream.clone()),
+            intent,
             stored_since: is_stored.then_some(cursor.since),
             cursor,
             refusal: None,
-            rows_before: 0,
+
             sent: 0,
             seen_records: HashMap::new(),
         })
@@ -154,39 +151,25 @@ impl StreamState {
         self.stored_since.is_some()
     }
 
-    pub(super) async fn save(&mut self, outbox: &Outbox) -> Result<()> {
+    pub(super) async fn save(&mut self, outbox: &Outbox<'_>) -> Result<()> {
         self.stored_since = Some(self.cursor.since);
-        outbox.progress(&self.stream, self.cursor.progress()).await
+        outbox.cursor(&self.stream, self.cursor.progress()).await
     }
 
     /// Notes that every change before `reached` has been sent.
-    pub(super) async fn advance(&mut self, outbox: &Outbox, reached: i64, has_changed: bool) -> Result<()> {
+    pub(super) async fn advance(&mut self, outbox: &Outbox<'_>, reached: i64, has_changed: bool) -> Result<()> {
         self.cursor.since = self.cursor.since.max(reached - OVERLAP);
         let lags = self.stored_since.is_none_or(|stored| self.cursor.since - stored >= MAX_LAG);
         if has_changed || lags { self.save(outbox).await } else { Ok(()) }
     }
 
-    /// Ends a listing that deletes what Stripe no longer has. The deletes come at the end of the run, so the cursor that
-    /// says they are done is left for the next one to store.
-    pub(super) async fn complete(&mut self, outbox: &Outbox) -> Result<()> {
-        if self.stream.mode == Mode::Replace {
-            self.check_share()?;
-        }
-        outbox.complete(&self.stream).await?;
-        self.stream = Arc::new(Stream { mode: Mode::FullCdc, ..Stream::clone(&self.stream) });
+    /// Ends a listing that deletes what Stripe no longer has. The deletes come with the next flush, so the cursor that
+    /// says they are done is left for the one after it.
+    pub(super) async fn complete(&mut self, outbox: &Outbox<'_>) -> Result<()> {
+        outbox.complete(&self.stream, std::mem::replace(&mut self.intent, Intent::Changes)).await?;
         self.stored_since.take_if(|_| self.cursor.phase == Phase::Resync);
         self.cursor.phase = Phase::Follow;
         Ok(())
-    }
-
-    /// Holds a conversion to the limit that a mirror has.
-    fn check_share(&self) -> Result<()> {
-        let Self { rows_before, sent, .. } = *self;
-        if self.stream.options.allow_mass_delete || rows_before <= 20 || sent * 2 >= rows_before {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Input, format!("converting the tab would leave {sent} of its {rows_before} rows"))
-            .advise("The tab is as it was. If that is all that Stripe has, pass `--allow-mass-delete`."))
     }
 }
 
@@ -200,8 +183,7 @@ fn follows_events(resource: &Resource, stream: &Stream) -> bool {
 }
 
 fn is_due(cursor: &Cursor, scope: &Scope, now: i64) -> bool {
-    let last = cursor.listing.as_ref().filter(|_| cursor.phase == Phase::Follow);
-    last.zip(scope.resync_period).is_some_and(|(last, period)| now - last.began >= period)
+    cursor.phase == Phase::Follow && scope.resync_period.is_some_and(|period| now - cursor.listing.began >= period)
 }
 
 /// A change to any of these settings would otherwise reach only the rows that have an event.
@@ -218,18 +200,19 @@ fn selection(stream: &Stream, since: Option<&Since>) -> String {
     format!("{:x}", xxh3_64(settings.to_string().as_bytes()))
 }
 
-/// Release 0.1.0 stored no selection, so only a column that its tab lacks can show that `columns` has changed.
-fn lacks_a_column(tab: &TabState, stream: &Stream) -> bool {
-    stream.declared_fields().iter().any(|field| tab.ordinal(field).is_none())
-}
-
 /// Whether every cell must be rewritten in one commit, so that two units never share a column.
-fn needs_conversion(tab: Option<&TabState>, stream: &Stream, last: Option<&Listing>, resync: bool) -> Result<bool> {
+fn needs_conversion(
+    tab: Option<&TabState>,
+    stream: &Stream,
+    last: Option<&Listing>,
+    next: &Listing,
+    resync: bool,
+) -> Result<bool> {
     match tab.map_or(Units::Same, |tab| units::compare(tab, stream, last.map(|last| last.money))) {
         Units::Same => Ok(false),
         Units::RawTimes => Ok(resync),
-        // A column that no record fills keeps its old kind, so the tab is converted unasked only once.
-        Units::OutdatedMoney => Ok(resync || last.is_none()),
+        // A column that no record fills keeps its old kind, so the tab is converted only when it is listed anyway.
+        Units::OutdatedMoney => Ok(resync || last.is_none_or(|last| last.selection != next.selection)),
         Units::Changed(_) if resync => Ok(true),
         Units::Changed(old) => {
             Err(Error::new(ErrorKind::Config, format!("the tab was filled with `{old}`, and new rows would not be"))

@@ -9,7 +9,7 @@ pub enum Units {
     Same,
     /// A column holds as Unix seconds what is now known to be a time. New rows can be written that way too.
     RawTimes,
-    /// The settings are the same, but an earlier release took a column for money that is none, or the reverse.
+    /// The settings are the same, but a column holds as money what the dialect does not take for money, or the reverse.
     OutdatedMoney,
     /// The user has changed a setting. This is the one that the tab was filled with, as a config would have it.
     Changed(String),
@@ -18,16 +18,15 @@ pub enum Units {
 /// `listed_in` is the setting of `money` at the tab's last listing, if that is known.
 pub fn compare(tab: &TabState, stream: &Stream, listed_in: Option<Money>) -> Units {
     let holds = |kind| tab.columns.iter().any(|column| column.1 == Some(kind));
-    if holds(CellKind::Time) && tab.zone != stream.zone_name() {
-        return Units::Changed(format!("timezone: {}", tab.zone.as_deref().unwrap_or("UTC")));
+    if let Some(zone) = tab.other_zone(stream) {
+        return Units::Changed(format!("timezone: {zone}"));
     }
     let dialect = |field: &str| stream.dialect.filter(|_| !stream.types.contains_key(field));
     let is_money =
         |field: &str| stream.options.money == Money::Major && dialect(field).is_some_and(|it| it.is_amount(field));
-    let has_other_money = tab.columns.iter().any(|ColumnState(field, kind)| match kind {
-        Some(CellKind::Money) => !is_money(field),
-        Some(CellKind::Number) => is_money(field),
-        _ => false,
+    let has_other_money = tab.columns.iter().any(|column| {
+        let sent = if is_money(&column.0) { CellKind::Money } else { CellKind::Number };
+        matches!(column.1, Some(CellKind::Money | CellKind::Number)) && column.changes_unit(sent)
     });
     let has_raw_times = tab.columns.iter().any(|ColumnState(field, kind)| {
         *kind == Some(CellKind::Number) && dialect(field).is_some_and(|it| it.is_time(field))

@@ -18,7 +18,7 @@ fn a_success_dated_in_the_future_is_due_at_once() {
         std::fs::read(sandbox.folder().join("starts")).unwrap().len()
     };
     assert_eq!([starts(), starts()], [1, 1]);
-    edit_entry(&sandbox, |entry| entry["notes"]["refresh a"]["success"]["finished"] = json!("2999-01-01T00:00:00Z"));
+    edit_entry(&sandbox, |entry| entry["notes"]["status a"]["refresh"]["finished"] = json!("2999-01-01T00:00:00Z"));
     assert_eq!([starts(), starts()], [2, 2]);
 }
 
@@ -54,7 +54,7 @@ fn a_long_load_extends_the_leases_of_other_refreshes() {
         let text =
             body["requests"].as_array()?.last()?.pointer("/updateDeveloperMetadata/developerMetadata/metadataValue")?;
         let entry: Json = serde_json::from_str(text.as_str()?).ok()?;
-        let end = |tab| entry["notes"][format!("refresh {tab}")]["lease"]["until"].as_str()?.parse().ok();
+        let end = |tab| entry["notes"][format!("status {tab}")]["lease"]["until"].as_str()?.parse().ok();
         end("a").zip(end("b"))
     };
     let ends: Vec<(jiff::Timestamp, jiff::Timestamp)> =

@@ -6,8 +6,7 @@ use serde_json::Value as Json;
 
 use super::message::Descriptor;
 use crate::error::{Error, ErrorKind, Result, Warnings};
-use crate::load::generation::Generation;
-use crate::model::stream::{FieldType, Mode, Stream, distinct_tabs};
+use crate::model::stream::{FieldType, Generation, Mode, Stream, distinct_tabs};
 use crate::sources::protocol::StreamSettings;
 use crate::sources::schema::{self, Numerals, branches};
 use crate::tab::metadata::TabState;

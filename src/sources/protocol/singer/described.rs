@@ -13,9 +13,8 @@ use serde_json::Value as Json;
 
 use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
-use crate::load::generation::Generation;
 use crate::model::event::Event;
-use crate::model::stream::Stream;
+use crate::model::stream::{Generation, Stream};
 use crate::sources::protocol::StreamSettings;
 use crate::sources::records::refuse_change_type;
 use crate::sources::schema::{self, Numerals};

@@ -54,7 +54,7 @@ impl Reader {
     }
 
     /// Sends the window's changes, and moves the cursors to its end.
-    pub async fn apply(&mut self, window: &EventWindow, held: &HeldChildren, outbox: &Outbox) -> Result<()> {
+    pub async fn apply(&mut self, window: &EventWindow, held: &HeldChildren, outbox: &Outbox<'_>) -> Result<()> {
         for family in self.families(is_evented) {
             let outcome = self.apply_to_family(&family, window, held, outbox).await;
             self.settle(&family, outcome)?;
@@ -69,7 +69,7 @@ impl Reader {
         family: &[usize],
         window: &EventWindow,
         held: &HeldChildren,
-        outbox: &Outbox,
+        outbox: &Outbox<'_>,
     ) -> Result<()> {
         let first = &self.states[family[0]];
         let names_payouts = first.names_payouts();
@@ -98,7 +98,12 @@ impl Reader {
     }
 
     /// A payment is the only child that has an event of its own. Returns the streams that were sent one.
-    async fn apply_payments(&mut self, family: &[usize], window: &EventWindow, outbox: &Outbox) -> Result<Vec<usize>> {
+    async fn apply_payments(
+        &mut self,
+        family: &[usize],
+        window: &EventWindow,
+        outbox: &Outbox<'_>,
+    ) -> Result<Vec<usize>> {
         let mut changed = Vec::new();
         for tie in self.last_seconds(window, "invoice_payment").into_values() {
             let (payment, second) = (latest(&tie)?.object, tie[0].created);
@@ -162,7 +167,7 @@ impl Reader {
         &mut self,
         family: &[usize],
         window: &EventWindow,
-        outbox: &Outbox,
+        outbox: &Outbox<'_>,
     ) -> Result<Vec<usize>> {
         if self.states[family[0]].resource.object != "subscription" || !self.enriches(family) {
             return Ok(Vec::new());
@@ -192,7 +197,7 @@ impl Reader {
         members: &[usize],
         customer: &str,
         second: i64,
-        outbox: &Outbox,
+        outbox: &Outbox<'_>,
     ) -> Result<()> {
         let list = self.enricher.expand(List::new("subscriptions").with("customer", customer));
         let mut pager = Pager::new(list, OnMissing::RestartOrEmpty);

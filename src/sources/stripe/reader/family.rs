@@ -49,7 +49,7 @@ impl Reader {
         members: &[usize],
         mut update: Update,
         held: &HeldChildren,
-        outbox: &Outbox,
+        outbox: &Outbox<'_>,
     ) -> Result<()> {
         let all_children = self.prepare(members, &mut update).await?;
         let Update { action, object, version } = update;

@@ -6,7 +6,7 @@ use super::Reader;
 use super::family::{HeldChildren, Update};
 use crate::convert::Action;
 use crate::error::Result;
-use crate::model::stream::Mode;
+use crate::model::batch::Intent;
 use crate::sources::stripe::children::{self, Child};
 use crate::sources::stripe::client::{List, OnMissing, Pager};
 use crate::sources::stripe::cursor::{Phase, Position};
@@ -50,12 +50,12 @@ impl Reader {
     }
 
     /// Lists what the cursors have not yet covered. It stops after a resync, whose deletes need the run to end.
-    pub async fn list(&mut self, outbox: &Outbox) -> Result<()> {
+    pub async fn list(&mut self, outbox: &Outbox<'_>) -> Result<()> {
         for state in self.states.iter_mut().filter(|state| state.is_following() && !state.is_saved()) {
             state.save(outbox).await?;
         }
         for family in self.families(|state| state.position().is_some()) {
-            let is_resync = family.iter().any(|&at| self.states[at].stream.mode != Mode::FullCdc);
+            let is_resync = family.iter().any(|&at| self.states[at].intent != Intent::Changes);
             let outcome = self.list_family(&family, outbox).await;
             self.settle(&family, outcome)?;
             if is_resync {
@@ -67,11 +67,11 @@ impl Reader {
 
     /// A kill can leave a family's cursors on different pages. The one that is likely to be furthest behind leads, and each
     /// of the others joins in when the listing reaches it. Any that it does not reach are listed after it.
-    async fn list_family(&mut self, family: &[usize], outbox: &Outbox) -> Result<()> {
+    async fn list_family(&mut self, family: &[usize], outbox: &Outbox<'_>) -> Result<()> {
         let lists = self.lists(family).await?;
         for &at in family {
             let state = &mut self.states[at];
-            if state.stream.mode != Mode::FullCdc {
+            if state.intent != Intent::Changes {
                 tracing::info!("{}: listing everything again", state.place());
                 state.save(outbox).await?;
             }
@@ -99,7 +99,7 @@ impl Reader {
             }
             for at in members {
                 let state = &mut self.states[at];
-                if state.stream.mode == Mode::FullCdc {
+                if state.intent == Intent::Changes {
                     state.cursor.phase = Phase::Follow;
                 } else {
                     state.complete(outbox).await?;
@@ -149,13 +149,13 @@ impl Reader {
         list: &List,
         page: &ListPage,
         paid_out: &mut HashSet<String>,
-        outbox: &Outbox,
+        outbox: &Outbox<'_>,
     ) -> Result<()> {
         let state = &self.states[members[0]];
         let is_of_payouts = list.path != state.resource.path;
         // A transaction does not say which payout it is in, so it must leave that cell as it is. A conversion starts from
         // no cells, and has listed every payout.
-        let keeps_payout = state.names_payouts() && state.stream.mode != Mode::Replace;
+        let keeps_payout = state.names_payouts() && state.intent != Intent::Replace;
         let action = if keeps_payout { Action::Patch } else { Action::Upsert };
         for item in &page.items {
             let object = reply::parse(item.json.get())?;
@@ -174,7 +174,7 @@ impl Reader {
     }
 }
 
-async fn save_position(state: &mut StreamState, position: &Position, is_done: bool, outbox: &Outbox) -> Result<()> {
+async fn save_position(state: &mut StreamState, position: &Position, is_done: bool, outbox: &Outbox<'_>) -> Result<()> {
     if state.cursor.phase == Phase::Resync {
         return Ok(());
     }

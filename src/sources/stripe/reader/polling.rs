@@ -19,7 +19,7 @@ const LOOKBACK: i64 = 900;
 
 impl Reader {
     /// Polls the lists. Unless they are `due`, it does so only for an account that is active or has no events to show that.
-    pub async fn poll(&mut self, due: bool, outbox: &Outbox) -> Result<()> {
+    pub async fn poll(&mut self, due: bool, outbox: &Outbox<'_>) -> Result<()> {
         let has_events = self.states.iter().any(|state| state.is_following() && state.follows_events());
         if !due && !self.has_news && has_events {
             return Ok(());
@@ -32,7 +32,7 @@ impl Reader {
     }
 
     /// Lists the newest records, and then the pending ones again if one of them is due.
-    async fn poll_stream(&mut self, at: usize, outbox: &Outbox) -> Result<()> {
+    async fn poll_stream(&mut self, at: usize, outbox: &Outbox<'_>) -> Result<()> {
         let state = &self.states[at];
         let sent_before = state.sent;
         let now = self.list_since(at, state.cursor.polled.unwrap_or(state.cursor.since) - LOOKBACK, outbox).await?;
@@ -50,7 +50,7 @@ impl Reader {
     }
 
     /// Sends the records that are new or have changed, and returns when it began.
-    async fn list_since(&mut self, at: usize, since: i64, outbox: &Outbox) -> Result<i64> {
+    async fn list_since(&mut self, at: usize, since: i64, outbox: &Outbox<'_>) -> Result<i64> {
         let list = List::new(self.states[at].resource.path).with("created[gte]", since.max(self.start().unwrap_or(0)));
         let action = if self.states[at].names_payouts() { Action::Patch } else { Action::Upsert };
         let (mut pager, mut began) = (Pager::new(list, OnMissing::Restart), None);
@@ -75,7 +75,7 @@ impl Reader {
         &mut self,
         members: &[usize],
         payout: &Json,
-        outbox: &Outbox,
+        outbox: &Outbox<'_>,
     ) -> Result<Vec<String>> {
         let is_reconciled = payout.get("reconciliation_status").is_none_or(|status| status == "completed");
         let Some(id) = payout[KEY].as_str().filter(|_| is_reconciled && payout["automatic"] == true) else {

@@ -1,0 +1,139 @@
+//! Refreshed tabs: `run` and `refresh`. These are the only commands that ever start a source.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{report, stdio};
+use crate::config::{Config, Jobs};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schedule::lease::Leases;
+use crate::schedule::run_loop;
+use crate::schedule::runner::{Outcome, Runner, stopped};
+use crate::store::{Access, Settings};
+
+#[derive(clap::Args)]
+pub struct Declared {
+    /// A YAML or JSON file whose streams have a `source`
+    #[arg(long, value_name = "FILE")]
+    config: String,
+}
+
+#[derive(clap::Args)]
+pub struct Overrides {
+    /// Accept a changed key, or a change to or from append_only, on a tab that has rows
+    #[arg(long)]
+    allow_mode_change: bool,
+    /// Let mirror delete over half of a tab
+    #[arg(long)]
+    allow_mass_delete: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    declared: Declared,
+    /// Do what is due and exit, for cron, CI or Airflow
+    #[arg(long)]
+    once: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+pub struct RefreshArgs {
+    /// The stream
+    name: String,
+    #[command(flatten)]
+    declared: Declared,
+    /// Refresh its dependencies first
+    #[arg(long)]
+    cascade: bool,
+    /// Run the source, list the rows that would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Declared {
+    fn runner(&self, overrides: &Overrides, access: Access) -> Result<Runner> {
+        let config = Config::load(Some(&self.config))?;
+        if config.preset.is_some() {
+            tracing::warn!(
+                "`preset` applies only to `sheetsync stripe`, so this makes none of its tabs or reports. To keep those \
+                 current, run that command with `--follow`, or from cron"
+            );
+        }
+        let mut all = config.jobs()?;
+        all.jobs.iter_mut().for_each(|job| job.stream.options.allow_mass_delete |= overrides.allow_mass_delete);
+        let cancel = stdio::stop_signal()?;
+        Ok(Runner { cancel, allow_mode_change: overrides.allow_mode_change, ..runner(all, config, access)? })
+    }
+}
+
+/// A runner that no signal stops, and that has no consent to any change.
+pub fn runner(all: Jobs, config: Config, access: Access) -> Result<Runner> {
+    let leases = Leases::new(config.cache_dir());
+    let renewing = leases.clone();
+    let renewal = Arc::new(move |note: &_, now| renewing.renewed(note, now));
+    let sheet = config.spreadsheet_with(Settings { access, renewal: Some(renewal), ..config.store_settings() })?;
+    let (storing, cancel) = (Mutex::new(()), CancellationToken::new());
+    Ok(Runner {
+        config,
+        all,
+        sheet,
+        storing,
+        leases,
+        allow_mode_change: false,
+        cancel,
+        on_success: report::summarise_briefly,
+    })
+}
+
+pub async fn run(args: RunArgs) -> Result<()> {
+    let runner = args.declared.runner(&args.overrides, Access::Write)?;
+    for entry in runner.all.entries.iter().filter(|entry| entry.cadence.is_none() && entry.depends_on.is_empty()) {
+        tracing::info!("{:?} has no `refresh`, so only `sheetsync refresh` fills it", entry.name);
+    }
+    tokio::task::LocalSet::new().run_until(run_loop::run(runner, args.once)).await
+}
+
+pub async fn refresh(args: RefreshArgs) -> Result<()> {
+    let access = if args.dry_run { Access::DryRun } else { Access::Write };
+    let runner = args.declared.runner(&args.overrides, access)?;
+    let target = runner.all.position(&args.name)?;
+    let mut dependencies = BTreeSet::new();
+    for (at, entry) in runner.all.entries.iter().enumerate().rev() {
+        if at == target || dependencies.contains(&at) {
+            dependencies.extend(&entry.depends_on);
+        }
+    }
+    runner.wait_for(&dependencies).await?;
+    for at in dependencies.into_iter().filter(|_| args.cascade).chain([target]) {
+        let name = &runner.all.entries[at].name;
+        let failure = match if args.dry_run { preview(&runner, at).await } else { Ok(runner.refresh(at, None).await) } {
+            Ok(Outcome::Done) => continue,
+            Ok(Outcome::Failed(error)) | Err(error) => error,
+            Ok(Outcome::Stopped) => stopped(),
+            Ok(Outcome::Elsewhere) => {
+                Error::new(ErrorKind::Unavailable, format!("{name:?} is already being refreshed by another process"))
+                    .advise("Try again when `sheetsync status` no longer shows it running.")
+            }
+        };
+        if *name != args.name {
+            tracing::warn!("{:?} is held back, since it depends on {name:?}", args.name);
+        }
+        return Err(failure);
+    }
+    runner.sheet.session().await.heartbeat().await;
+    Ok(())
+}
+
+async fn preview(runner: &Runner, index: usize) -> Result<Outcome> {
+    let Some(receipt) = runner.preview(index).await? else { return Ok(Outcome::Stopped) };
+    report::summarise(&runner.sheet, &receipt, false)?;
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,148 @@
+//! Deletes the rows that a complete load lacks: those of keys that a mirror did not see, or of an old generation.
+
+use hashbrown::HashSet;
+
+use super::generation::{COLUMN, TabGenerations};
+use super::mass_delete::{self, Loss};
+use super::{Load, LoadEnd, Retirement};
+use crate::error::{Error, ErrorKind, Result, Warnings};
+use crate::flush::{self, Flushed, Flusher};
+use crate::model::batch::{Batch, Chain, Intent};
+use crate::model::cell::Value;
+use crate::model::change::Change;
+use crate::model::grid::Row;
+use crate::model::key::Key;
+use crate::model::stream::{Generation, Stream};
+use crate::plan::Tally;
+use crate::store::Store;
+use crate::text::count;
+
+/// Completes the loads whose source has said that they are whole. It marks their last batches, and adds a mirror's deletes.
+pub async fn complete(store: &mut Store, batches: &mut Vec<Batch>, loads: Vec<Load>) -> Result<()> {
+    // An atomic batch has stored nothing yet, so all of them are checked before any mirror deletes a row.
+    for load in loads.iter().filter(|load| load.intent.is_atomic()) {
+        let Some(batch) = batches.iter_mut().find(|batch| batch.stream.name == load.stream.name) else { continue };
+        if load.may_lack_records || (load.has_skipped && batch.chains().is_empty()) {
+            let problem = format!(
+                "stream {:?} was not stored, since a line could not be read or no record was usable",
+                load.stream.name
+            );
+            return Err(Error::new(ErrorKind::Input, problem)
+                .advise("The input may be cut off. The tab is as it was; mend the input and run again."));
+        }
+        if load.ending == Some(LoadEnd::Presumed) {
+            check_overwrite(store, batch).await?;
+        }
+        batch.completes = true;
+    }
+    for load in loads.iter().filter(|load| load.intent == Intent::Mirror && load.has_records) {
+        let Load { stream, tally, .. } = load;
+        if load.may_lack_records {
+            store.warnings().warn(format!(
+                "stream {:?}: mirror deletes nothing this time, since the key of a skipped record could not be read",
+                stream.name
+            ));
+            continue;
+        }
+        let (unseen, records) = keys_lacking(store, stream, |key| load.has_seen(key)).await?;
+        mass_delete::guard(store, stream, Loss::of_keys("mirror", rows_at_start(records, *tally), &unseen)).await?;
+        let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
+            batches.push(Batch::with_intent(Intent::Mirror, stream.clone()));
+            batches.len() - 1
+        });
+        unseen.into_iter().for_each(|key| batches[at].push(Change::sweep(key)));
+        batches[at].completes = true;
+    }
+    Ok(())
+}
+
+/// Applies the mass-delete rule to a `replace`.
+async fn check_overwrite(store: &mut Store, batch: &Batch) -> Result<()> {
+    let stream = &batch.stream;
+    let loss = if stream.key.is_empty() {
+        Loss::by_size("overwriting", store.records(stream, &[]).await?.count(), batch.chains().len() as u64)
+    } else {
+        let sent: HashSet<_> = batch.chains().iter().filter_map(Chain::key).collect();
+        let (unseen, records) = keys_lacking(store, stream, |key| sent.contains(key)).await?;
+        Loss::of_keys("overwriting", records, &unseen)
+    };
+    loss.check(stream)
+}
+
+/// The keys in the stream's tab that a load lacks, and how many records the tab has in all.
+async fn keys_lacking(store: &mut Store, stream: &Stream, is_loaded: impl Fn(&Key) -> bool) -> Result<(Vec<Key>, u64)> {
+    let records = store.records(stream, &[]).await?;
+    let keys = records.rows.iter().filter(|&&row| row > records.header).filter_map(|&row| records.key(row));
+    Ok((keys.filter(|key| !is_loaded(key)).collect(), records.count()))
+}
+
+/// How many records a tab had before a load, which has done `so_far` to it.
+fn rows_at_start(records_now: u64, so_far: Tally) -> u64 {
+    (records_now + so_far.deleted).saturating_sub(so_far.added)
+}
+
+/// Deletes the rows of old generations. `so_far` is what this run has done to the stream.
+pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tally) -> Result<Flushed> {
+    let (Retirement { stream, is_confirmed }, store) = (retirement, &mut flusher.store);
+    let (Some(load), Some((_, state))) = (stream.generation, store.known().own_tab(stream)) else {
+        return Ok(Flushed::new());
+    };
+    if state.ordinal(COLUMN).is_none() && TabGenerations::of(load, state, false).base >= load.minimum {
+        return Ok(Flushed::new());
+    }
+    let records = store.records(stream, &[COLUMN]).await?;
+    let Some((_, state)) = store.known().own_tab(stream) else { return Ok(Flushed::new()) };
+    let column = records.column_of(COLUMN);
+    let held = TabGenerations::of(load, state, column.is_some());
+    let is_old = |&&row: &&Row| {
+        row > records.header && load.is_old(column.map_or(&Value::Blank, |column| records.cell(row, column)), held)
+    };
+    // In a tab without a key, these are the first cells of the old rows, which may be blank.
+    let old: Vec<_> = records.rows.iter().filter(is_old).map(|&row| records.key(row)).collect();
+    let (old_count, current) = (old.len() as u64, records.count() - old.len() as u64);
+    drop(records);
+
+    warn_of_later_rows(stream, load, held, store.warnings());
+    if old.is_empty() && held.base >= load.minimum {
+        return Ok(Flushed::new());
+    }
+    let (has_blank, keys) = (old.contains(&None), old.into_iter().flatten().collect::<Vec<_>>());
+    if !is_confirmed {
+        if current == 0 && so_far.left_out == 0 {
+            store.warnings().warn(format!(
+                "stream {:?}: no record of generation {} has come, as when a source fails, so the tab keeps its rows",
+                stream.name, load.current
+            ));
+            return Ok(Flushed::new());
+        }
+        let cause = format!("the load of generation {}", load.current);
+        let loss = match stream.key.is_empty() {
+            // A changed record is a new row there, so only the sizes of the two loads can be compared.
+            true => Loss::by_size(cause, old_count + so_far.updated, current),
+            false => Loss::of_keys(cause, rows_at_start(old_count + current, so_far), &keys),
+        };
+        mass_delete::guard(store, stream, loss).await?;
+    }
+
+    let mut sweep = Batch::with_intent(Intent::Upkeep, stream.clone());
+    keys.into_iter().map(Some).chain(has_blank.then_some(None)).for_each(|key| sweep.push(Change::sweep_row(key)));
+    sweep.completes = true;
+    let flushed = flusher.flush(vec![sweep]).await?;
+    let deleted = flush::total(&flushed).deleted;
+    if deleted > 0 {
+        tracing::info!("stream {:?}: deleted {} that the latest load lacks", stream.name, count(deleted, "row"));
+    }
+    Ok(flushed)
+}
+
+/// A connection that is made anew counts its generations from the start.
+fn warn_of_later_rows(stream: &Stream, load: Generation, held: TabGenerations, warnings: &Warnings) {
+    if held.latest > load.current {
+        warnings.warn(format!(
+            "stream {:?}: the tab has had generation {}, and such rows outlast this load of generation {}. \
+             If the source has started counting again, run `sheetsync teardown`, which keeps the data, and delete the \
+             tab's column {COLUMN:?}",
+            stream.name, held.latest, load.current
+        ));
+    }
+}
