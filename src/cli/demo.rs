@@ -112,7 +112,7 @@ async fn catch_up(sheets: &Emulator, config: &Config, heading: &str) -> Result<(
     let receipt = config.spreadsheet(Access::Write)?.run(finance, CancellationToken::new()).await?;
     let changed = receipt.tallies().filter(|(_, it)| it.added + it.updated + it.deleted > 0);
     stdio::print(changed.map(|(stream, tally)| format!("  {stream:<21} {tally}")))?;
-    stdio::print([format!("  Google Sheets calls: {}", crate::cli::demo::take_calls(sheets))])
+    stdio::print([format!("  Google Sheets calls: {}", take_calls(sheets))])
 }
 
 /// Returns the titles of the tabs that it has filled.

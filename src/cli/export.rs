@@ -41,9 +41,9 @@ pub async fn run(args: Args) -> Result<()> {
     let sheet = config.spreadsheet(Access::DryRun)?;
     let mut changes = args.changes.map(|path| Changes::open(path, sheet.id())).transpose()?;
     let mut records = sheet.records_of(stream, tab, exclude).await?;
-    let (tab, fields, labels) = records.export.outline().unwrap_or_default();
-    changes.iter_mut().try_for_each(|changes| changes.claim(tab))?;
-    let csv = (args.format == Format::Csv).then(|| CsvLines::new(fields, labels));
+
+    changes.iter_mut().try_for_each(|changes| changes.claim(records.export.tab()))?;
+    let csv = (args.format == Format::Csv).then(|| records.export.csv_lines());
     stdio::print(csv.as_ref().map(CsvLines::header))?;
     while let Some(record) = records.next().await? {
         if changes.as_mut().is_none_or(|changes| changes.differs(&record)) {

@@ -19,7 +19,7 @@ use crate::pipeline::{Receipt, RunOptions, Spreadsheet};
 use crate::plan::{Difference, Tally};
 use crate::text::{count, in_seconds};
 
-/// It shows only on a terminal. With no `bytes` to read up to, it spins.
+/// The bar shows only on a terminal. With no `bytes` to read up to, it spins.
 pub fn progress(bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match bytes {
         Some(bytes) => (ProgressBar::new(bytes), "{bar:30} {percent:>3}% read, {msg}"),

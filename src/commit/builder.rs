@@ -5,22 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use jiff::Timestamp;
 
-use super::edits::{self, Pastes};
+use super::edits::{self, Origin, Pastes, TabCommit};
 use super::extras::{Extra, ExtraKind, Extras};
-use super::notes::Renewal;
+use super::marker;
+use super::notes::{self, Renewal};
 use super::precondition::{Placement, Precondition};
 use super::reply_check::ReplyCheck;
 use super::style::{self, NewColumns};
-use super::{marker, notes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges;
 use crate::google::requests::{NewSheet, Place, Requests};
 use crate::google::state::{Sheet, SpreadsheetState, new_sheet_id};
 use crate::model::cell::Value;
-use crate::model::grid::{Column, Row, Span};
-use crate::model::stream::{Stream, Style};
+use crate::model::grid::{Column, Row};
+use crate::model::stream::Style;
 use crate::plan::Tab;
-use crate::plan::edits::Plan;
 use crate::tab::metadata::{self, CommitStamp, SelfTestResult, Stage, TabState, Unchecked};
 use crate::tab::rowmap::Header;
 use crate::text::grouped;
@@ -61,26 +60,6 @@ impl Contents {
     pub fn is_retried_after_a_read(&self) -> bool {
         !self.plans.is_empty() && self.plans.iter().all(|(_, origin)| *origin == Origin::Ours)
     }
-}
-
-/// How a stream comes by its tab.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Ours,
-    New,
-    Adopted,
-}
-
-/// One tab's part of a commit.
-pub struct TabCommit<'a> {
-    pub origin: Origin,
-    pub tab: Tab<'a>,
-    pub plan: &'a Plan,
-    pub stream: &'a Stream,
-    /// The tab that holds the values of the plan's placed rows.
-    pub stage: Option<i32>,
-    /// The rows that the reply should show, as the commit leaves them, so that the next commit needs no read.
-    pub tail: Vec<Span<Row>>,
 }
 
 /// What keeps a commit from doing harm if the tabs have changed since they were read.

@@ -8,7 +8,8 @@ use crate::google::requests::{NewSheet, Paste, Requests};
 use crate::google::state::new_sheet_id;
 use crate::model::cell::{Cell, EMPTY_ROW, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
-use crate::plan::{CellCopy, Edit, FormatRange, Plan, Purpose, TableResize};
+use crate::model::stream::Stream;
+use crate::plan::{CellCopy, Edit, FormatRange, Plan, Purpose, Tab, TableResize};
 use crate::tab::metadata;
 use crate::tab::snapshot::{Area, Snapshot, TabFilter};
 
@@ -48,7 +49,7 @@ pub fn shorten_table(requests: &mut Requests, plan: &Plan) {
     }
 }
 
-/// It follows the writes, so that the Table's filter cannot hide a new row from a paste.
+/// A Table is resized after the writes, so that the Table's filter cannot hide a new row from a paste.
 pub fn resize_table(requests: &mut Requests, plan: &Plan) {
     if let Some(TableResize { id, area, .. }) = &plan.table {
         requests.resize_table(id, ranges::block(plan.state.sheet, area.rows, area.columns));
@@ -191,7 +192,7 @@ fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable
         }
     }
     if let Some(stage) = pastes.stage {
-        crate::commit::edits::copy_into_place(requests, stage, plan, snapshot);
+        copy_into_place(requests, stage, plan, snapshot);
     }
     lifted.iter().for_each(|filter| requests.set_filter(filter));
 }
@@ -323,4 +324,24 @@ pub fn copy_into_place(requests: &mut Requests, stage: i32, plan: &Plan, snapsho
         }
         top = top + rows.len();
     }
+}
+
+/// How a stream comes by its tab.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Ours,
+    New,
+    Adopted,
+}
+
+/// One tab's part of a commit.
+pub struct TabCommit<'a> {
+    pub origin: Origin,
+    pub tab: Tab<'a>,
+    pub plan: &'a Plan,
+    pub stream: &'a Stream,
+    /// The tab that holds the values of the plan's placed rows.
+    pub stage: Option<i32>,
+    /// The rows that the reply should show, as the commit leaves them, so that the next commit needs no read.
+    pub tail: Vec<Span<Row>>,
 }

@@ -10,5 +10,6 @@ pub mod precondition;
 pub mod reply_check;
 pub mod style;
 
-pub use self::builder::{Commit, Context, Draft, Guard, Origin, TabCommit};
+pub use self::builder::{Commit, Context, Draft, Guard};
+pub use self::edits::{Origin, TabCommit};
 pub use self::notes::Renewal;

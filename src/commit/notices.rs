@@ -1,6 +1,7 @@
 //! Stops: the refusal to write a stream whose tab may be harmed, and the tab that tells people so.
 
 use super::builder::Draft;
+use super::reply_check::Harm;
 use crate::google::state::Sheet;
 use crate::model::cell::Value;
 use crate::tab::metadata::Stop;
@@ -16,15 +17,6 @@ pub fn mending_advice(is_keyed: bool) -> String {
         "send the whole data with `sheetsync sync FILE --mode replace`"
     };
     format!("Or restore people's own cells there, and have sheetsync mend its columns: {how}.")
-}
-
-/// What a commit without the precondition may have done to a tab.
-#[derive(Clone, Debug)]
-pub struct Harm {
-    /// The end of a sentence that starts with "because".
-    pub summary: String,
-    /// One sentence for each row that may be harmed.
-    pub details: Vec<String>,
 }
 
 impl Draft<'_> {

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::notices::Harm;
 use crate::google::ranges;
 use crate::model::cell::{EMPTY_ROW, RowCells, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, row_ranges, runs};
@@ -163,4 +162,13 @@ fn expected_cells(tab: Tab<'_>, plan: &Plan, header: Row, pasted: &[PlannedRow])
 /// A formula in a key column, such as a total, changes its text when rows are inserted.
 fn is_plain(key: &Key) -> bool {
     !key.as_stored().starts_with('=')
+}
+
+/// What a commit without the precondition may have done to a tab.
+#[derive(Clone, Debug)]
+pub struct Harm {
+    /// The end of a sentence that starts with "because".
+    pub summary: String,
+    /// One sentence for each row that may be harmed.
+    pub details: Vec<String>,
 }

@@ -4,7 +4,7 @@ use google_sheets4::FieldMask;
 use google_sheets4::api::{self, GridRange, SheetProperties};
 use serde_json::{Value as Json, json};
 
-use super::builder::{Origin, TabCommit};
+use super::edits::{Origin, TabCommit};
 use crate::google::ranges;
 use crate::google::requests::Requests;
 use crate::google::state::SpreadsheetState;

@@ -292,5 +292,5 @@ fn check_account(stream: &Stream, fields: &Fields<'_>) -> Result<()> {
         ErrorKind::Sheet,
         format!("`_account_id` is {account:?}, but the schema allows only {}", stream.accounts.join(", ")),
     )
-    .advise("Two Stripe accounts must not mix. Check the source's API key, or use another spreadsheet."))
+    .advise("Two accounts must not mix. Check the source's API key, or use another spreadsheet."))
 }

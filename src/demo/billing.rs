@@ -1,6 +1,7 @@
 //! A year of a made-up software business: its plans, customers, invoices, payments and payouts.
 
-use jiff::{Timestamp, ToSpan, tz::TimeZone};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 use serde_json::{Value as Json, json};
 
 use super::account::{Account, DAY, whole_list};

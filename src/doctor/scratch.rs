@@ -88,7 +88,7 @@ impl Api {
         Ok(tabs)
     }
 
-    /// It also removes what an earlier, killed run has left.
+    /// Removes the scratch tabs, and any that an earlier, killed run has left.
     pub async fn remove_scratch_tabs(&self) -> Result<(), Trouble> {
         let found = self.get("namedRanges(namedRangeId,name),sheets(properties(sheetId,title))").await?;
         let is_ours = |name: &Json| name.as_str().is_some_and(|name| name.starts_with(PREFIX));

@@ -41,14 +41,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use book::Book;
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response, StatusCode};
+use refusal::Refusal;
 use serde_json::{Value as Json, json};
 
-use book::Book;
 pub use fault::{Calls, Effect, Fault};
-use refusal::Refusal;
 pub use server::Server;
 pub use view::{Cell, Tab, Value};
 

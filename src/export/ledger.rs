@@ -21,7 +21,7 @@ pub fn row_id(digests: impl Iterator<Item = u64>) -> u64 {
 
 #[derive(Default)]
 pub struct Ledger {
-    /// They are in the order of their ids, which takes less memory than a hash table.
+    /// The accounts are in the order of their ids, which takes less memory than a hash table.
     accounts: Vec<Account>,
     /// Rows that share an id are told apart by all of their cells.
     copies: HashMap<u64, Copies>,

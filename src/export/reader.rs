@@ -4,8 +4,8 @@
 //! given, and those that a sort has carried into a page already read are fetched again in another pass.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
 
+use super::csv::CsvLines;
 use super::ledger::{Ledger, digest, row_id};
 use super::page::{ExportedColumns, Page, Record};
 use crate::error::{Error, ErrorKind, Result};
@@ -64,11 +64,16 @@ impl Export {
         Ok(export)
     }
 
-    /// The tab's name in the config, the fields, and the headers of people's columns, as of the current page.
-    pub fn outline(&self) -> Option<(&str, Vec<Arc<str>>, Vec<Arc<str>>)> {
-        let (columns, (page, _)) = self.pages.columns.as_ref().zip(self.current.as_ref())?;
-        let fields = columns.fields.iter().map(|(name, ..)| name.clone()).collect();
-        Some((&columns.shape.state.name, fields, page.peoples_columns.iter().map(|(_, label)| label.clone()).collect()))
+    /// The tab's name in the config.
+    pub fn tab(&self) -> &str {
+        self.pages.columns.as_ref().map_or("", |columns| &columns.shape.state.name)
+    }
+
+    /// The layout of a CSV with the fields, and with people's columns as of the current page.
+    pub fn csv_lines(&self) -> CsvLines {
+        let fields = self.pages.columns.iter().flat_map(|columns| &columns.fields).map(|(name, ..)| name.clone());
+        let labels = self.current.iter().flat_map(|(page, _)| &page.peoples_columns).map(|(_, label)| label.clone());
+        CsvLines::new(fields.collect(), labels.collect())
     }
 
     /// Returns `None` once the current page is used up.

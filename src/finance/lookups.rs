@@ -20,7 +20,7 @@ struct Link {
     named: &'static Named,
     source: Arc<Stream>,
     shown_in: Vec<Arc<Stream>>,
-    /// It is read from the source's tab when a flush first needs it, so that a quiet run reads nothing.
+    /// The directory is read from the source's tab when a flush first needs it, so that a quiet run reads nothing.
     directory: Option<Directory>,
 }
 

@@ -15,7 +15,6 @@ mod stage;
 mod tests;
 mod verify;
 
-use crate::store::transact;
 use std::sync::Arc;
 
 use self::capacity::Capacity;
@@ -27,7 +26,7 @@ use self::round::{Flush, Memory};
 use crate::error::Result;
 use crate::model::batch::{Batch, Intent};
 use crate::model::stream::Stream;
-use crate::store::{Retry, Store};
+use crate::store::{Retry, Store, transact};
 
 /// A store, with what flushes remember of it.
 pub struct Flusher {

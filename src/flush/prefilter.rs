@@ -42,7 +42,7 @@ pub enum Likeness {
     Older,
     /// The row holds another key by now.
     Moved,
-    /// It differs, it has no row of its own, or plain values cannot tell.
+    /// The record differs, it has no row of its own, or plain values cannot tell.
     Unknown,
 }
 
@@ -226,7 +226,7 @@ impl RowMatcher {
             filled += usize::from(!held.is_blank());
             match &field.value {
                 Value::Number(_) => *held == column.fit(field, &stream.zone),
-                // It reads the same as a formula that someone typed.
+                // Such text reads the same as a formula that someone typed.
                 Value::Text(text) if text.starts_with('=') => false,
                 value => held == value,
             }

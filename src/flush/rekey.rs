@@ -80,7 +80,7 @@ fn renumber_columns(
             .filter_map(|(to, column)| Some((old.ordinal(&column.0)?, to)))
             .filter(|(from, to)| from != to)
     };
-    // This takes two steps, since the tags trade values.
+    // Renumbering takes two steps, since the tags trade values.
     moves().for_each(|(from, to)| retag(metadata::column_tag(id, from), format!("to {to}")));
     moves().for_each(|(_, to)| retag(format!("to {to}"), metadata::column_tag(id, to)));
     for ordinal in (0..key.len()).filter(|&ordinal| old.ordinal(&key[ordinal]).is_none()) {

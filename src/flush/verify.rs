@@ -35,7 +35,7 @@ pub struct VerifiedTab {
     pub snapshot: Snapshot,
     /// The snapshot came with the reply to our last commit.
     pub is_from_reply: bool,
-    /// Its commit cannot be split or staged, and has too many requests unless it writes unchanged records too.
+    /// The tab's commit cannot be split or staged, and has too many requests unless it writes unchanged records too.
     pub rewrites_unchanged: bool,
 }
 
@@ -61,7 +61,7 @@ pub struct Verifier {
     raced: BTreeSet<i32>,
     /// The tabs to which the last commit only appended.
     appending: BTreeSet<i32>,
-    /// Their header and last rows as that commit's reply showed them, and when. A run of appends needs no other read,
+    /// Those tabs' header and last rows as that commit's reply showed them, and when. A run of appends needs no other read,
     /// since the precondition and the marker catch whatever has happened since.
     tails: BTreeMap<i32, (Snapshot, Instant)>,
 }

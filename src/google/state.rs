@@ -18,7 +18,7 @@ pub struct Sheet {
     pub title: String,
     pub height: u32,
     pub width: u32,
-    /// This is set if the tab is ours.
+    /// Only a tab that is ours has a state.
     pub state: Option<TabState>,
     pub deletes: Tombstones,
     /// The ids of the metadata entries that hold `state` and `deletes`.

@@ -136,7 +136,7 @@ impl CellStyle {
 pub struct Cell {
     pub value: Value,
     pub style: Option<Arc<CellStyle>>,
-    /// It shows an array formula's output, which nobody entered.
+    /// The cell shows an array formula's output, which nobody entered.
     pub spilled: bool,
 }
 

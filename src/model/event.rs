@@ -46,7 +46,7 @@ pub enum Event<'a> {
 pub struct BadRecord<'a> {
     /// This is `None` if the input does not show which stream it belongs to.
     pub stream: Option<&'a Arc<Stream>>,
-    /// This says where the record is, such as `line 7`.
+    /// Where the record is, such as `line 7`.
     pub place: &'a dyn Display,
     /// The input's own text is kept in the rejects file.
     pub raw: &'a str,
@@ -58,7 +58,7 @@ pub struct BadRecord<'a> {
 pub enum Identity {
     /// The record's key was read, so its row can be spared.
     Key(Key),
-    /// It is one record of its stream, but it has no usable key.
+    /// The record belongs to its stream, but has no usable key.
     NoKey,
     /// The text may hold any records of any stream, or the input may be cut off.
     Unknown,

@@ -22,7 +22,7 @@ pub struct Links {
 /// Where a tab names the currency of an amount.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CurrencyIn {
-    /// It is in the first of these fields that holds a currency's code in the amount's row.
+    /// The currency is in the first of these fields that holds a code in the amount's row.
     Row(&'static [&'static str]),
     /// The amount's field is named after it.
     FieldName,

@@ -157,7 +157,7 @@ pub struct Stream {
     pub(crate) newer_than: Option<String>,
     /// A record may lack its version. It is then older than any record that has one.
     pub(crate) allows_blank_version: bool,
-    /// This is set if the source numbers its full loads.
+    /// Only a source that numbers its full loads gives a generation.
     pub(crate) generation: Option<Generation>,
     /// The fields known up front from a schema, in order.
     pub(crate) fields: Vec<String>,
@@ -186,7 +186,7 @@ pub struct Stream {
     pub(crate) look: Look,
     /// The values that the schema allows `_account_id`, if it lists any.
     pub(crate) accounts: Vec<String>,
-    /// This tells times and amounts from other numbers in records that have no schema.
+    /// A dialect tells times and amounts from other numbers in records that have no schema.
     pub(crate) dialect: Option<&'static dyn Dialect>,
 }
 

@@ -23,7 +23,7 @@ pub struct Reject<'a> {
 
 pub struct Rejects {
     path: PathBuf,
-    /// This applies to a record whose stream is not known.
+    /// The policy for a record whose stream is not known.
     fallback: OnBadRecord,
     file: Option<File>,
     added: u64,

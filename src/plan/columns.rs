@@ -30,7 +30,7 @@ pub struct Columns {
     pub by_ordinal: BTreeMap<usize, Column>,
     /// All of our columns, from left to right.
     pub positions: Vec<Column>,
-    /// Those that the row map holds: the key's, or the first one in a tab without a key.
+    /// The columns that the row map holds: the key's, or the first one in a tab without a key.
     pub keys: Vec<Column>,
 }
 

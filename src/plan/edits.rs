@@ -66,7 +66,7 @@ pub struct Plan {
     /// The edits lack the values of records that trade places, so the plan is complete only with a stage.
     pub needs_stage: bool,
     pub tally: Tally,
-    /// This is empty unless the options ask for it.
+    /// The differences are listed only if the options ask for them.
     pub differences: Vec<Difference>,
     pub warnings: Vec<String>,
 }

@@ -152,7 +152,7 @@ pub enum Resolution<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
     Row,
-    /// It has no row, and a record of the same version may add one.
+    /// The key has no row, and a record of the same version may add one.
     NoRow,
     Deleted,
 }
@@ -166,7 +166,7 @@ pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut presence: 
             continue;
         }
         if change.op == Op::Amend && presence != Presence::Row {
-            // Its version says nothing of whether the record matches, so it is not remembered.
+            // An amendment's version says nothing of whether the record matches, so it is not remembered.
             if matches!(resolution, Resolution::Stale) {
                 resolution = Resolution::LeftOut(None);
             }

@@ -1,7 +1,6 @@
 //! Reviews: they bring the rows that are already in a tab in line with `where` and `exclude`, after either has changed
 //! and as time moves a rolling window. A review reads only the columns that the options name.
 
-use crate::store::transact;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +17,7 @@ use crate::model::grid::{Row, Span};
 use crate::model::key::Key;
 use crate::model::stream::{Mode, Stream};
 use crate::plan::Tally;
-use crate::store::{FoundRecords, RESYNC_ADVICE, Retry, Select, Step, Store, TabShape, Transaction};
+use crate::store::{FoundRecords, RESYNC_ADVICE, Retry, Select, Step, Store, TabShape, Transaction, transact};
 use crate::tab::metadata::TabState;
 use crate::text::count;
 

@@ -94,7 +94,7 @@ fn read(format: Format, input: &[u8]) -> crate::error::Result<()> {
 
 fn fuzz(format: Format, seeds: &[&str]) {
     seeds.iter().for_each(|seed| read(format, seed.as_bytes()).expect(seed));
-    crate::sources::fuzz::run(seeds, move |input| drop(read(format, input)));
+    run(seeds, move |input| drop(read(format, input)));
 }
 
 #[test]

@@ -2,7 +2,6 @@
 //!
 //! That a notice was sent is in the tab's status, which every machine sees. While that cannot be written, it is in the cache.
 
-use crate::store::transact;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
@@ -16,7 +15,7 @@ use super::{TabStatus, overview};
 use crate::error::{Error, Result};
 use crate::google::state::SpreadsheetState;
 use crate::model::stream::Stream;
-use crate::store::{Retry, Store};
+use crate::store::{Retry, Store, transact};
 
 /// A status is only for people, so it is not tried for long.
 const TRIES: u32 = 3;
@@ -191,7 +190,7 @@ fn cache_name(stream: Option<&Stream>) -> String {
 /// The failures that people have been told of and the spreadsheet does not hold, each as an empty file in the cache.
 #[derive(Default)]
 struct Unrecorded {
-    /// These could not be kept in the cache either.
+    /// The failures that could not be kept in the cache either.
     in_memory: BTreeSet<String>,
 }
 

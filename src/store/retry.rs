@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::error::{Error, ErrorKind};
 use crate::net::retry::Backoff;
 
-/// This is inside the life of a marker, so that an attempt's fate can always be read.
+/// The timeout is inside the life of a marker, so that an attempt's fate can always be read.
 const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_RESTARTS: u32 = 60;
 /// How many refusals in a row, that no rival's commit explains, end a flush.

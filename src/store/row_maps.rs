@@ -47,7 +47,7 @@ pub struct RowUpdate {
     pub header: Option<Row>,
     pub height: u32,
     pub end: Row,
-    /// It closed blank rows inside the data, so there may be more.
+    /// The commit closed blank rows inside the data, so there may be more.
     pub closed_gaps: bool,
 }
 

@@ -14,9 +14,9 @@ pub struct Snapshot {
     pub width: u32,
     pub frozen_rows: u32,
     pub filter: TabFilter,
-    /// Those of the rows read that the filter hides. The API refuses to copy them, and a paste skips them.
+    /// The rows read that the filter hides. The API refuses to copy them, and a paste skips them.
     pub hidden: BTreeSet<Row>,
-    /// Those of the rows read that a person hid by hand, and likewise the columns.
+    /// The rows read that a person hid by hand, and likewise the columns.
     pub hidden_by_user: BTreeSet<Row>,
     pub hidden_columns: BTreeSet<Column>,
     /// The Tables that reach into the rows read.
@@ -62,7 +62,7 @@ impl Area {
 pub struct Table {
     pub id: String,
     pub name: String,
-    /// It starts with the header row, and ends with the footer row if there is one.
+    /// The area starts with the header row, and ends with the footer row if there is one.
     pub area: Area,
     /// The API's name for the type of each column that has one.
     pub types: BTreeMap<Column, String>,

@@ -14,9 +14,9 @@ const DIGEST_BITS: u32 = 56;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Deleted = 0,
-    /// It stopped matching `where`.
+    /// The record stopped matching `where`.
     Left = 1,
-    /// It did not match `where`, and had no row to lose.
+    /// The record did not match `where`, and had no row to lose.
     NeverMatched = 2,
 }
 

@@ -34,7 +34,7 @@ pub struct Placement {
     pub requests: Range<usize>,
     /// The requests that add a temporary tab, each with the cells that all temporary tabs then take.
     pub allocations: Vec<(usize, u64)>,
-    /// This is the same for two commits that expect the same cells.
+    /// The digest is the same for two commits that expect the same cells.
     pub digest: u64,
 }
 

@@ -193,7 +193,7 @@ impl CustomerDiscounts {
         if !self.known.contains_key(customer) && !self.is_refused {
             match self.read(client, customer).await {
                 Err(error) if error.kind == ErrorKind::Access => {
-                    crate::finance::derived::warn_of(&error, warnings);
+                    warn_of(&error, warnings);
                     self.is_refused = true;
                 }
                 outcome => outcome?,

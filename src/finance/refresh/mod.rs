@@ -134,7 +134,7 @@ fn is_synced(stream: &Stream, field: &str) -> bool {
     stream.key.iter().any(|part| part == field) || (is_picked && !stream.exclude.covers(field))
 }
 
-/// It changes with the day, with any row of the report's sources, and with the settings that the report shows.
+/// The digest changes with the day, with any row of the report's sources, and with the settings that the report shows.
 fn digest(store: &Store, tabs: &Tabs, output: &Output, scope: &Coverage, narrowings: &[String]) -> String {
     let source = |stream: &Stream| {
         let last_change = store.known().own_tab(stream).map(|(_, state)| (state.sheet, state.last_change()));

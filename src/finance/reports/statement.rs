@@ -142,9 +142,7 @@ impl Output {
         stream.look.charts = currencies.iter().take(MAX_CHARTS).map(chart).collect();
         let amounts = currencies.iter().map(|currency| (currency.as_str(), CellKind::Money));
         let columns: Vec<_> = [(charts.labels, CellKind::Text)].into_iter().chain(amounts).collect();
-        let lines = points
-            .into_iter()
-            .map(|(label, values)| crate::finance::reports::statement::line([ReportValue::Text(label)], values));
+        let lines = points.into_iter().map(|(label, values)| line([ReportValue::Text(label)], values));
         batch(Arc::new(stream), &columns, lines)
     }
 }

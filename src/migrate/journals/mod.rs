@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use self::format::{Entry, Journal, JournalRef, Journals, Kept, Outcome, Proof};
 use crate::commit::Draft;
-use crate::commit::notices::Harm;
+use crate::commit::reply_check::Harm;
 use crate::model::grid::{Position, Row, row_ranges, runs};
 use crate::plan;
 use crate::store::{Binding, ReadRequest, Reason, Step, Transaction};

@@ -1,6 +1,5 @@
 //! Stripe's API as a [`Source`]. It lists what the cursors have not covered, and then polls for changes.
 
-use crate::store::transact;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -15,7 +14,7 @@ use crate::model::event::Event;
 use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::pipeline::{Source, Writer};
-use crate::store::Retry;
+use crate::store::{Retry, transact};
 
 /// How often a pull that follows a quiet account says that it is alive.
 const QUIET_LOG_GAP: Duration = Duration::from_secs(600);
