@@ -72,7 +72,7 @@ impl SpreadsheetBuilder {
         self
     }
 
-    /// Makes every flush count what it would change, and write nothing.
+    /// Makes every flush count what it would change in the tab as it stands, and write nothing.
     pub fn dry_run(self) -> Self {
         Self { access: Access::DryRun, ..self }
     }

@@ -281,7 +281,7 @@ impl RecordConverter {
     }
 }
 
-/// Refuses a record from another Stripe account. Unlike a bad record, it is never skipped: the whole source is wrong.
+/// Refuses a record from another account. Unlike a bad record, it is never skipped: the whole source is wrong.
 fn check_account(stream: &Stream, fields: &Fields<'_>) -> Result<()> {
     let account =
         Some(fields).filter(|_| !stream.accounts.is_empty()).and_then(|fields| fields.get("_account_id")?.as_str());

@@ -24,7 +24,7 @@ pub async fn complete(store: &mut Store, batches: &mut Vec<Batch>, loads: Vec<Lo
         let Some(batch) = batches.iter_mut().find(|batch| batch.stream.name == load.stream.name) else { continue };
         if load.may_lack_records || (load.has_skipped && batch.chains().is_empty()) {
             let problem = format!(
-                "stream {:?} was not stored, since a line could not be read or no record was usable",
+                "stream {:?} was not stored, since a record could not be read or none was usable",
                 load.stream.name
             );
             return Err(Error::new(ErrorKind::Input, problem)

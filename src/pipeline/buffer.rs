@@ -133,9 +133,17 @@ impl Buffer {
         self.release_oldest_retractions(self.retractions.len());
         let batch = self.batch(stream);
         batch.cursor = Some(cursor);
-        if !batch.intent.is_atomic() {
-            self.since.get_or_insert_with(now);
+        if batch.intent.is_atomic() {
+            return;
         }
+        // The cursor covers the stream's records so far, so they are stored even if the input fails.
+        let batches = &self.pending.batches;
+        self.confirmed.resize(batches.len(), 0);
+        for (confirmed, batch) in self.confirmed.iter_mut().zip(batches).filter(|(_, it)| it.stream.name == stream.name)
+        {
+            *confirmed = batch.chains().len();
+        }
+        self.since.get_or_insert_with(now);
     }
 
     pub fn retract(&mut self, stream: &Arc<Stream>, change: Change, now: Instant) {
@@ -214,7 +222,9 @@ impl Buffer {
         {
             batch.retain(|chain| self.confirmed.get(at).is_some_and(|&confirmed| chain < confirmed));
         }
-        self.pending.batches.retain(|batch| !batch.chains().is_empty() || !batch.stream.key.is_empty());
+        self.pending
+            .batches
+            .retain(|batch| !batch.chains().is_empty() || !batch.stream.key.is_empty() || batch.cursor.is_some());
     }
 
     /// Takes what is due at `now`. Atomic batches stay, and so do the checkpoints that wait for them.

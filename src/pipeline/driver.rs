@@ -132,9 +132,7 @@ impl Run {
             match turn.end {
                 Some(End::Failed(error)) => return Err(error),
                 Some(End::Complete | End::Cancelled) => return Ok(()),
-                None if started.elapsed() >= SETTLED && turn.answers.is_none() && !self.is_scheduled() => {
-                    self.report_health(session).await
-                }
+                None if started.elapsed() >= SETTLED && !self.is_scheduled() => self.report_health(session).await,
                 None => {
                     let streams = self.inbox.shared().working_streams();
                     status::show_alive(session.store(), &streams.iter().map(Arc::as_ref).collect::<Vec<_>>()).await;

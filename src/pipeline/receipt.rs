@@ -32,6 +32,7 @@ impl Receipt {
     }
 
     /// What a person should know, such as that rows have vanished from a tab. Each is logged with `tracing` too.
+    /// Writers that share a [`Spreadsheet`](crate::Spreadsheet) share its warnings, and each goes to the next receipt.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }

@@ -45,7 +45,8 @@ pub trait Source {
     /// Sends changes until there are no more. They are flushed meanwhile, also while the source waits.
     ///
     /// `Ok` completes each `mirror` and `replace` stream that has had a record. After an error, what was sent is still
-    /// stored, but no such stream is completed. A cancelled run drops this future.
+    /// stored, but for the records without a key that no cursor covers, and no such stream is completed. A cancelled run
+    /// drops this future.
     ///
     /// If someone deletes a tab whose [cursor](Writer::cursor) the source has asked for, `read` is called again, and
     /// then finds no cursor.
@@ -56,6 +57,7 @@ impl Spreadsheet {
     /// Stores all that `source` sends, until it ends or `cancel` is cancelled. The Overview, `sheetsync status` and any
     /// notice then say how it went.
     pub async fn run(&self, source: impl Source, cancel: CancellationToken) -> Result<Receipt> {
+        self.forget_tabs().await;
         self.run_with(source, cancel, RunOptions::default()).await
     }
 

@@ -96,6 +96,11 @@ impl Spreadsheet {
         self.0.session.lock().await
     }
 
+    /// A program may keep its handle for days, so each of its runs starts with a new list of the tabs.
+    pub(super) async fn forget_tabs(&self) {
+        self.session().await.store().mark_stale();
+    }
+
     pub(crate) fn is_dry_run(&self) -> bool {
         self.0.is_dry_run
     }

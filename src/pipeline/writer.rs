@@ -50,6 +50,7 @@ pub struct Writer {
 impl Spreadsheet {
     /// Starts writing these streams. It fails if one of them does not fit its tab, as when the tab has another key.
     pub async fn writer(&self, streams: impl IntoIterator<Item = Stream>) -> Result<Writer> {
+        self.forget_tabs().await;
         let mut writer = Writer::start(self, streams.into_iter().collect(), Arc::default())?;
         writer.reports_flushes = true;
         writer.opened().await?;
@@ -119,9 +120,10 @@ impl Writer {
         self.flush().await
     }
 
-    /// The cursor that was last stored with the stream's rows, from which a source can resume.
+    /// The cursor that was last stored with the stream's rows, from which a source can resume. A `mirror` or
+    /// `replace` stream has none, since each of its loads must be whole.
     pub async fn cursor(&mut self, stream: &str) -> Result<Option<Json>> {
-        let stream = self.stream(stream)?;
+        let stream = self.resumable(stream)?;
         self.opened().await?;
         self.has_read_cursor = true;
         Ok(self.sheet().session().await.known().cursor(&stream).cloned())
@@ -129,7 +131,7 @@ impl Writer {
 
     /// Stores a cursor in the same commit as the last change before it. Its JSON may have 800 characters.
     pub async fn set_cursor(&mut self, stream: &str, cursor: impl Into<Json>) -> Result<()> {
-        let (stream, cursor) = (self.stream(stream)?, cursor.into());
+        let (stream, cursor) = (self.resumable(stream)?, cursor.into());
         if metadata::characters(&cursor.to_string()) > MAX_CURSOR_CHARACTERS {
             let problem = format!("stream {:?}: the cursor has over {MAX_CURSOR_CHARACTERS} characters", stream.name);
             return Err(Error::new(ErrorKind::Record, problem).advise("Keep only the position to resume from in it."));
@@ -160,6 +162,10 @@ impl Writer {
 
     async fn write(&mut self, stream: &str, action: Action, json: serde_json::Result<String>) -> Result<()> {
         let stream = self.stream(stream)?;
+        if action == Action::Delete && Intent::of(&stream) == Intent::Replace {
+            let problem = format!("stream {:?} has mode replace, so it takes no delete", stream.name);
+            return Err(Error::new(ErrorKind::Config, problem).advise("Send all the other records, or use `full_cdc`."));
+        }
         let unusable = |cause: serde_json::Error| {
             let problem = format!("stream {:?}: a record must serialize as a JSON object", stream.name);
             Error::new(ErrorKind::Record, problem).caused_by(cause)
@@ -186,6 +192,16 @@ impl Writer {
             Error::new(ErrorKind::Config, format!("the writer has no stream {name:?}"))
                 .advise(format!("Its streams are {known}."))
         })
+    }
+
+    /// A full load that resumed from a cursor would delete all that came before it.
+    fn resumable(&self, name: &str) -> Result<Arc<Stream>> {
+        let stream = self.stream(name)?;
+        if Intent::of(&stream).is_full_load() {
+            let problem = format!("stream {name:?} has mode {}, which needs all of its records each time", stream.mode);
+            return Err(Error::new(ErrorKind::Config, problem).advise("To resume from a cursor, use `full_cdc`."));
+        }
+        Ok(stream)
     }
 
     pub(crate) fn sheet(&self) -> &Spreadsheet {
@@ -268,6 +284,8 @@ impl Writer {
 
     /// Ends the input, and waits for the flushing task.
     pub(super) async fn end(&mut self, end: End) -> Result<()> {
+        // A converter gives its last warnings when it is dropped.
+        self.converters = Mutex::default();
         let inbox = &self.run.inbox;
         for stream in self.unfinished.values().filter(|_| end == End::Complete) {
             // If the run has ended already, its outcome says why.

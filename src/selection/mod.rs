@@ -10,7 +10,8 @@
 //! | `rows.rs` | Judges a stored row by its cells, and has the stored format | A review, the planner |
 //! | `secrets.rs` | Clears a source's secret field from adopted rows | The pipeline |
 //!
-//! The core knows only the outcome: a record that is not selected is an [`Op::LeaveOut`](crate::model::change::Op).
+//! The core knows only the outcome: a record that is not selected is an [`Op::LeaveOut`](crate::model::change::Op),
+//! whose tombstone loses a tie. The finance preset reads a stream's conditions, to say which records its reports lack.
 
 pub mod exclude;
 pub mod filter;

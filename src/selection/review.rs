@@ -56,9 +56,9 @@ struct Pass {
     unknown: u64,
 }
 
-/// When this process last reviewed each tab, in Unix seconds by sheet id.
+/// This process's last review of each tab, by sheet id. It is `None` if the stream had neither option.
 #[derive(Default)]
-pub struct Reviews(BTreeMap<i32, i64>);
+pub struct Reviews(BTreeMap<i32, Option<Reviewed>>);
 
 /// A stream that sends its whole data is reviewed only at the end, when that has settled most rows already.
 fn sends_increments(stream: &Stream) -> bool {
@@ -137,7 +137,10 @@ impl Reviews {
         let (_, state) = store.known().own_tab(stream)?;
         let now = store.now();
         // Another process may feed the tab with other options, and the two must not take turns for ever.
-        let ours = self.0.get(&state.sheet).copied();
+        let has_same_options =
+            |last: &&Option<Reviewed>| **last == Reviewed::new(stream, last.as_ref().map_or(0, |last| last.time));
+        let ours =
+            self.0.get(&state.sheet).filter(has_same_options).map(|last| last.as_ref().map_or(0, |last| last.time));
         if ours.is_none() && Changed::new(stream, state).any() {
             return Some(Duration::ZERO);
         }
@@ -189,7 +192,7 @@ impl Reviews {
                 "tab {tab:?} kept changing while it was held to `where` and `exclude`; the next run goes on"
             ));
         }
-        self.0.insert(sheet, now.as_second());
+        self.0.insert(sheet, Reviewed::new(stream, now.as_second()));
         Ok(review.flushed)
     }
 }

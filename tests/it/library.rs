@@ -110,11 +110,11 @@ async fn a_dry_run_counts_and_writes_nothing() {
     assert!(sandbox.emulator.take_calls().iter().all(|call| !call.is_write));
 }
 
-/// Sends the orders after its cursor up to `last`. With `stop`, it then cancels its own run and waits.
+/// Sends the orders after its cursor up to `last`. It then ends, or fails.
 struct Feed {
     stream: Stream,
     last: u32,
-    stop: Option<CancellationToken>,
+    fails: bool,
 }
 
 impl Source for Feed {
@@ -128,11 +128,7 @@ impl Source for Feed {
             out.upsert("orders", &order(id, "tea")).await?;
             out.set_cursor("orders", id).await?;
         }
-        if let Some(stop) = &self.stop {
-            stop.cancel();
-            std::future::pending::<()>().await;
-        }
-        Ok(())
+        if self.fails { Err(sheetsync::Error::new(ErrorKind::Input, "the feed is down")) } else { Ok(()) }
     }
 }
 
@@ -140,10 +136,25 @@ impl Source for Feed {
 async fn a_source_resumes_from_its_cursor_in_another_process() {
     let sandbox = Sandbox::default();
     for (last, added) in [(2, 2), (2, 0), (5, 3)] {
-        let (sheet, feed) = (open(&sandbox).await, Feed { stream: orders(), last, stop: None });
+        let (sheet, feed) = (open(&sandbox).await, Feed { stream: orders(), last, fails: false });
         let run = tokio::spawn(async move { sheet.run(feed, CancellationToken::new()).await });
         let tally = run.await.unwrap().unwrap().tally("orders");
         assert_eq!((tally.added, tally.unchanged), (added, 0));
+    }
+}
+
+/// Sends one order, and then cancels its own run and waits.
+struct Stalled(CancellationToken);
+
+impl Source for Stalled {
+    fn streams(&self) -> Vec<Stream> {
+        vec![mirrored()]
+    }
+
+    async fn read(&mut self, out: &mut Writer) -> Result<()> {
+        out.upsert("orders", &order(1, "tea")).await?;
+        self.0.cancel();
+        std::future::pending().await
     }
 }
 
@@ -152,9 +163,47 @@ async fn a_cancelled_mirror_stores_what_was_sent_and_deletes_nothing() {
     let sandbox = Sandbox::default();
     let (sheet, stop) = (open(&sandbox).await, CancellationToken::new());
     store(&sheet, mirrored(), &[order(7, "jam")]).await.unwrap();
-    let receipt = sheet.run(Feed { stream: mirrored(), last: 1, stop: Some(stop.clone()) }, stop).await.unwrap();
-    assert!(receipt.was_cancelled());
+    assert!(sheet.run(Stalled(stop.clone()), stop).await.unwrap().was_cancelled());
     assert_eq!(sandbox.rows("orders"), ["id,item", "7,jam", "1,tea"]);
+}
+
+#[tokio::test]
+async fn a_full_load_takes_no_cursor_and_a_replace_no_delete() {
+    let sandbox = Sandbox::default();
+    let (sheet, replaced) = (open(&sandbox).await, Stream::builder("orders").replace(["id"]).build().unwrap());
+    store(&sheet, replaced.clone(), &[order(1, "tea"), order(2, "jam")]).await.unwrap();
+    for stream in [mirrored(), replaced.clone()] {
+        let resumed = sheet.run(Feed { stream, last: 1, fails: false }, CancellationToken::new()).await;
+        assert_eq!(resumed.unwrap_err().kind(), ErrorKind::Config);
+    }
+    let mut writer = sheet.writer([replaced]).await.unwrap();
+    assert_eq!(writer.delete("orders", [1]).await.unwrap_err().kind(), ErrorKind::Config);
+    writer.finish().await.unwrap();
+    assert_eq!(sandbox.rows("orders"), ["id,item", "1,tea", "2,jam"]);
+}
+
+#[tokio::test]
+async fn appends_that_a_cursor_covers_outlast_a_failure_and_an_old_handle_sees_the_new_cursor() {
+    let sandbox = Sandbox::default();
+    let (old, other) = (open(&sandbox).await, open(&sandbox).await);
+    for (sheet, last, fails) in [(&old, 1, true), (&other, 2, false), (&old, 3, false)] {
+        let stream = Stream::builder("orders").append_only().build().unwrap();
+        assert_eq!(sheet.run(Feed { stream, last, fails }, CancellationToken::new()).await.is_err(), fails);
+        assert_eq!(sandbox.rows("orders").len(), 1 + last as usize);
+    }
+}
+
+#[tokio::test]
+async fn each_new_exclude_is_applied_and_a_misspelt_one_is_in_its_own_receipt() {
+    let sandbox = Sandbox::default();
+    let sheet = open(&sandbox).await;
+    let excluding =
+        |field| Stream::builder("orders").full_cdc(["id"]).option("exclude", json!([field])).build().unwrap();
+    store(&sheet, orders(), &[order(1, "tea")]).await.unwrap();
+    let receipt = store(&sheet, excluding("itme"), &[order(2, "jam")]).await.unwrap();
+    assert!(receipt.warnings().iter().any(|warning| warning.message().contains("itme")), "{receipt:?}");
+    store(&sheet, excluding("item"), &[]).await.unwrap();
+    assert_eq!(sandbox.rows("orders"), ["id,item", "1", "2"]);
 }
 
 #[test]
