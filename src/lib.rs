@@ -50,6 +50,7 @@
 
 #![warn(missing_docs)]
 
+mod baseline;
 mod cli;
 mod commit;
 mod config;

@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use crate::baseline;
 use crate::commit::style;
 use crate::error::{ErrorKind, Result};
 use crate::google::ranges;
@@ -44,7 +45,10 @@ pub async fn teardown(store: &mut Store) -> Result<()> {
         if let Some(error) = caught_up.as_ref().err().filter(|_| entry(&found).is_some_and(metadata::is_newer)) {
             return Err(error.clone().into());
         }
-        tx.known().tabs().cloned().collect::<Vec<_>>().iter().for_each(|state| tx.forget_map(state));
+        tx.known().tabs().cloned().collect::<Vec<_>>().iter().for_each(|state| {
+            tx.forget_map(state);
+            baseline::forget(tx, state);
+        });
         match tx.send_idempotent(removals(&found, overview).finish(&[])).await {
             // An earlier try may have landed late, or someone may have protected the Overview.
             Err(Interrupt::Refused(error)) if !has_been_refused => {
@@ -66,11 +70,10 @@ fn entry(found: &SpreadsheetReply) -> Option<&str> {
     found.developer_metadata.iter().find(|entry| is_ours(&entry.metadata_key))?.metadata_value.as_deref()
 }
 
-/// The hidden tabs that the spreadsheet's entry lists. It is read loosely, since the rest of it may be damaged.
-fn hidden_tabs(found: &SpreadsheetReply) -> Vec<i64> {
-    let entry: Json = entry(found).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+/// The temporary tabs that the spreadsheet's entry lists.
+fn temporary_tabs(entry: &Json) -> Vec<i64> {
     let stages = entry["stages"].as_array().into_iter().flatten().filter_map(|stage| stage["sheet"].as_i64());
-    stages.chain(migrate::journal_tabs(&entry)).collect()
+    stages.chain(migrate::journal_tabs(entry)).collect()
 }
 
 fn removals(found: &SpreadsheetReply, overview: Option<i32>) -> Requests {
@@ -79,8 +82,10 @@ fn removals(found: &SpreadsheetReply, overview: Option<i32>) -> Requests {
         let notice = Value::text("No longer updated: this sync was torn down.");
         requests.values(overview, Row::FIRST, Column::FIRST, [[&notice]]);
     }
-    let hidden_tabs = hidden_tabs(found);
-    for key in metadata::KEYS {
+    // The entry is read loosely, since parts of it may be damaged.
+    let entry: Json = entry(found).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let (temporary_tabs, baseline) = (temporary_tabs(&entry), baseline::hidden_tab(&entry));
+    for key in metadata::KEYS.into_iter().chain([migrate::DELETES]) {
         requests.delete_metadata(ranges::by_key(key));
     }
     for sheet in &found.sheets {
@@ -91,7 +96,10 @@ fn removals(found: &SpreadsheetReply, overview: Option<i32>) -> Requests {
         }
         let title = sheet.properties.title.as_deref().unwrap_or("");
         let is_as_made = sheet.properties.hidden == Some(true) && metadata::is_hidden_tab(title);
-        if is_as_made && hidden_tabs.contains(&sheet.id().into()) {
+        let id = sheet.id().into();
+        let is_baseline =
+            baseline.map_or(title == baseline::TITLE && sheet.properties.hidden == Some(true), |known| known == id);
+        if is_baseline || (is_as_made && temporary_tabs.contains(&id)) {
             requests.delete_sheet(sheet.id());
         }
     }

@@ -94,7 +94,7 @@ pub async fn setup(args: WithCatalog) -> Result<()> {
         let empty_batch = |entry: CatalogStream| Batch::new(Arc::new(with_dashboard_links(entry.stream)));
         let mut session = sheet.session().await;
         session.flusher.flush(catalog.into_iter().map(empty_batch).collect()).await?;
-        session.store().tidy().await;
+        session.flusher.tidy().await;
         Ok(())
     };
     outcome.await.inspect_err(say_failed)

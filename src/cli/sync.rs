@@ -40,6 +40,9 @@ pub struct Args {
     /// Let mirror delete over half of a tab
     #[arg(long)]
     allow_mass_delete: bool,
+    /// With append_only, add only the rows beyond the equal ones that the tab has
+    #[arg(long)]
+    skip_existing: bool,
     /// List the rows that would be added, changed and deleted, and write nothing
     #[arg(long, conflicts_with_all = ["create", "changelog"])]
     dry_run: bool,
@@ -104,12 +107,20 @@ impl Args {
             );
         }
         let fallback = only_configured.or(by_file);
-        let config = config.clone();
-        StreamResolver {
-            chosen: self.stream.clone(),
-            fallback,
-            resolve: Box::new(move |name| config.command_stream(name, &choices)),
-        }
+        let (config, skip_existing) = (config.clone(), self.skip_existing);
+        let resolve = move |name: &str| {
+            let mut stream = config.command_stream(name, &choices)?;
+            if skip_existing && stream.mode != Mode::AppendOnly {
+                let problem =
+                    format!("`--skip-existing` is for mode append_only, and stream {name:?} has mode {}", stream.mode);
+                return Err(
+                    Error::new(ErrorKind::Config, problem).advise("Leave it out. That mode adds no record twice.")
+                );
+            }
+            stream.options.skip_existing |= skip_existing;
+            Ok(stream)
+        };
+        StreamResolver { chosen: self.stream.clone(), fallback, resolve: Box::new(resolve) }
     }
 }
 

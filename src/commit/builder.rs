@@ -112,11 +112,6 @@ impl<'a> Draft<'a> {
         (!self.context.is_simplified).then(|| self.context.max_cells.saturating_sub(self.spreadsheet.cells()))
     }
 
-    /// Null deletes the note.
-    pub fn set_note(&mut self, name: String, value: serde_json::Value) {
-        self.spreadsheet.metadata.notes.insert(name, value);
-    }
-
     /// Changes a tab's state and keeps its stamp, since no row has changed.
     pub fn update_tab(&mut self, sheet: i32, change: impl FnOnce(&mut TabState)) {
         if let Some(Sheet { state: Some(state), state_id: Some(id), .. }) = self.spreadsheet.sheet_mut(sheet) {
@@ -140,6 +135,15 @@ impl<'a> Draft<'a> {
         self.requests.add_sheet(&NewSheet { id, title: &title, height, width, frozen_rows: 0, hidden: true });
         self.spreadsheet.put(Sheet { id, title, height, width, ..Sheet::default() });
         self.spreadsheet.metadata.stages.push(stage);
+        check_cap(&self.context, &self.spreadsheet)
+    }
+
+    pub fn drop_stage(&mut self, sheet: i32) {
+        drop_stages(&mut self.requests, &mut self.spreadsheet, |stage| stage == sheet);
+    }
+
+    /// Fails if the requests so far take the spreadsheet past its cap.
+    pub fn check_cap(&self) -> Result<()> {
         check_cap(&self.context, &self.spreadsheet)
     }
 
@@ -203,7 +207,7 @@ impl<'a> Draft<'a> {
         edits::write(&mut self.requests, plan, snapshot, Pastes { stage: part.stage, rows_are_visible });
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::resize_table(requests, plan));
         style::format_amounts(&mut self.requests, plan);
-        drop_stages(&mut self.requests, &mut self.spreadsheet, |stage| Some(stage) == part.stage);
+        part.stage.into_iter().for_each(|stage| self.drop_stage(stage));
         if let Some(new) = NewColumns::of(part).filter(|_| is_styled && plan.stores_changes()) {
             self.add_extra(extra(ExtraKind::HeaderFormat), |requests, _| new.format_headers(requests));
             self.add_extra(extra(ExtraKind::Widths), |requests, _| new.set_widths(requests));
@@ -222,7 +226,6 @@ impl<'a> Draft<'a> {
         });
         let rows_changed = (!plan.writes_by_position()).then(|| part.tab.state.last_change());
         let state = TabState { stamp: self.context.stamp.clone(), rows_changed, unchecked, ..plan.state.clone() };
-        // The tombstones may have to shrink before there is room for new tags.
         record_state(&mut self.requests, &mut self.spreadsheet, part, state);
         tag(&mut self.requests, &mut self.spreadsheet, part);
         edits::rearrange(&mut self.requests, id, plan);
@@ -362,18 +365,12 @@ fn record_state(
         requests.delete_sheet(notice);
         spreadsheet.remove(notice);
     }
-    let mut save = |id: &mut Option<i32>, key: &str, value: String| match *id {
-        Some(id) => requests.update_metadata(id, &value),
+    match sheet.state_id {
+        Some(id) => requests.update_metadata(id, &metadata::encode(&state)),
         None => {
-            requests.create_metadata(*id.insert(spreadsheet.metadata.new_tag_id()), key, value, Place::Tab(state.sheet))
+            let id = *sheet.state_id.insert(spreadsheet.metadata.new_tag_id());
+            requests.create_metadata(id, metadata::TAB, metadata::encode(&state), Place::Tab(state.sheet));
         }
-    };
-    // A person's copy of one of our tabs brings the original's deletes along.
-    let inherited = (part.origin == Origin::Adopted && sheet.deletes_id.is_some()).then_some(part.tab.deletes);
-    if let Some(deletes) = part.plan.deletes.as_ref().or(inherited) {
-        save(&mut sheet.deletes_id, metadata::DELETES, deletes.encode());
-        sheet.deletes = deletes.clone();
     }
-    save(&mut sheet.state_id, metadata::TAB, metadata::encode(&state));
     spreadsheet.put(Sheet { state: Some(state), ..sheet });
 }

@@ -24,7 +24,7 @@ use crate::model::dates::Moment;
 use crate::model::event::{BadRecord, Event, Identity};
 use crate::model::key::Version;
 use crate::model::paths;
-use crate::model::stream::{Absent, Stream};
+use crate::model::stream::{Absent, REFRESHED_AT, Stream};
 use crate::selection;
 
 /// What a source says has happened to a record.
@@ -120,7 +120,7 @@ impl RecordConverter {
 
     /// Converts one record. An error names the stream and, if it could be read, the key.
     pub fn change(&mut self, op: Op, fields: &Fields<'_>) -> Result<Change> {
-        let mut change = Change { op, key: None, version: None, loses_ties: false, fields: Vec::new() };
+        let mut change = Change { op, key: None, version: None, loses_ties: false, position: None, fields: Vec::new() };
         let known = self.rules.len();
         let filled = shaping::without_secrets(&self.stream.clone(), fields, |fields| self.fill(&mut change, fields));
         // A refused record's fields are forgotten, so that they count as new in the next.
@@ -235,7 +235,7 @@ impl RecordConverter {
         }
         if let Some(time) = stream.refreshed_at {
             let time = Input::Time(Moment::Instant(time));
-            change.fields.push(self.rule("_refreshed_at")?.field(stream, &time, false)?);
+            change.fields.push(self.rule(REFRESHED_AT)?.field(stream, &time, false)?);
         }
         change.fields.extend(version);
         Ok(())

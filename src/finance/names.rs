@@ -101,7 +101,14 @@ impl Directory {
                 |(name, value): (&str, &Value)| Field { name: name.into(), kind: CellKind::Text, value: value.clone() };
             let fields = stream.key.iter().map(String::as_str).zip(key).chain([(self.named.name_field, name)]);
             let fields = fields.map(field).collect();
-            batch.push(Change { op: Op::Patch, key: Key::from_parts(key), version: None, loses_ties: false, fields });
+            batch.push(Change {
+                op: Op::Patch,
+                key: Key::from_parts(key),
+                version: None,
+                loses_ties: false,
+                position: None,
+                fields,
+            });
         }
         batch
     }

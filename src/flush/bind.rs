@@ -9,7 +9,7 @@ use crate::google::ranges::{self, Dimension};
 use crate::google::state::{SpreadsheetState, same_title};
 use crate::model::batch::Intent;
 use crate::model::grid::{Row, Span};
-use crate::model::stream::Stream;
+use crate::model::stream::{REFRESHED_AT, Stream};
 use crate::removed;
 use crate::status::overview;
 use crate::store::Transaction;
@@ -118,7 +118,7 @@ pub fn dropped_columns(spreadsheet: &SpreadsheetState, stream: &Stream) -> Optio
     let is_kept = |field: &&str| {
         picked.contains_key(*field)
             || stream.version_field() == Some(field)
-            || ["_refreshed_at", crate::load::generation::COLUMN].contains(field)
+            || [REFRESHED_AT, crate::load::generation::COLUMN].contains(field)
     };
     let dropped = list_truncated(
         state.columns[state.key.len()..].iter().map(|column| column.0.as_str()).filter(|field| !is_kept(field)),

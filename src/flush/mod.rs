@@ -20,9 +20,11 @@ use std::sync::Arc;
 use self::capacity::Capacity;
 pub use self::prefilter::Likeness;
 use self::progress::FlushingBatch;
-pub use self::progress::{Flushed, total};
+pub use self::progress::{Flushed, Stored, total};
 pub use self::rekey::{KeyChange, describe_key};
 use self::round::{Flush, Memory};
+use crate::baseline::replay;
+use crate::commit::Draft;
 use crate::error::Result;
 use crate::model::batch::{Batch, Intent};
 use crate::model::stream::Stream;
@@ -99,6 +101,34 @@ impl Flusher {
         let sheet = transact!(self.store.begin(), Retry::until_timeout(), |tx| rekey::rekey(tx, stream).await).await?;
         sheet.into_iter().for_each(|sheet| self.memory.prefilters.forget(sheet));
         Ok(())
+    }
+
+    /// Records that the run with this id has ended cleanly, in each tab that it has appended to.
+    pub async fn confirm_run(&mut self, id: u32) -> Result<()> {
+        let open = self.store.known().tabs().filter(|state| replay::is_open(state, id));
+        let open: Vec<_> = open.map(|state| state.sheet).collect();
+        if open.is_empty() {
+            return Ok(());
+        }
+        let confirm = |draft: &mut Draft<'_>| {
+            open.iter().for_each(|&sheet| draft.update_tab(sheet, |state| replay::confirm(state, id)))
+        };
+        self.store.update(Retry::until_timeout(), confirm).await
+    }
+
+    pub fn save_cache(&mut self) {
+        self.memory.baselines.save(&self.store);
+        self.store.save_maps();
+    }
+
+    /// Saves the cache, and removes unwanted stages.
+    pub async fn tidy(&mut self) {
+        self.save_cache();
+        self.store.remove_stages().await;
+    }
+
+    pub fn is_tidy(&self) -> bool {
+        self.store.is_tidy() && self.memory.baselines.are_saved()
     }
 
     async fn check_gid(&mut self, streams: Vec<&Stream>) {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 
 use super::progress::FlushingBatch;
+use crate::baseline::{self, Baselines, Log};
 use crate::google::ranges::{self, Dimension};
 use crate::google::reply::value_at;
 use crate::model::batch::{Batch, Chain, Intent};
@@ -61,7 +62,12 @@ impl Prefilters {
     }
 
     /// Drops the records that the tab holds already. A batch is looked at only once, before any of it is stored.
-    pub async fn apply(&mut self, tx: &Transaction<'_>, flushing: &mut FlushingBatch) -> Step<()> {
+    pub async fn apply(
+        &mut self,
+        tx: &Transaction<'_>,
+        baselines: &Baselines,
+        flushing: &mut FlushingBatch,
+    ) -> Step<()> {
         let is_untouched = !flushing.is_prefiltered && flushing.remaining().len() == flushing.batch.chains().len();
         flushing.is_prefiltered = true;
         if !is_untouched
@@ -70,12 +76,10 @@ impl Prefilters {
         {
             return Ok(());
         }
-        let sheet = tx.known().own_tab(flushing.stream()).map(|(sheet, _)| sheet.id);
-        let Some(map) = sheet.filter(|sheet| self.0.contains_key(sheet)).and_then(|sheet| tx.maps().trusted(sheet))
-        else {
-            return Ok(());
-        };
-        let sheet = map.outline.sheet;
+        let state = tx.known().own_tab(flushing.stream()).map(|(_, state)| state);
+        let Some(state) = state.filter(|state| self.0.contains_key(&state.sheet)) else { return Ok(()) };
+        let sheet = state.sheet;
+        let (Some(map), Some(log)) = (tx.maps().trusted(sheet), baselines.current(state)) else { return Ok(()) };
         let rows = rows_of_chains(map, &flushing.batch);
         if rows.iter().flatten().count() < MIN_UNCHANGED {
             return Ok(());
@@ -83,7 +87,7 @@ impl Prefilters {
 
         // The filter stays out unless this read shows that it still pays.
         let Some(filter) = self.0.remove(&sheet) else { return Ok(()) };
-        let likenesses = filter.compare(tx, map, &flushing.batch, &rows).await?;
+        let likenesses = filter.compare(tx, map, Some(log), &flushing.batch, &rows).await?;
         let unknown = || vec![Likeness::Unknown; rows.len()];
         let is_stored: Vec<_> = likenesses.unwrap_or_else(unknown).iter().map(|it| *it == Likeness::Same).collect();
         let unchanged = is_stored.iter().filter(|is_stored| **is_stored).count();
@@ -119,7 +123,7 @@ impl Prefilters {
         };
         let Some(filter) = filter else { return Ok(Vec::new()) };
         let map = tx.maps().get(sheet);
-        let Some(likenesses) = filter.compare(tx, map, batch, &rows_of_chains(map, batch)).await? else {
+        let Some(likenesses) = filter.compare(tx, map, None, batch, &rows_of_chains(map, batch)).await? else {
             return Ok(Vec::new());
         };
         self.0.insert(sheet, filter);
@@ -147,11 +151,13 @@ impl UnchangedFilter {
         Some(Self { matcher: RowMatcher::new(state, &snapshot.positions)?, labels })
     }
 
-    /// Reads each chain's row in `rows`, and compares the two. Returns `None` if the columns have moved.
+    /// Reads each chain's row in `rows`, and compares the two. Returns `None` if the columns have moved. With a
+    /// `baseline`, a record is the same only if that has nothing to learn from it.
     async fn compare(
         &self,
         tx: &Transaction<'_>,
         map: &RowMap,
+        baseline: Option<&Log>,
         batch: &Batch,
         rows: &[Option<Row>],
     ) -> Step<Option<Vec<Likeness>>> {
@@ -172,7 +178,13 @@ impl UnchangedFilter {
         let likeness = |(chain, row): (&Chain, &Option<Row>)| {
             let Some(cells) = row.map(cells) else { return Likeness::Unknown };
             let value = |column| cell(cells, column);
-            if self.matcher.is_stored(&batch.stream, chain, value) {
+            let is_known = |log| {
+                let covered = self.matcher.positions.iter().enumerate().skip(batch.stream.key.len());
+                let cells = covered.map(|(ordinal, &column)| (ordinal, value(column)));
+                let has_news = batch.intent == Intent::Changes && chain.last().position.is_some();
+                !has_news && chain.key().is_some_and(|key| baseline::holds(log, key, cells))
+            };
+            if self.matcher.is_stored(&batch.stream, chain, value) && baseline.is_none_or(is_known) {
                 Likeness::Same
             } else if self.matcher.key(&batch.stream, value).as_ref() != chain.key() {
                 Likeness::Moved

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::planner::{self, BatchEnd, Options, Planned};
 use super::progress::{CommitCredit, FlushingBatch};
 use super::verify::{TailRows, VerifiedTab, Verifier};
+use crate::baseline::{self, Baselines, Revision};
 use crate::commit::precondition::{Comparison, Expectation, Precondition, SelfTest};
 use crate::commit::{Commit, Guard, Origin, TabCommit};
 use crate::model::grid::{PlannedRow, Row, Span};
@@ -24,6 +25,7 @@ pub struct Preparer<'a, 't> {
     pub tx: &'a mut Transaction<'t>,
     pub verifier: &'a Verifier,
     pub returns: &'a Returns,
+    pub baselines: &'a Baselines,
     pub batches: &'a mut [FlushingBatch],
     /// A commit is needed even if nothing would change, to shut out an earlier one that may yet land.
     pub must_commit: bool,
@@ -34,6 +36,8 @@ pub enum Prepared {
     Ready(Vec<PlannedTab>, Option<Box<Commit>>),
     /// This batch's values must be staged first, for a tab in this state.
     StageValues(usize, Box<TabState>),
+    /// This batch's revision of the baseline must be staged first.
+    StageBaseline(usize, Revision),
     /// This batch's comparisons must be staged first.
     StageComparisons(usize, Vec<Comparison>),
 }
@@ -42,6 +46,7 @@ pub struct PlannedTab {
     pub plan: Plan,
     pub archive: Archive,
     pub restored: Fates,
+    pub revision: Revision,
     /// The hidden tab that holds the values of the plan's placed rows.
     pub stage: Option<i32>,
     /// If the plan only appends, the rows that the commit's reply will show.
@@ -52,7 +57,7 @@ impl Preparer<'_, '_> {
     /// Plans every tab, with fewer chains each time until the commit fits.
     pub fn prepare(mut self, tabs: &mut Vec<VerifiedTab>) -> Step<Prepared> {
         loop {
-            let plans = tabs.iter().map(|tab| self.plan(tab)).collect::<Step<Vec<_>>>()?;
+            let mut plans = tabs.iter().map(|tab| self.plan(tab)).collect::<Step<Vec<_>>>()?;
             let is_too_heavy = |(tab, planned): &(&VerifiedTab, &PlannedTab)| {
                 !self.tx.is_dry_run()
                     && self.wants_stage(tab, planned)
@@ -60,6 +65,11 @@ impl Preparer<'_, '_> {
             };
             if let Some((tab, planned)) = tabs.iter().zip(&plans).find(is_too_heavy) {
                 return Ok(Prepared::StageValues(tab.batch, Box::new(planned.plan.state.clone())));
+            }
+            if let Some(index) =
+                tabs.iter().zip(&plans).position(|(tab, planned)| self.wants_baseline_staged(tab, planned))
+            {
+                return Ok(Prepared::StageBaseline(tabs[index].batch, plans.swap_remove(index).revision));
             }
             let changes =
                 |(tab, planned): &(&VerifiedTab, &PlannedTab)| planned.plan.changes_anything(tab.view(self.tx));
@@ -104,11 +114,14 @@ impl Preparer<'_, '_> {
             // The fallback checks the reply against every value that the plan moves.
             stage_above: (allows_stage(flushing, tab) && !tx.is_falling_back()).then(|| tx.max_bytes()),
             free_cells: (!tx.is_simplified()).then(|| tx.settings().max_cells.saturating_sub(tx.known().cells())),
+            baseline: self.baselines.get(tab.binding.state.sheet),
+            max_bytes: tx.settings().max_request_bytes,
+            run: flushing.batch.run,
             returning: self.returns.entries.get(&tab.binding.state.sheet).unwrap_or(const { &Returning::new() }),
             end: (tab.chains == flushing.remaining().len()).then_some(end),
         };
         let planned = planner::plan(flushing.stream(), tab.view(tx), &flushing.remaining()[..tab.chains], options);
-        let Some(Planned { plan, archive, restored }) =
+        let Some(Planned { plan, archive, restored, revision }) =
             planned.map_err(|error| error.at(format_args!("tab {:?}", tab.snapshot.title)))?
         else {
             self.batches[tab.batch].window.widen();
@@ -123,6 +136,7 @@ impl Preparer<'_, '_> {
             plan,
             archive,
             restored,
+            revision,
         })
     }
 
@@ -153,6 +167,13 @@ impl Preparer<'_, '_> {
                 draft.add_plan(part, guard);
                 planned.archive.write(draft, part);
             }
+            let update = |&(tab, planned): &(&VerifiedTab, &'p PlannedTab)| baseline::Update {
+                tab: planned.plan.state.sheet,
+                revision: &planned.revision,
+                stage: self.batches[tab.batch].staging.baseline_stage(store.known(), &planned.revision),
+            };
+            let updates: Vec<_> = changed.iter().map(update).collect();
+            baseline::write(draft, &updates)?;
             draft.add_charts(&parts);
             overview::record_plans(draft, &parts);
             Ok(())
@@ -254,6 +275,17 @@ impl Preparer<'_, '_> {
         planned.stage.is_none() && can_stage(&self.batches[tab.batch], tab, &planned.plan)
     }
 
+    /// A commit that cannot be split has its revision staged, if that would take much of the request.
+    fn wants_baseline_staged(&self, tab: &VerifiedTab, PlannedTab { revision, .. }: &PlannedTab) -> bool {
+        let flushing = &self.batches[tab.batch];
+        flushing.is_atomic()
+            && !self.tx.is_dry_run()
+            && revision.bytes() > self.tx.max_bytes() / 4
+            && u64::from(revision.slots) * 4 <= self.scratch_room()
+            && flushing.staging.may_stage_baseline()
+            && flushing.staging.baseline_stage(self.tx.known(), revision).is_none()
+    }
+
     /// Whether the comparisons of a commit that cannot be split must be staged, which shows without building it.
     fn is_surely_too_large(&self, tab: &VerifiedTab, comparisons: &[Comparison]) -> bool {
         let flushing = &self.batches[tab.batch];
@@ -305,6 +337,7 @@ pub struct MapUpdate {
     pub sheet: i32,
     pub adds_columns: bool,
     pub change: MapChange,
+    pub revision: Revision,
 }
 
 pub enum MapChange {
@@ -317,7 +350,7 @@ pub enum MapChange {
 
 pub fn outcome_of(tabs: Vec<VerifiedTab>, plans: Vec<PlannedTab>) -> RoundOutcome {
     let mut outcome = RoundOutcome::default();
-    for (tab, PlannedTab { plan, stage, tail, .. }) in tabs.into_iter().zip(plans) {
+    for (tab, PlannedTab { plan, stage, tail, revision, .. }) in tabs.into_iter().zip(plans) {
         let sheet = plan.state.sheet;
         let merges = plan.merges_in_the_way(&tab.snapshot, stage.is_some());
 
@@ -341,7 +374,7 @@ pub fn outcome_of(tabs: Vec<VerifiedTab>, plans: Vec<PlannedTab>) -> RoundOutcom
             MapChange::HeaderRestored { warnings }
         };
         outcome.tails.extend(tail.map(|rows| (sheet, rows)));
-        outcome.updates.push(MapUpdate { sheet, adds_columns: !plan.tags.is_empty(), change });
+        outcome.updates.push(MapUpdate { sheet, adds_columns: !plan.tags.is_empty(), change, revision });
     }
     outcome
 }

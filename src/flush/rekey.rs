@@ -1,5 +1,6 @@
 //! Changes of a tab's key. Its rows mean what they did under the old key, so each caller decides whether it may change.
 
+use crate::baseline::Summary;
 use crate::error::{Error, ErrorKind};
 use crate::google::ranges;
 use crate::google::requests::{Place, Requests};
@@ -8,7 +9,6 @@ use crate::model::grid::{Column, Span};
 use crate::model::stream::Stream;
 use crate::store::{Step, Transaction};
 use crate::tab::metadata::{self, ColumnState, CommitStamp};
-use crate::tab::tombstones::Tombstones;
 
 /// A stream has another key than its tab was made with.
 pub struct KeyChange<'a> {
@@ -67,7 +67,9 @@ fn renumber_columns(
         old.ordinal(field).map_or(ColumnState(field.clone(), None), |ordinal| old.columns[ordinal].clone())
     });
     let columns = keys.chain(old.columns.iter().filter(|column| !key.contains(&column.0)).cloned()).collect();
-    let state = metadata::TabState { key: key.to_vec(), columns, stamp: stamp.clone(), ..old.clone() };
+    let mut state = metadata::TabState { key: key.to_vec(), columns, stamp: stamp.clone(), ..old.clone() };
+    // The baseline knows rows by the old key, so it starts again from the rows as they stand.
+    state.sections.set::<Summary>(None);
 
     let mut retag = |from: String, to: String| {
         requests.update_metadata_where(ranges::by_lookup(ranges::on_tab(id, metadata::COLUMN, Some(from))), &to);
@@ -95,8 +97,8 @@ fn renumber_columns(
         );
         sheet.width += 1;
     }
-    sheet.deletes_id.into_iter().for_each(|deletes| requests.update_metadata(deletes, ""));
+
     requests.update_metadata(state_id, &metadata::encode(&state));
-    (sheet.state, sheet.deletes) = (Some(state), Tombstones::default());
+    sheet.state = Some(state);
     spreadsheet.put(sheet);
 }

@@ -5,6 +5,7 @@ use super::prefilter::Prefilters;
 use super::prepare::{self, MapChange, MapUpdate, Prepared, Preparer, RoundOutcome};
 use super::progress::{Attempt, CommitCredit, FlushingBatch};
 use super::verify::{TailRows, VerifiedTab, Verifier};
+use crate::baseline::Baselines;
 use crate::commit::Commit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::{Batch, Intent};
@@ -19,6 +20,7 @@ pub struct Memory {
     pub prefilters: Prefilters,
     pub cursors: Cursors,
     pub removed: removed::Index,
+    pub baselines: Baselines,
     /// The stops that were there before the run began. A full load lifts only such a stop, never a newer one.
     pub old_stops: Vec<Stop>,
 }
@@ -71,16 +73,21 @@ impl Flush<'_> {
 
         // 2. Drop what the tabs hold already.
         for flushing in self.batches.iter_mut() {
-            self.memory.prefilters.apply(&self.tx, flushing).await?;
+            self.memory.prefilters.apply(&self.tx, &self.memory.baselines, flushing).await?;
         }
         if self.is_stored() {
             return Ok(());
         }
 
-        // 3. Read the rows that the changes touch, and check the cached row maps against them. A record that returns
-        //    needs its entries in `Removed` too.
+        // 3. Read the rows that the changes touch, and check the cached row maps against them. Each tab needs its
+        //    baseline too, and a record that returns needs its entries in `Removed`.
         self.tx.wait_for_turn().await;
-        let tabs = self.memory.verifier.verify(&mut self.tx, self.batches, &mut self.attempts).await?;
+        let Memory { verifier, baselines, .. } = self.memory;
+        let tabs = verifier.verify(&mut self.tx, self.batches, &mut self.attempts, baselines).await?;
+        let read: Vec<_> = tabs.iter().map(|tab| (&tab.binding, &tab.snapshot)).collect();
+        if !baselines.load(&mut self.tx, &read).await? {
+            return Ok(());
+        }
         let arriving: Vec<_> = tabs
             .iter()
             .map(|tab| (&tab.binding, &*tab.snapshot.title, &self.batches[tab.batch].remaining()[..tab.chains]))
@@ -96,7 +103,7 @@ impl Flush<'_> {
             None => outcome.credits,
         };
 
-        // 6. Count the changes as stored, and bring the row maps up to date.
+        // 6. Count the changes as stored, and bring the row maps and the baselines up to date.
         self.credit(credits);
         self.update_row_maps(outcome.updates)
     }
@@ -142,6 +149,7 @@ impl Flush<'_> {
                 tx: &mut self.tx,
                 verifier: &self.memory.verifier,
                 returns: &returns,
+                baselines: &self.memory.baselines,
                 batches: self.batches,
                 must_commit,
             };
@@ -161,6 +169,10 @@ impl Flush<'_> {
                 Prepared::StageComparisons(index, comparisons) => {
                     let FlushingBatch { staging, batch, .. } = &mut self.batches[index];
                     staging.stage_comparisons(&mut self.tx, &batch.stream.tab, comparisons).await?;
+                }
+                Prepared::StageBaseline(index, revision) => {
+                    let FlushingBatch { staging, batch, .. } = &mut self.batches[index];
+                    staging.stage_baseline(&mut self.tx, &batch.stream.tab, &revision).await?;
                 }
                 Prepared::StageValues(index, state) => {
                     drop(tabs);
@@ -222,6 +234,7 @@ impl Flush<'_> {
             return if moved_a_header { Err(misplaced.into()) } else { Ok(()) };
         }
         for update in updates {
+            self.memory.baselines.follow(update.sheet, update.revision);
             if update.adds_columns {
                 self.memory.prefilters.forget(update.sheet);
             }

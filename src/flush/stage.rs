@@ -1,8 +1,10 @@
 //! A batch that must land at once, and is too large for one request, is first written to a hidden tab: its stage.
-//! The commit then copies the stage into place and deletes it. A large precondition is staged in the same way.
+//! The commit then copies the stage into place and deletes it. A large precondition, and a large revision of the
+//! baseline, are staged in the same way.
 
 use std::collections::BTreeMap;
 
+use crate::baseline::Revision;
 use crate::commit::precondition::Comparison;
 use crate::google::requests;
 use crate::google::state::SpreadsheetState;
@@ -12,8 +14,8 @@ use crate::plan;
 use crate::store::{Step, Transaction};
 use crate::tab::metadata::TabState;
 
-/// After this many tries were spoiled by people's edits, the comparisons travel in the commit whatever its size.
-const MAX_COMPARISON_ROUNDS: u32 = 3;
+/// After this many tries were spoiled by people's edits, comparisons or a revision travel in the commit whatever its size.
+const MAX_ROUNDS: u32 = 3;
 
 /// The hidden tabs that were filled for one batch.
 #[derive(Default)]
@@ -22,6 +24,9 @@ pub struct Staging {
     /// The scratch tabs of its precondition, by the digest of their comparison.
     pub comparisons: BTreeMap<u64, i32>,
     comparison_rounds: u32,
+    /// The checksum that a revision of the baseline leads to, and its stage.
+    baseline: Option<(u64, i32)>,
+    baseline_rounds: u32,
 }
 
 struct StagedValues {
@@ -38,11 +43,34 @@ impl Staging {
     }
 
     pub fn sheets(&self) -> impl Iterator<Item = i32> {
-        self.values.iter().map(|values| values.sheet).chain(self.comparisons.values().copied())
+        self.values
+            .iter()
+            .map(|values| values.sheet)
+            .chain(self.comparisons.values().copied())
+            .chain(self.baseline.map(|(_, sheet)| sheet))
+    }
+
+    /// The sheet id of the stage that holds this revision, if one does.
+    pub fn baseline_stage(&self, spreadsheet: &SpreadsheetState, revision: &Revision) -> Option<i32> {
+        let (checksum, sheet) = self.baseline?;
+        (checksum == revision.checksum && spreadsheet.sheet(sheet).is_some()).then_some(sheet)
+    }
+
+    pub fn may_stage_baseline(&self) -> bool {
+        self.baseline_rounds < MAX_ROUNDS
+    }
+
+    pub async fn stage_baseline(&mut self, tx: &mut Transaction<'_>, tab: &str, revision: &Revision) -> Step<()> {
+        self.baseline_rounds += 1;
+        self.baseline.take().into_iter().for_each(|(_, old)| tx.discard_stage(old));
+        let rows: Vec<_> =
+            revision.written().map(|(_, segment)| with_size(vec![Value::text(segment.encode())])).collect();
+        self.baseline = Some((revision.checksum, tx.stage(tab, (rows.len() as u32, 1), rows.into_iter()).await?));
+        Ok(())
     }
 
     pub fn may_stage_comparisons(&self) -> bool {
-        self.comparison_rounds < MAX_COMPARISON_ROUNDS
+        self.comparison_rounds < MAX_ROUNDS
     }
 
     pub async fn stage_values(&mut self, tx: &mut Transaction<'_>, batch: &Batch, state: TabState) -> Step<()> {
@@ -61,13 +89,14 @@ impl Staging {
     ) -> Step<()> {
         self.comparison_rounds += 1;
         for comparison in comparisons {
-            let with_size = |row: Vec<Value>| {
-                let bytes = 16 + row.iter().map(requests::cell_bytes).sum::<usize>();
-                (row, bytes)
-            };
             let sheet = tx.stage(tab, comparison.size(), comparison.scratch_rows().map(with_size)).await?;
             self.comparisons.insert(comparison.digest(), sheet);
         }
         Ok(())
     }
+}
+
+fn with_size(row: Vec<Value>) -> (Vec<Value>, usize) {
+    let bytes = 16 + row.iter().map(requests::cell_bytes).sum::<usize>();
+    (row, bytes)
 }

@@ -75,13 +75,17 @@ impl Wire {
         Flusher::new(store, None).flush(vec![batch]).await.unwrap();
     }
 
+    fn tab(&self) -> crate::emulator::Tab {
+        self.sheets.tabs(BOOK).into_iter().find(|tab| tab.title == "s").unwrap()
+    }
+
     fn sheet(&self) -> i32 {
-        self.sheets.tabs(BOOK)[1].id
+        self.tab().id
     }
 
     /// The cells under these headers, row by row.
     fn rows(&self, headers: [&str; 2]) -> Vec<[String; 2]> {
-        let rows = self.sheets.tabs(BOOK).swap_remove(1).rows;
+        let rows = self.tab().rows;
         let columns = headers.map(|header| rows[0].iter().position(|cell| cell.shown == header).unwrap());
         let rows = rows[1..].iter().filter(|row| !row.is_empty());
         rows.map(|row| columns.map(|column| row.get(column).map(|cell| cell.shown.clone()).unwrap_or_default()))

@@ -1,12 +1,12 @@
 //! The verify read: fetches the rows that a round will touch, and checks the cached row maps against them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::progress::{Attempt, FlushingBatch};
+use crate::baseline::Baselines;
 use crate::commit::Origin;
 use crate::load::old_rows;
 use crate::model::batch::Chain;
@@ -19,7 +19,6 @@ use crate::store::{Binding, ReadRequest, Reason, Safeguard, ShownTabs, Step, Sto
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::RowMap;
 use crate::tab::snapshot::Snapshot;
-use crate::tab::tombstones::Tombstones;
 
 /// How long a commit's reply can stand in for a read.
 const TAIL_TTL: Duration = Duration::from_secs(30);
@@ -42,10 +41,7 @@ pub struct VerifiedTab {
 impl VerifiedTab {
     /// What the planner needs to know of the tab.
     pub fn view<'a>(&'a self, store: &'a Store) -> Tab<'a> {
-        static NONE: LazyLock<Tombstones> = LazyLock::new(Tombstones::default);
-        let sheet = self.binding.state.sheet;
-        let deletes = store.known().sheet(sheet).map_or(&*NONE, |sheet| &sheet.deletes);
-        Tab { state: &self.binding.state, deletes, map: store.maps().get(sheet), snapshot: &self.snapshot }
+        Tab { state: &self.binding.state, map: store.maps().get(self.binding.state.sheet), snapshot: &self.snapshot }
     }
 }
 
@@ -73,6 +69,7 @@ impl Verifier {
         tx: &mut Transaction<'_>,
         batches: &[FlushingBatch],
         attempts: &mut Vec<Attempt>,
+        baselines: &mut Baselines,
     ) -> Step<Vec<VerifiedTab>> {
         let sequence = tx.known().metadata.sequence;
         let mut tabs = choose_chains(tx, batches).await?;
@@ -83,10 +80,13 @@ impl Verifier {
             tab.chains = plan::chains_that_fit(tx.maps().get(tab.binding.state.sheet), chains, tx.max_bytes());
         }
         let existing = tabs.iter().filter(|tab| tab.binding.origin != Origin::New);
-        let requests: BTreeMap<_, _> =
+        let mut requests: BTreeMap<_, _> =
             existing.map(|tab| (tab.binding.state.sheet, self.request(tx, &batches[tab.batch], tab))).collect();
         self.raced.clear();
-        self.read(tx, batches, &mut tabs, &requests).await?;
+        let shared = requests.keys().copied().filter(|&sheet| self.is_shared(tx, tx.maps().get(sheet)));
+        requests.extend(Baselines::request(tx.known(), shared));
+        let others = self.read(tx, batches, &mut tabs, &requests).await?;
+        others.iter().for_each(|logs| baselines.take_reply(tx.known(), logs));
 
         let mut moved = None;
         for tab in &mut tabs {
@@ -151,14 +151,15 @@ impl Verifier {
         }
     }
 
-    /// Gives each tab its snapshot, from the last commit's reply if that can stand in for the whole read.
+    /// Gives each tab its snapshot, from the last commit's reply if that can stand in for the whole read. Returns the
+    /// snapshots of the other tabs that were asked for.
     async fn read(
         &mut self,
         tx: &mut Transaction<'_>,
         batches: &[FlushingBatch],
         tabs: &mut [VerifiedTab],
         requests: &BTreeMap<i32, ReadRequest>,
-    ) -> Step<()> {
+    ) -> Step<Vec<Snapshot>> {
         let tails = std::mem::take(&mut self.tails);
         let is_served = |tab: &VerifiedTab| {
             let sheet = tab.binding.state.sheet;
@@ -180,7 +181,7 @@ impl Verifier {
                 snapshots.remove(&tab.binding.state.sheet).unwrap_or_else(|| new_tab(&tab.binding.state.name));
             tab.is_from_reply = is_from_reply;
         }
-        Ok(())
+        Ok(snapshots.into_values().filter(|_| !is_from_reply).collect())
     }
 
     /// Whether a plan can be made from the tab's snapshot. If not, its map is mended or marked as outdated.
@@ -195,7 +196,11 @@ impl Verifier {
         let stored = tx.known().sheet(sheet).and_then(|sheet| sheet.state.clone());
         if let Some(stored) = stored.as_ref().filter(|stored| stored.stamp != tab.binding.state.stamp) {
             self.shared.extend((!tx.turns().is_ours(&stored.stamp.commit_id)).then_some(sheet));
-            let only_rows_changed = TabState { stamp: stored.stamp.clone(), ..tab.binding.state.clone() } == *stored;
+            let only_rows_changed = TabState {
+                stamp: stored.stamp.clone(),
+                sections: stored.sections.clone(),
+                ..tab.binding.state.clone()
+            } == *stored;
             if !has_keys || !only_rows_changed {
                 // The stamp alone shows the next round that the map is old, and how best to renew it.
                 return false;

@@ -10,7 +10,6 @@ use super::reply::{SheetReply, SpreadsheetReply};
 use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::tab::metadata::{self, Marker, SpreadsheetMetadata, TabState, TurnRequest};
-use crate::tab::tombstones::Tombstones;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sheet {
@@ -20,10 +19,8 @@ pub struct Sheet {
     pub width: u32,
     /// Only a tab that is ours has a state.
     pub state: Option<TabState>,
-    pub deletes: Tombstones,
-    /// The ids of the metadata entries that hold `state` and `deletes`.
+    /// The id of the metadata entry that holds `state`.
     pub state_id: Option<i32>,
-    pub deletes_id: Option<i32>,
     /// The notes that have moved here from the spreadsheet's entry, by name.
     pub notes: BTreeMap<String, TabNote>,
 }
@@ -48,7 +45,6 @@ impl Sheet {
         let id = reply.id();
         let [height, width, _] = reply.size();
         let state = entry(&reply.developer_metadata, metadata::TAB);
-        let deletes = entry(&reply.developer_metadata, metadata::DELETES);
         let ours =
             state.map(|(_, json)| metadata::decode::<TabState>(json)).transpose()?.filter(|state| state.sheet == id);
         let note = |(id, json)| serde_json::from_str(json).ok().map(|(name, value)| (name, TabNote { id, value }));
@@ -58,10 +54,8 @@ impl Sheet {
             title: reply.properties.title.clone().unwrap_or_default(),
             height,
             width,
-            deletes: deletes.filter(|_| ours.is_some()).map(|(_, text)| Tombstones::decode(text)).unwrap_or_default(),
             state: ours,
             state_id: state.map(|(id, _)| id),
-            deletes_id: deletes.map(|(id, _)| id),
         })
     }
 

@@ -1,10 +1,16 @@
 //! The mass-delete rule. Input that was cut off between two records looks like a smaller table, so a load that the
 //! source does not vouch for may not take away most of a tab.
 
+use serde::{Deserialize, Serialize};
+
+use super::generation::TabGenerations;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::batch::Intent;
 use crate::model::key::Key;
 use crate::model::stream::Stream;
-use crate::store::{Retry, Store};
+use crate::plan::{Plan, Tally};
+use crate::store::Store;
+use crate::tab::metadata::Section;
 use crate::text::{count, list_truncated};
 
 /// In a tab of up to this many rows, any share may go.
@@ -30,37 +36,46 @@ impl Loss {
         Self { cause: cause.into(), rows, going: rows.saturating_sub(rows_after), keys: String::new() }
     }
 
-    pub fn check(&self, stream: &Stream) -> Result<()> {
+    /// Fails if the loss is too large. A dry run only says that a real one would.
+    pub fn check(self, store: &Store, stream: &Stream) -> Result<()> {
+        let before = store.known().own_tab(stream).and_then(|(_, state)| state.sections.get());
         let Self { cause, rows, going, keys } = self;
-        if stream.options.allow_mass_delete || *rows <= SMALL_TAB || going * 2 <= *rows {
+        let rows = before.map_or(rows, |RowsBeforeLoad(before)| before.min(rows));
+        if stream.options.allow_mass_delete || rows <= SMALL_TAB || going * 2 <= rows {
             return Ok(());
         }
         let which = if keys.is_empty() { String::new() } else { format!(": {keys}") };
-        let problem = format!("{cause} would delete {going} of the tab's {}{which}", count(*rows, "row"));
-        Err(Error::new(ErrorKind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
+        let problem = format!("{cause} would delete {going} of the tab's {}{which}", count(rows, "row"));
+        let refusal = Error::new(ErrorKind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
             "Nothing was deleted. If the input is complete, pass `--allow-mass-delete` or set `allow_mass_delete: true`.",
-        ))
+        );
+        if !store.is_dry_run() {
+            return Err(refusal);
+        }
+        store.warnings().warn(format!("a real run would be refused: {refusal}"));
+        Ok(())
     }
 }
 
-/// Checks a load that has stored its records already. A refused run may have added rows, so the tab's size before it is
-/// remembered: else a second try would pass.
-pub async fn guard(store: &mut Store, stream: &Stream, loss: Loss) -> Result<()> {
-    let note = format!("mirror {}", stream.tab.to_lowercase());
-    let remembered = store.known().note(&note).and_then(serde_json::Value::as_u64);
-    let rows = loss.rows;
-    let verdict = Loss { rows: remembered.map_or(rows, |earlier| earlier.min(rows)), ..loss }.check(stream);
-    if store.is_dry_run() {
-        verdict
-            .err()
-            .into_iter()
-            .for_each(|refusal| store.warnings().warn(format!("a real run would be refused: {refusal}")));
-        return Ok(());
-    }
-    let has_grown = store.rows_in_use(stream).is_some_and(|now| now > rows);
-    if (verdict.is_err() && has_grown && remembered.is_none()) || (verdict.is_ok() && remembered.is_some()) {
-        let size = serde_json::json!(verdict.is_err().then_some(rows));
-        store.update(Retry::until_timeout(), |draft| draft.set_note(note.clone(), size.clone())).await?;
-    }
-    verdict
+/// How many rows a tab had before the loads that have not completed. What those have added must not count, or else a
+/// wrong input would pass at its second try.
+#[derive(Serialize, Deserialize)]
+pub struct RowsBeforeLoad(pub u64);
+
+impl Section for RowsBeforeLoad {
+    const NAME: &str = "rows_before_load";
+}
+
+/// Keeps [`RowsBeforeLoad`] in the same commit as the rows. `rows` is how many the tab has before the plan.
+pub fn track(stream: &Stream, intent: Intent, completes: bool, rows: u64, plan: &mut Plan) {
+    let Tally { added, deleted, .. } = plan.tally;
+    let generations = stream.generation.zip(plan.state.sections.get::<TabGenerations>());
+    let is_load = intent == Intent::Mirror || generations.is_some_and(|(load, held)| load.current > held.base);
+    let before = match plan.state.sections.get().map(|RowsBeforeLoad(rows)| rows) {
+        _ if completes && intent != Intent::Snapshot => None,
+        None => (is_load && added > 0).then_some(rows),
+        Some(before) if is_load => Some(before),
+        Some(before) => Some((before + added).saturating_sub(deleted)),
+    };
+    plan.state.sections.set(before.map(RowsBeforeLoad));
 }

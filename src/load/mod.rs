@@ -9,7 +9,7 @@
 //! | `generation.rs`, `old_rows.rs` | The stored format of generations, and what they add to a plan |
 
 pub mod generation;
-mod mass_delete;
+pub mod mass_delete;
 pub mod old_rows;
 mod sweep;
 mod tracker;

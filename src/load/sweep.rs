@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use super::generation::{COLUMN, TabGenerations};
-use super::mass_delete::{self, Loss};
+use super::mass_delete::Loss;
 use super::{Load, LoadEnd, Retirement};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::flush::{self, Flushed, Flusher};
@@ -45,7 +45,7 @@ pub async fn complete(store: &mut Store, batches: &mut Vec<Batch>, loads: Vec<Lo
             continue;
         }
         let (unseen, records) = keys_lacking(store, stream, |key| load.has_seen(key)).await?;
-        mass_delete::guard(store, stream, Loss::of_keys("mirror", rows_at_start(records, *tally), &unseen)).await?;
+        Loss::of_keys("mirror", rows_at_start(records, *tally), &unseen).check(store, stream)?;
         let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
             batches.push(Batch::with_intent(Intent::Mirror, stream.clone()));
             batches.len() - 1
@@ -66,7 +66,7 @@ async fn check_overwrite(store: &mut Store, batch: &Batch) -> Result<()> {
         let (unseen, records) = keys_lacking(store, stream, |key| sent.contains(key)).await?;
         Loss::of_keys("overwriting", records, &unseen)
     };
-    loss.check(stream)
+    loss.check(store, stream)
 }
 
 /// The keys in the stream's tab that a load lacks, and how many records the tab has in all.
@@ -121,7 +121,7 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
             true => Loss::by_size(cause, old_count + so_far.updated, current),
             false => Loss::of_keys(cause, rows_at_start(old_count + current, so_far), &keys),
         };
-        mass_delete::guard(store, stream, loss).await?;
+        loss.check(store, stream)?;
     }
 
     let mut sweep = Batch::with_intent(Intent::Upkeep, stream.clone());

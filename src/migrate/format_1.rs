@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::google::state::SpreadsheetState;
+use crate::google::state::{SpreadsheetState, same_title};
+use crate::load::mass_delete::RowsBeforeLoad;
 use crate::model::cell::CellKind;
+use crate::model::key::Version;
 use crate::model::stream::Money;
+use crate::plan::resolve::Cause;
 use crate::removed::Archived;
 use crate::selection::rows::Unscrubbed;
 use crate::status::overview::Overview;
 use crate::status::{Failure, Lease, Success, TabStatus};
-use crate::tab::metadata::{FORMAT, Section, TabState};
+use crate::tab::metadata::{FORMAT, Section, TabState, tab_of_note};
 
 /// The Overview's part of the entry held its rows, by the name of each tab or, earlier still, of its stream.
 #[derive(Serialize, Deserialize)]
@@ -85,6 +89,7 @@ pub fn upgrade_entry(spreadsheet: &mut SpreadsheetState) {
         spreadsheet.metadata.notes.insert(name, Json::Null);
     }
     statuses.iter().for_each(|(tab, status)| status.store(spreadsheet, tab));
+    move_mirror_notes(spreadsheet);
     spreadsheet.metadata.tabs = spreadsheet.tabs().count();
     spreadsheet.metadata.format = FORMAT;
 }
@@ -157,4 +162,45 @@ fn add_stripe_listing(state: &mut TabState) {
         let money = if holds_money { Money::Major } else { Money::Minor };
         cursor.entry("listing").or_insert(json!({"began": 0, "money": money, "selection": ""}));
     }
+}
+
+/// The note `mirror TAB` held the size of a tab before a load that was refused.
+fn move_mirror_notes(spreadsheet: &mut SpreadsheetState) {
+    let names: Vec<_> =
+        spreadsheet.note_names().into_iter().filter(|name| name.starts_with("mirror ")).map(str::to_owned).collect();
+    for name in names {
+        let rows = spreadsheet.note(&name).and_then(Json::as_u64).map(RowsBeforeLoad);
+        let mut states = spreadsheet.sheets.iter_mut().filter_map(|sheet| sheet.state.as_mut());
+        if let Some(state) = states.find(|state| same_title(&state.name, tab_of_note(&name))) {
+            state.sections.set(rows);
+        }
+        spreadsheet.metadata.notes.insert(name, Json::Null);
+    }
+}
+
+/// The key of the metadata that held a tab's latest deletes.
+pub const DELETES: &str = "sheetsync.deletes";
+
+/// Reads each key's latest delete from that metadata. Each line has an id in hex, and a version. The id is the top 56 bits of a
+/// key's digest, with a bit above them if the record was left out and not deleted.
+pub fn deletes(text: &str) -> impl Iterator<Item = (u64, Version, Cause)> + use<> {
+    let entry = |line: &str| {
+        let (id, version) = line.split_once(' ')?;
+        let id = u64::from_str_radix(id, 16).ok()?;
+        Some((
+            id % (1 << 56),
+            Version::parse(version, &TimeZone::UTC),
+            if id >> 56 == 0 { Cause::Deleted } else { Cause::Left },
+        ))
+    };
+    let mut latest = BTreeMap::<u64, (Version, Cause)>::new();
+    for (id, version, cause) in text.lines().filter_map(entry) {
+        let wins = |(old, _): &(Version, Cause)| {
+            version.compare(old).is_gt() || (cause == Cause::Deleted && version.compare(old).is_eq())
+        };
+        if latest.get(&id).is_none_or(wins) {
+            latest.insert(id, (version, cause));
+        }
+    }
+    latest.into_iter().map(|(id, (version, cause))| (id, version, cause))
 }

@@ -7,10 +7,13 @@ mod journals;
 use std::collections::BTreeSet;
 use std::pin::Pin;
 
+pub use self::format_1::DELETES;
 #[cfg(test)]
 pub use self::format_1::upgrade_tab;
 pub use self::journals::journal_tabs;
+use crate::baseline;
 use crate::google::state::same_title;
+use crate::google::{ranges, reply};
 use crate::removed;
 use crate::store::{Reason, Step, Transaction};
 use crate::tab::metadata::FORMAT;
@@ -32,6 +35,7 @@ pub fn run<'a>(tx: &'a mut Transaction<'_>) -> Pin<Box<dyn Future<Output = Step<
         let sequence = tx.known().metadata.sequence;
         let verdicts = journals::judge(tx).await?;
         let ambiguous = ambiguous_entries(tx).await?;
+        let listed = tx.get(reply::metadata_fields()).await?;
         if tx.known().metadata.sequence != sequence {
             return Err(Reason::RivalCommitted.into());
         }
@@ -39,7 +43,15 @@ pub fn run<'a>(tx: &'a mut Transaction<'_>) -> Pin<Box<dyn Future<Output = Step<
             tx.known().tabs().filter(|state| state.format < FORMAT).map(|state| state.sheet).collect();
         tx.commit(|draft| {
             format_1::upgrade_entry(&mut draft.spreadsheet);
-            outdated.into_iter().for_each(|sheet| draft.update_tab(sheet, format_1::upgrade_tab));
+            for sheet in listed.sheets.iter().filter(|sheet| outdated.contains(&sheet.id())) {
+                draft.update_tab(sheet.id(), format_1::upgrade_tab);
+                let deletes =
+                    sheet.developer_metadata.iter().find(|entry| entry.metadata_key.as_deref() == Some(DELETES));
+                if let Some(text) = deletes.and_then(|entry| entry.metadata_value.as_deref()) {
+                    baseline::start(draft, sheet.id(), format_1::deletes(text))?;
+                }
+            }
+            draft.requests.delete_metadata(ranges::by_key(DELETES));
             verdicts.apply(draft);
             Ok(())
         })

@@ -15,6 +15,8 @@ use super::stream::{Mode, Stream};
 /// The changes to one key that still matter, oldest first. It has several only for partial updates and deletes.
 #[derive(Clone, Debug)]
 pub struct Chain {
+    /// The digest of the checkpoint that came next in the input. Only a stream without a key keeps it.
+    pub checkpoint: Option<u64>,
     changes: Vec<Change>,
     weight: usize,
     in_log_order: bool,
@@ -23,7 +25,7 @@ pub struct Chain {
 
 impl Chain {
     fn of(change: Change, &Stream { in_log_order, ties_undo_deletes, .. }: &Stream) -> Self {
-        Self { weight: change.weight(), changes: vec![change], in_log_order, ties_undo_deletes }
+        Self { checkpoint: None, weight: change.weight(), changes: vec![change], in_log_order, ties_undo_deletes }
     }
 
     /// Whether `change` overrides what came before it: a row or a delete, at `version`.
@@ -44,7 +46,10 @@ impl Chain {
     }
 
     fn push(&mut self, change: Change) {
-        if !self.applies(&change, self.last().version.as_ref(), self.last().op == Op::Delete) {
+        let last = self.last();
+        if change.is_behind(last.position.as_deref())
+            || !self.applies(&change, last.version.as_ref(), last.op == Op::Delete)
+        {
             return;
         }
         // A delete with no version or a higher one stays: it takes away the row whose version could have refused `change`.
@@ -106,6 +111,14 @@ impl Intent {
     }
 }
 
+/// The run that a batch of appends belongs to.
+#[derive(Clone, Copy, Debug)]
+pub struct RunMark {
+    pub id: u32,
+    /// Once the batch is stored, its source will never send these records again.
+    pub is_confirmed: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub stream: Arc<Stream>,
@@ -114,6 +127,8 @@ pub struct Batch {
     pub completes: bool,
     /// The source's cursor is stored with the last of the changes.
     pub cursor: Option<serde_json::Value>,
+    /// A replay is looked for only in a batch that names its run.
+    pub run: Option<RunMark>,
     /// Some key has changed more than once, so a part of the input would leave the tab in another state.
     pub has_repeats: bool,
     /// The chains are in the order that their keys were first seen.
@@ -134,6 +149,7 @@ impl Batch {
             completes: false,
             has_repeats: false,
             cursor: None,
+            run: None,
             chains: Vec::new(),
             by_key: HashTable::new(),
             weight: 0,
@@ -156,6 +172,13 @@ impl Batch {
         let chain = Chain::of(change, &self.stream);
         self.weight += chain.weight;
         self.chains.push(chain);
+    }
+
+    /// Notes that a checkpoint with this digest follows the records so far.
+    pub fn mark_checkpoint(&mut self, digest: u64) {
+        if let Some(last) = self.chains.last_mut().filter(|last| last.key().is_none()) {
+            last.checkpoint.get_or_insert(digest);
+        }
     }
 
     pub fn chains(&self) -> &[Chain] {
@@ -182,6 +205,7 @@ impl Batch {
         self.by_key = HashTable::new();
         for (_, chain) in chains.into_iter().enumerate().filter(|(at, _)| keep(*at)) {
             chain.changes.into_iter().for_each(|change| self.push(change));
+            chain.checkpoint.into_iter().for_each(|digest| self.mark_checkpoint(digest));
         }
     }
 }
@@ -211,6 +235,7 @@ pub mod tests {
             key: Key::from_parts([&Value::text(words[1])]).filter(|_| words[1] != "_"),
             version: version.map(|version| Version::parse(version, &TimeZone::UTC)),
             loses_ties: text.ends_with('?'),
+            position: None,
             fields: vec![Field { name: "text".into(), kind: CellKind::Text, value: Value::text(text) }],
         }
     }

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::cell::{CellKind, Value};
 use super::grid::Row;
 use super::key::{Key, Version};
@@ -57,7 +59,17 @@ pub struct Change {
     pub version: Option<Version>,
     /// Of two changes with equal versions the later one wins, unless it has this set.
     pub loses_ties: bool,
+    /// Only a change feed gives a position.
+    pub position: Option<Box<LogPosition>>,
     pub fields: Vec<Field>,
+}
+
+/// Where a change is in its source's log. It is stored in the baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub offset: u128,
+    /// When the source made the change. A log starts again after a failover, but its times go on.
+    pub time: Option<i64>,
 }
 
 impl Op {
@@ -73,7 +85,7 @@ impl Change {
 
     /// In a tab without a key, `key` is the first cell of the old rows to delete, which may be blank.
     pub fn sweep_row(key: Option<Key>) -> Self {
-        Self { op: Op::DeleteUnseen, key, version: None, loses_ties: false, fields: Vec::new() }
+        Self { op: Op::DeleteUnseen, key, version: None, loses_ties: false, position: None, fields: Vec::new() }
     }
 
     /// Whether it overrides what an earlier arrival left: a row or a delete, at `version`.
@@ -84,6 +96,13 @@ impl Change {
             Ordering::Less => false,
             Ordering::Equal => self.op == Op::Delete || !(deleted || self.loses_ties),
         }
+    }
+
+    /// Whether the change comes before `other` in its log, and so is being delivered again.
+    pub fn is_behind(&self, other: Option<&LogPosition>) -> bool {
+        self.position.as_deref().zip(other).is_some_and(|(own, other)| {
+            own.offset < other.offset && own.time.zip(other.time).is_none_or(|(own, other)| own <= other)
+        })
     }
 
     /// Estimates how many bytes of a commit the change takes.

@@ -50,6 +50,12 @@ impl Decimal {
         }
     }
 
+    /// The inverse of `scaled`, unless there are too many digits.
+    pub fn as_scaled(&self) -> Option<(i128, i64)> {
+        let size: i128 = if self.digits.is_empty() { 0 } else { self.digits.parse().ok()? };
+        Some((if self.negative { -size } else { size }, self.exponent - self.digits.len() as i64))
+    }
+
     fn sign(&self) -> i8 {
         match (self.digits.is_empty(), self.negative) {
             (true, _) => 0,

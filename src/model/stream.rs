@@ -14,6 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::selection::exclude::Exclusions;
 use crate::selection::filter::Filter;
 
+/// The field that holds [`Stream::refreshed_at`].
+pub const REFRESHED_AT: &str = "_refreshed_at";
 /// Row positions that the sync engine remembers for the TypeScript connector. They are never trusted or stored.
 pub const POSITION_FIELDS: [&str; 2] = ["_row_key", "_row_number"];
 
@@ -120,6 +122,8 @@ pub struct StreamOptions {
     pub(crate) on_bad_record: OnBadRecord,
     /// Whether a full load, such as a `mirror`, may delete over half of a tab of more than 20 rows.
     pub(crate) allow_mass_delete: bool,
+    /// Whether `append_only` adds only the rows beyond the equal ones that the tab has, as for statements that overlap.
+    pub(crate) skip_existing: bool,
     /// The clock that date cells show, as an IANA name such as `Europe/Berlin`.
     pub(crate) timezone: String,
     /// Whether amounts in minor units, such as cents, are shown as sent, or in major units by each row's currency.
@@ -138,6 +142,7 @@ impl Default for StreamOptions {
             compaction: Compaction::default(),
             on_bad_record: OnBadRecord::default(),
             allow_mass_delete: false,
+            skip_existing: false,
             timezone: "UTC".into(),
             money: Money::default(),
             flatten: false,

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::Warnings;
 use crate::load::{Load, Loads, Retirement};
-use crate::model::batch::{Batch, Intent};
+use crate::model::batch::{Batch, Intent, RunMark};
 use crate::model::change::Change;
 use crate::model::event::Identity;
 use crate::model::key::Key;
@@ -54,6 +55,9 @@ struct HeldCheckpoint {
 
 pub struct Buffer {
     policy: FlushPolicy,
+    /// A random number that tells this run's appends from another's.
+    pub run: u32,
+    has_checkpoints: bool,
     pub loads: Loads,
     pending: Pending,
     /// Held checkpoints take no room in the buffer, since no flush before the last could free it.
@@ -73,6 +77,8 @@ impl Buffer {
     pub fn new(policy: FlushPolicy) -> Self {
         Self {
             policy,
+            run: fastrand::u32(1..),
+            has_checkpoints: false,
             loads: Loads::default(),
             pending: Pending::default(),
             held: Vec::new(),
@@ -88,7 +94,11 @@ impl Buffer {
     fn batch(&mut self, stream: &Arc<Stream>) -> &mut Batch {
         let batches = &mut self.pending.batches;
         let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
-            batches.push(Batch::with_intent(self.loads.of(stream).intent, stream.clone()));
+            let mut batch = Batch::with_intent(self.loads.of(stream).intent, stream.clone());
+            let may_be_replayed =
+                stream.key.is_empty() && batch.intent == Intent::Changes && !stream.options.skip_existing;
+            batch.run = may_be_replayed.then_some(RunMark { id: self.run, is_confirmed: false });
+            batches.push(batch);
             batches.len() - 1
         });
         // A source may describe a stream again, with more fields.
@@ -132,7 +142,8 @@ impl Buffer {
     pub fn set_cursor(&mut self, stream: &Arc<Stream>, cursor: serde_json::Value, now: impl FnOnce() -> Instant) {
         self.release_oldest_retractions(self.retractions.len());
         let batch = self.batch(stream);
-        batch.cursor = Some(cursor);
+        // A source that resumes from a cursor replays nothing.
+        (batch.cursor, batch.run) = (Some(cursor), None);
         if batch.intent.is_atomic() {
             return;
         }
@@ -184,6 +195,10 @@ impl Buffer {
     /// `stream` is the only one that the checkpoint covers, if it does not cover all.
     pub fn checkpoint_of(&mut self, stream: Option<&Stream>, line: String, now: impl FnOnce() -> Instant) {
         self.release_oldest_retractions(self.retractions.len());
+        self.has_checkpoints = true;
+        for batch in self.pending.batches.iter_mut().filter(|batch| batch.run.is_some()) {
+            batch.mark_checkpoint(xxh3_64(line.as_bytes()));
+        }
         let atomic_batches = self.atomic_batches().count();
         if atomic_batches > 0 {
             self.held.push(HeldCheckpoint { line, atomic_batches, stream: stream.map(|stream| stream.name.clone()) });
@@ -216,7 +231,7 @@ impl Buffer {
         buffered.into_iter().chain(waiting).min()
     }
 
-    /// Drops the rows without a key that no checkpoint covers, since a replay would add them again.
+    /// Drops the rows without a key that no checkpoint covers, so that an input which is mended and sent again is judged whole.
     pub fn drop_unconfirmed_appends(&mut self) {
         for (at, batch) in self.pending.batches.iter_mut().enumerate().filter(|(_, batch)| batch.stream.key.is_empty())
         {
@@ -245,6 +260,12 @@ impl Buffer {
         self.release_oldest_retractions(self.retractions.len());
         let mut taken = std::mem::take(&mut self.pending);
         taken.loads = self.loads.take_ended();
+        // A source with checkpoints may send its records again until it has the last one back.
+        taken
+            .batches
+            .iter_mut()
+            .flat_map(|batch| &mut batch.run)
+            .for_each(|run| run.is_confirmed = !self.has_checkpoints);
         let is_whole = |batch: &Batch| taken.loads.iter().any(|load| load.stream.name == batch.stream.name);
         let atomic = taken.batches.iter().filter(|batch| batch.intent.is_atomic());
         let whole_batches = atomic.take_while(|batch| is_whole(batch)).count();

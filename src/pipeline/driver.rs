@@ -10,16 +10,17 @@ use super::buffer::{FlushPolicy, Pending};
 use super::inbox::{End, Inbox, Observer};
 use super::preview::Preview;
 use super::spreadsheet::{Session, Spreadsheet};
+use crate::baseline::Existing;
 use crate::error::{Error, ErrorKind, Result};
-use crate::flush::{self, Flushed, Flusher};
-use crate::load::{self, Load};
+use crate::flush::{self, Flushed, Flusher, Stored};
+use crate::load::{self, Load, generation};
 use crate::model::batch::Batch;
-use crate::model::stream::Stream;
+use crate::model::stream::{REFRESHED_AT, Stream};
 use crate::plan::Tally;
 use crate::selection;
 use crate::status;
 
-/// How long the input must be quiet, past its flush interval, before the row maps are saved.
+/// How long the input must be quiet, past its flush interval, before the cache is saved.
 const IDLE: Duration = Duration::from_secs(2);
 /// A run that fails at the same record each time must not look healthy until then. One that lasts this long is taken
 /// for a stream with no end, and is reported as well after each flush.
@@ -51,6 +52,7 @@ pub struct Run {
     pub inbox: Arc<Inbox>,
     pub options: Arc<Mutex<RunOptions>>,
     pub editor: tokio::sync::Mutex<Option<Box<dyn BatchEditor>>>,
+    existing: tokio::sync::Mutex<Existing>,
 }
 
 /// Lets a waiting source go when the flushing task ends, even if it ends by a panic.
@@ -83,7 +85,13 @@ impl Run {
             sheet.rejects(),
             sheet.warnings().clone(),
         );
-        Self { sheet: sheet.clone(), inbox: Arc::new(inbox), options, editor: Default::default() }
+        Self {
+            sheet: sheet.clone(),
+            inbox: Arc::new(inbox),
+            options,
+            editor: Default::default(),
+            existing: Default::default(),
+        }
     }
 
     /// How `drive` has ended.
@@ -98,14 +106,14 @@ impl Run {
         let outcome = self.flush_until_end().await;
         let mut session = self.sheet.session().await;
         match &outcome {
-            // The API is out of reach, and the next run can use only the row maps.
+            // The API is out of reach, and the next run can use only the cache.
             Err(error)
                 if matches!(error.kind, ErrorKind::Access | ErrorKind::Unavailable)
                     && !session.store().has_unwanted_stages() =>
             {
-                session.store().save_maps()
+                session.flusher.save_cache()
             }
-            _ => session.store().tidy().await,
+            _ => session.flusher.tidy().await,
         }
         self.inbox.rejects().report();
         self.inbox.shared().outcome = Some(outcome);
@@ -139,7 +147,7 @@ impl Run {
                 }
             }
             if let Some(request) = turn.answers {
-                session.store().tidy().await;
+                session.flusher.tidy().await;
                 self.inbox.shared().flushes_answered = request;
                 self.inbox.wake_source();
             }
@@ -182,6 +190,16 @@ impl Run {
         if let Some(editor) = self.editor.lock().await.as_mut() {
             flushed.extend(editor.edit(flusher, &mut batches).await?);
         }
+        for batch in &mut batches {
+            let mut existing = self.existing.lock().await;
+            let unchanged = existing.skip(&mut flusher.store, batch, &[REFRESHED_AT, generation::COLUMN]).await?;
+            let tally = Tally { unchanged, ..Tally::default() };
+            flushed.extend((unchanged > 0).then(|| Stored {
+                stream: batch.stream.name.clone(),
+                tally,
+                differences: Vec::new(),
+            }));
+        }
         flushed.extend(flusher.flush(batches).await?);
         preview.count_unchanged(&mut flushed);
         flushed.iter().for_each(|stored| _ = self.inbox.shared().buffer.loads.count(&stored.stream, stored.tally));
@@ -193,9 +211,13 @@ impl Run {
             self.inbox.shared().buffer.loads.count(name, flush::total(&swept));
             flushed.extend(swept);
         }
-        // 5. All is durable, so the checkpoints are released.
+        // 5. All is durable, so the checkpoints are released. Only then can a replay be ruled out.
         self.inbox.rejects().make_durable()?;
         self.observe(&flushed, &checkpoints)?;
+        if is_settling {
+            let run = self.inbox.shared().buffer.run;
+            flusher.confirm_run(run).await?;
+        }
 
         let reviewed = if is_settling { reviews.at_end(flusher, &streams, &flushed).await } else { Ok(Flushed::new()) };
         self.inbox.shared().receipt.count(flushed);
@@ -258,12 +280,13 @@ impl Run {
     async fn next_turn(&self) -> Turn {
         let (inbox, quiet) = (&self.inbox, self.sheet.policy().interval + IDLE);
         let (turn_at, review_at, mut tidy_at) = {
-            let Session { flusher: Flusher { store, .. }, reviews, .. } = &*self.sheet.session().await;
+            let Session { flusher, reviews, .. } = &*self.sheet.session().await;
+            let store = &flusher.store;
             let review_in = reviews.next_due_in(store, &inbox.shared().working_streams());
             (
                 store.next_turn(),
                 review_in.map(|wait| Instant::now() + wait.max(quiet)),
-                (!store.is_tidy()).then(|| Instant::now() + quiet),
+                (!flusher.is_tidy()).then(|| Instant::now() + quiet),
             )
         };
         loop {
@@ -276,7 +299,7 @@ impl Run {
                 continue;
             };
             if timeout_at(wake_at, inbox.wake_flusher.notified()).await.is_err() && due_at.is_none() {
-                self.sheet.session().await.store().tidy().await;
+                self.sheet.session().await.flusher.tidy().await;
                 tidy_at = None;
             }
         }

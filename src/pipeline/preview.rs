@@ -53,8 +53,10 @@ impl Preview {
 
     /// Adds the records that were dropped to the counts of the last flush.
     pub fn count_unchanged(&self, report: &mut Flushed) {
-        for stored in report {
-            stored.tally.unchanged += self.0.get(&stored.stream).map_or(0, |held| held.unchanged.len() as u64);
+        for (stream, held) in &self.0 {
+            if let Some(stored) = report.iter_mut().rfind(|stored| stored.stream == *stream) {
+                stored.tally.unchanged += held.unchanged.len() as u64;
+            }
         }
     }
 }
@@ -71,7 +73,7 @@ impl Differing {
                 chain.changes().iter().for_each(|change| self.batch.push(change.clone()));
             }
         }
-        self.batch.stream = batch.stream;
+        (self.batch.stream, self.batch.run) = (batch.stream, batch.run);
         self.batch.cursor = batch.cursor.or(self.batch.cursor.take());
     }
 

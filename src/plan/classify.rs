@@ -35,6 +35,8 @@ pub struct RowClassifier<'a> {
     test: RecordTest<'a>,
     /// The rows of the batch's keys, which are records whatever they look like.
     named: HashSet<Row>,
+    /// The rows that people have typed, and that are no records though they may look like them.
+    lines: HashSet<Row>,
 }
 
 impl<'a> RowClassifier<'a> {
@@ -45,6 +47,7 @@ impl<'a> RowClassifier<'a> {
         columns: &'a Columns,
         header: Row,
         named: Vec<Row>,
+        lines: HashSet<Row>,
     ) -> Result<Self, Unread> {
         let test = RecordTest::new(state, &columns.by_ordinal, tab.snapshot, header);
         let mut classifier = Self {
@@ -57,6 +60,7 @@ impl<'a> RowClassifier<'a> {
             table: test.table,
             test,
             named: named.into_iter().collect(),
+            lines,
         };
         classifier.end = classifier.find_end()?;
         classifier.defaults = ColumnDefaults::from_sample(&classifier.sample(), columns);
@@ -129,7 +133,8 @@ impl<'a> RowClassifier<'a> {
     }
 
     pub fn is_record(&self, row: Row) -> bool {
-        (self.named.contains(&row) && self.cells(row).is_some()) || self.test.is_record(row)
+        (self.named.contains(&row) && self.cells(row).is_some())
+            || (self.test.is_record(row) && !self.lines.contains(&row))
     }
 
     pub fn is_unset(&self, column: Column, value: &Value) -> bool {

@@ -15,7 +15,6 @@ use crate::model::stream::Stream;
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::{Area, Snapshot};
-use crate::tab::tombstones::Tombstones;
 use crate::text::grouped;
 
 /// The fewest bytes that a value takes in a request.
@@ -52,8 +51,6 @@ pub struct Plan {
 
     /// The tab's state once the commit has landed.
     pub state: TabState,
-    /// The new list of remembered deletes, if it changes.
-    pub deletes: Option<Tombstones>,
 
     /// The rows on either side of the end of the data. Their keys show whether that end has moved.
     pub boundary: Span<Row>,
@@ -154,7 +151,6 @@ impl Plan {
                 version: stream.version_field().map(Into::into),
                 ..tab.state.clone()
             },
-            deletes: None,
 
             boundary: Span::default(),
             keys: Vec::new(),
@@ -181,7 +177,7 @@ impl Plan {
     }
 
     pub fn changes_anything(&self, tab: Tab<'_>) -> bool {
-        self.writes_by_position() || self.deletes.is_some() || self.state != *tab.state
+        self.writes_by_position() || self.state != *tab.state
     }
 
     /// The rows that get another record or none, or are removed.
@@ -347,7 +343,7 @@ impl AddAssign for Tally {
 #[derive(Clone, Copy)]
 pub struct Tab<'a> {
     pub state: &'a TabState,
-    pub deletes: &'a Tombstones,
+
     pub map: &'a RowMap,
     pub snapshot: &'a Snapshot,
 }

@@ -1,17 +1,18 @@
-//! Sorts a batch into appends, updates and deletes, after comparing its versions with the tab's rows and with the
-//! deletes that the tab remembers.
+//! Sorts a batch into appends, updates and deletes, after comparing its versions and log positions with what the tab
+//! has seen.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
 
 use super::classify::RowClassifier;
 use super::columns::FieldColumn;
 use crate::model::batch::{Chain, Intent};
 use crate::model::cell::RowCells;
-use crate::model::change::{Op, Write};
+use crate::model::change::{LogPosition, Op, Write};
 use crate::model::grid::Row;
 use crate::model::key::{Key, Version};
 use crate::model::stream::Stream;
-use crate::tab::tombstones::{Cause, Tombstone};
 
 /// What a batch asks of a tab's rows.
 #[derive(Default)]
@@ -23,6 +24,32 @@ pub struct RowChanges<'a> {
     pub tombstones: Vec<Tombstone>,
     /// How many changes lost to a newer version.
     pub stale: u64,
+}
+
+/// What is remembered of a key that has no row. It has a version, a position or both.
+pub struct Tombstone {
+    pub key: Key,
+    pub version: Option<Version>,
+    pub position: Option<LogPosition>,
+    pub cause: Cause,
+}
+
+/// Why a record has no row. The baseline stores the variants by their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Deleted,
+    /// The record is not selected, so one of the same version that is may bring its row back.
+    Left,
+}
+
+/// What the [baseline](crate::baseline) knows of a tab's records.
+pub trait History {
+    /// The version at which a key without a row was last seen.
+    fn tombstone(&self, key: &Key) -> Option<(Version, Cause)>;
+    /// The log position of the key's last change.
+    fn position(&self, key: &Key) -> Option<LogPosition>;
+    /// The version of the record in a row, whose cell may have been retyped.
+    fn version(&self, row: Row, in_cell: Option<Version>) -> Option<Version>;
 }
 
 /// What a full load overrules, whatever versions the tab holds.
@@ -37,12 +64,14 @@ pub fn resolve<'a>(
     intent: Intent,
     rows: &RowClassifier<'_>,
     chains: &'a [Chain],
+    history: &dyn History,
     overruled: Overruled<'_>,
 ) -> RowChanges<'a> {
     let is_resync = intent == Intent::Mirror && rows.tab.state.stop.is_some();
     let resolver = Resolver {
         stream,
         rows,
+        history,
         is_resync,
         overruled,
         version_column: rows.columns.version(stream).filter(|_| !is_resync),
@@ -61,6 +90,7 @@ pub fn resolve<'a>(
 struct Resolver<'a> {
     stream: &'a Stream,
     rows: &'a RowClassifier<'a>,
+    history: &'a dyn History,
     /// A stopped tab's rows may hold other records' values, versions included, so a resync trusts none of them.
     is_resync: bool,
     overruled: Overruled<'a>,
@@ -71,72 +101,64 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     /// A key that people have duplicated is in several rows, and each copy gets the change.
     fn resolve_key<'a>(&self, key: &'a Key, chain: &'a Chain, changes: &mut RowChanges<'a>) {
-        let remembered = self.remembered(key);
+        let sent_position = chain.changes().iter().rev().find_map(|change| change.position.as_deref().copied());
+        let position = sent_position.and_then(|_| self.history.position(key));
         let mut copies = self.rows.tab.map.rows_of(key).map(Some).peekable();
         let no_row = copies.peek().is_none().then_some(None);
+        let starts_afresh = self.is_resync || self.overruled.tombstones;
+        let remembered = no_row.filter(|_| !starts_afresh).and_then(|_| self.history.tombstone(key));
         for (copy, row) in copies.chain(no_row).enumerate() {
-            let (version, presence) = match (row, remembered) {
+            let (version, presence) = match (row, &remembered) {
                 (Some(row), _) => (self.version_in(row), Presence::Row),
                 (None, Some((version, Cause::Deleted))) => (Some(version.clone()), Presence::Deleted),
-                (None, _) => (remembered.map(|(version, _)| version.clone()), Presence::NoRow),
+                (None, _) => (remembered.clone().map(|(version, _)| version), Presence::NoRow),
             };
-            match (resolve_chain(chain, version, presence), row) {
-                (Resolution::Stale, _) => changes.stale += 1,
-                (Resolution::Written(write), None) => changes.appends.push(write),
-                (Resolution::Written(_), Some(row)) if self.is_resync && copy > 0 => _ = changes.deletes.insert(row),
-                (Resolution::Written(write), Some(row)) => _ = changes.updates.insert(row, write),
-                (Resolution::Deleted(version), _) => self.remove(key, row, version, Cause::Deleted, changes),
-                (Resolution::LeftOut(version), Some(_)) => self.remove(key, row, version, Cause::Left, changes),
-                (Resolution::LeftOut(version), None) => self.remove(key, row, version, Cause::NeverMatched, changes),
+            let (version, cause) = match (resolve_chain(chain, version, position.as_ref(), presence), row) {
+                (Resolution::Deleted(version), _) => (version, Cause::Deleted),
+                (Resolution::LeftOut(version), _) => (version, Cause::Left),
+                (resolution, row) => {
+                    match (resolution, row) {
+                        (Resolution::Written(write), None) => changes.appends.push(write),
+                        (Resolution::Written(_), Some(row)) if self.is_resync && copy > 0 => {
+                            _ = changes.deletes.insert(row)
+                        }
+                        (Resolution::Written(write), Some(row)) => _ = changes.updates.insert(row, write),
+                        _ => changes.stale += 1,
+                    }
+                    continue;
+                }
+            };
+            changes.deletes.extend(row.filter(|&row| self.rows.is_record(row)));
+            let (version, cause) = later(version, cause, remembered.clone());
+            if version.is_some() || sent_position.is_some() {
+                changes.tombstones.push(Tombstone { key: key.clone(), version, position: sent_position, cause });
             }
         }
     }
 
-    /// Takes away the key's row, if it has one, and remembers the version unless that is known already.
-    fn remove(
-        &self,
-        key: &Key,
-        row: Option<Row>,
-        version: Option<Version>,
-        cause: Cause,
-        changes: &mut RowChanges<'_>,
-    ) {
-        changes.deletes.extend(row.filter(|&row| self.rows.is_record(row)));
-        let remembered = self.remembered(key);
-        // Tombstones of records that never had a row are evicted first, so one that had a row must not become such a one.
-        let cause = match (cause, remembered) {
-            (Cause::NeverMatched, Some((_, Cause::Left | Cause::Deleted))) => Cause::Left,
-            _ => cause,
-        };
-        let is_news = |version: &Version| {
-            remembered.is_none_or(|(old, old_cause)| {
-                let hardens = cause == Cause::Deleted && old_cause != Cause::Deleted;
-                version.compare(old).is_gt() || (hardens && version.compare(old).is_eq())
-            })
-        };
-        changes.tombstones.extend(version.filter(is_news).map(|version| Tombstone {
-            key: key.clone(),
-            version,
-            cause,
-        }));
-    }
-
-    fn remembered(&self, key: &Key) -> Option<(&Version, Cause)> {
-        let starts_afresh = self.is_resync || self.overruled.tombstones;
-        self.rows.tab.deletes.latest(key).filter(|_| !starts_afresh)
-    }
-
     fn version_in(&self, row: Row) -> Option<Version> {
-        let is_old = (self.overruled.row)(self.rows.cells_or_empty(row));
-        let column = self.version_column.filter(|_| !is_old)?;
-        let cell = self.rows.cells(row)?.value(column.position);
+        let cells = self.rows.cells(row)?;
+        let column = self.version_column.filter(|_| !(self.overruled.row)(cells))?;
+        let cell = cells.value(column.position);
         // Airbyte's own connector writes a null so. As text it would outrank every cursor that starts with a digit.
-        if self.stream.allows_blank_version && cell.canonical_text() == "None" {
-            return None;
-        }
-        let version = Version::from_cell(cell, column.kind, &self.stream.zone)?;
-        // Text that someone typed over a number would otherwise outrank every update.
+        let is_null = self.stream.allows_blank_version && cell.canonical_text() == "None";
+        let version =
+            self.history.version(row, Version::from_cell(cell, column.kind, &self.stream.zone).filter(|_| !is_null))?;
+        // Text among numbers, as in a row that was adopted, would otherwise outrank every update.
         (matches!(version, Version::Number(_)) || self.has_text_versions).then_some(version)
+    }
+}
+
+/// A tombstone gives way to a higher version, or to a delete of the same one.
+fn later(version: Option<Version>, cause: Cause, remembered: Option<(Version, Cause)>) -> (Option<Version>, Cause) {
+    let is_news = |old: &Version| {
+        version
+            .as_ref()
+            .is_some_and(|new| new.compare(old).is_gt() || (cause == Cause::Deleted && new.compare(old).is_eq()))
+    };
+    match remembered {
+        Some((old, old_cause)) if !is_news(&old) => (Some(old), old_cause),
+        _ => (version, cause),
     }
 }
 
@@ -157,12 +179,17 @@ pub enum Presence {
     Deleted,
 }
 
-/// Applies a chain to what the tab has at `version`.
-pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut presence: Presence) -> Resolution<'_> {
+/// Applies a chain to what the tab has at `version` and `position`.
+pub fn resolve_chain<'a>(
+    chain: &'a Chain,
+    mut version: Option<Version>,
+    position: Option<&LogPosition>,
+    mut presence: Presence,
+) -> Resolution<'a> {
     let changes = chain.changes();
     let mut resolution = Resolution::Stale;
     for (index, change) in changes.iter().enumerate() {
-        if !chain.applies(change, version.as_ref(), presence == Presence::Deleted) {
+        if change.is_behind(position) || !chain.applies(change, version.as_ref(), presence == Presence::Deleted) {
             continue;
         }
         if change.op == Op::Amend && presence != Presence::Row {
@@ -195,7 +222,7 @@ pub fn resolve_chain(chain: &Chain, mut version: Option<Version>, mut presence: 
 
 /// The records that the chains leave, whatever versions the tab has. A row of blanks is left out: it would be a gap.
 pub fn records(chains: &[Chain]) -> impl Iterator<Item = Write<'_>> {
-    chains.iter().filter_map(|chain| match resolve_chain(chain, None, Presence::Row) {
+    chains.iter().filter_map(|chain| match resolve_chain(chain, None, None, Presence::Row) {
         Resolution::Written(write) => (!write.whole || write.has_values()).then_some(write),
         Resolution::Stale | Resolution::Deleted(_) | Resolution::LeftOut(_) => None,
     })

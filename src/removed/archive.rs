@@ -1,4 +1,4 @@
-//! Saves what people entered beside the records that a plan deletes, as new entries of the `Removed` tab.
+//! Saves what people entered in the cells that a plan deletes or overwrites, as new entries of the `Removed` tab.
 //!
 //! An entry's column label stands for one column for good, by a tag. So a cell finds its way back after people have
 //! renamed or moved its column.
@@ -47,10 +47,14 @@ pub struct Archive {
     new_tags: Vec<(usize, Column)>,
 }
 
-/// Collects people's cells from the `deleted` rows. `free_cells` is how many cells the spreadsheet can still take.
+/// What people have typed in our own columns, and a plan destroys: each cell's row, column and value.
+pub type Typed = Vec<(Row, Column, Value)>;
+
+/// Collects people's cells from the `deleted` rows, and the `typed` ones. `free_cells` is how many cells the spreadsheet can still take.
 pub fn plan_archive(
     rows: &RowClassifier<'_>,
     deleted: &BTreeSet<Row>,
+    typed: Typed,
     free_cells: Option<u64>,
     plan: &mut Plan,
 ) -> Archive {
@@ -58,6 +62,15 @@ pub fn plan_archive(
     let room = if has_room { metadata::TAB_CHARACTERS - plan.state.characters() - MIN_ROOM } else { 0 };
     let mut archiver = Archiver { rows, state: Archived::of(&plan.state), room, archive: Archive::default() };
     deleted.iter().for_each(|&row| archiver.add_row(row));
+    if !typed.is_empty() {
+        plan.warnings.push(format!(
+            "cells that people had typed in sheetsync's columns were overwritten or deleted. Their values are in the tab `{}`",
+            format::TITLE
+        ));
+    }
+    for (row, column, value) in typed {
+        archiver.add_typed(row, column, value, deleted.contains(&row));
+    }
     let Archiver { mut state, archive, .. } = archiver;
     if archive.cells.is_empty() {
         return archive;
@@ -90,17 +103,12 @@ struct Archiver<'a> {
 impl Archiver<'_> {
     fn add_row(&mut self, row: Row) {
         let rows = self.rows;
-        let cells = rows.cells_or_empty(row);
-        let mut naming = rows.columns.keys.clone();
-        // Without a key, a row is named by its first cell that is filled.
-        if rows.tab.map.key(row).is_none() {
-            naming =
-                rows.columns.positions.iter().copied().filter(|&ours| !cells.value(ours).is_blank()).take(1).collect();
-        }
-        for (column, cell) in cells.cells().filter(|(column, cell)| rows.is_user_entered(row, *column, cell)) {
+        for (column, cell) in
+            rows.cells_or_empty(row).cells().filter(|(column, cell)| rows.is_user_entered(row, *column, cell))
+        {
             let label = self.label_for(column);
             self.archive.cells.push(ArchivedCell {
-                record: format::record_name(naming.iter().map(|&key| cells.value(key))),
+                record: self.record_name(row),
                 column: if cell.value.formula().is_some() { format::formula_label(&label, row) } else { label },
                 value: cell.value.formula().map_or_else(|| cell.plain_value(), Value::text),
                 format: cell.style().format.clone(),
@@ -109,6 +117,34 @@ impl Archiver<'_> {
                 note: cell.note().map(str::to_owned),
             });
         }
+    }
+
+    fn add_typed(&mut self, row: Row, column: Column, value: Value, is_deleted: bool) {
+        let cell = self.rows.cells_or_empty(row).cell(column);
+        // A deleted row's formulas, and its cells with notes, have their entries already.
+        if is_deleted && self.rows.is_user_entered(row, column, cell) {
+            return;
+        }
+        let label = format::label(self.rows.cells_or_empty(self.rows.header), column);
+        self.archive.cells.push(ArchivedCell {
+            record: self.record_name(row),
+            column: label + if is_deleted { format::DELETED } else { format::OVERWRITTEN },
+            value: value.formula().map(Value::text).unwrap_or(value),
+            format: cell.style().format.clone(),
+            runs: None,
+            note: None,
+        });
+    }
+
+    /// Without a key, a row is named by its first cell that is filled.
+    fn record_name(&self, row: Row) -> String {
+        let (columns, cells) = (self.rows.columns, self.rows.cells_or_empty(row));
+        if self.rows.tab.map.key(row).is_some() {
+            return format::record_name(columns.keys.iter().map(|&key| cells.value(key)));
+        }
+        format::record_name(
+            columns.positions.iter().map(|&ours| cells.value(ours)).find(|value| !value.is_blank()).into_iter(),
+        )
     }
 
     /// Returns the column's header, with a number after it if that has named another column that is still there.

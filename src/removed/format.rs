@@ -70,6 +70,9 @@ impl Part {
 /// The header of the column that says what became of an entry. It is added with the first restore, at the right edge.
 pub const FATE_LABEL: &str = "Restored";
 const KEY_SEPARATOR: &str = " / ";
+/// These end the label of an entry from one of our own columns. The source fills those, so such an entry never returns.
+pub const OVERWRITTEN: &str = " (overwritten by sheetsync)";
+pub const DELETED: &str = " (deleted by sheetsync)";
 const FORMULA_MARK: &str = " (formula in row ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +118,11 @@ impl EntryRows {
         let is_pending =
             |row: &Row| fates.is_none_or(|column| self.snapshot.row_or_keys(*row).value(column).is_blank());
         let time = |row: Row| if let Value::Number(serial) = self.value(row, Part::Time) { *serial } else { 0.0 };
-        let mut rows: Vec<_> = rows.iter().copied().filter(is_pending).collect();
+        let may_return = |row: &Row| {
+            let label = self.value(*row, Part::Label).canonical_text();
+            !label.ends_with(OVERWRITTEN) && !label.ends_with(DELETED)
+        };
+        let mut rows: Vec<_> = rows.iter().copied().filter(is_pending).filter(may_return).collect();
         rows.sort_by(|&a, &b| time(a).total_cmp(&time(b)).then(a.cmp(&b)));
         rows.into_iter().map(|row| self.entry(row)).collect()
     }

@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | After the verify read | [`Index::fetch`] reads the entries of records that return | `index.rs` |
 //! | Planning | [`plan_restore`] puts those cells into the new rows | `restore.rs` |
-//! | Planning | [`plan_archive`] collects people's cells from the deleted rows | `archive.rs` |
+//! | Planning | [`plan_archive`] collects people's cells from the deleted rows, and their typing that is overwritten | `archive.rs` |
 //! | Building the commit | [`expectation`], [`mark_entries`] and [`Archive::write`] | `restore.rs`, `archive.rs` |
 //!
 //! The tab's layout and the bookkeeping for it are in `format.rs`.
@@ -15,7 +15,7 @@ mod format;
 mod index;
 mod restore;
 
-pub use self::archive::{Archive, plan_archive};
+pub use self::archive::{Archive, Typed, plan_archive};
 pub use self::format::{Archived, sheet_id, splits_one_way};
 pub use self::index::{Index, Returns, read_names};
 pub use self::restore::{Fates, Returning, expectation, mark_entries, plan_restore};

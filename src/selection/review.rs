@@ -260,7 +260,14 @@ impl Review {
             let fields = if verdict == Verdict::Leaves { Vec::new() } else { reviewer.cleared(cell) };
             if verdict == Verdict::Leaves || !fields.is_empty() {
                 pass.proposed.push(row);
-                batch.push(Change { op: Op::Propose(row), key: None, version: None, loses_ties: false, fields });
+                batch.push(Change {
+                    op: Op::Propose(row),
+                    key: None,
+                    version: None,
+                    loses_ties: false,
+                    position: None,
+                    fields,
+                });
             }
         }
         batch

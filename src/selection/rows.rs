@@ -14,7 +14,7 @@ use crate::model::batch::Chain;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Op, Write};
 use crate::model::decimal::number_cell;
-use crate::model::dialect::is_secret_field;
+use crate::model::dialect::{self, is_secret_field};
 use crate::model::grid::Column;
 use crate::model::key::Version;
 use crate::model::paths;
@@ -22,9 +22,8 @@ use crate::model::stream::{Money, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::columns::{Columns, FieldColumn};
 use crate::plan::edits::Tab;
-use crate::plan::resolve::RowChanges;
+use crate::plan::resolve::{Cause, RowChanges, Tombstone};
 use crate::tab::metadata::{Section, TabState};
-use crate::tab::tombstones::{Cause, Tombstone};
 
 /// The `where` and `exclude` that all of a tab's rows were last held to, as digests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,7 +170,8 @@ pub fn review_rows<'a>(
             let left = rows.tab.map.key(row).zip(version);
             changes.tombstones.extend(left.map(|(key, version)| Tombstone {
                 key: key.owned(),
-                version,
+                version: Some(version),
+                position: None,
                 cause: Cause::Left,
             }));
         } else if !proposed.is_empty() && reviewer.cleared(cell) == *proposed {
@@ -212,4 +212,14 @@ pub fn count_left_out(chains: &[Chain], tab: Tab<'_>) -> u64 {
         chain.last().op == Op::LeaveOut || (only_amends && !chain.key().is_some_and(|key| tab.map.contains(key)))
     };
     chains.iter().filter(is_left_out).count() as u64
+}
+
+/// What may be copied of a value in the column of `field`. Neither an excluded part nor a dialect's secret may.
+pub fn copyable(stream: &Stream, field: &str, value: Value) -> Value {
+    if stream.exclude.covers(field) || stream.dialect.is_some_and(|dialect| is_secret_field(dialect, field)) {
+        return Value::Blank;
+    }
+    let Value::Text(text) = &value else { return value };
+    let kept = stream.exclude.inside(field).remove_from(text).unwrap_or_else(|| text.to_string());
+    Value::text(stream.dialect.and_then(|dialect| dialect::remove_from(dialect, &kept)).unwrap_or(kept))
 }

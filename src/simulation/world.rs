@@ -292,7 +292,7 @@ impl World {
         let mut flusher = writer::start(self, 0, None, Arc::default());
         let feeds = self.script.streams.iter().filter(|stream| !is_snapshot(stream));
         let outcome = flusher.flush(feeds.map(|stream| Batch::new(stream.clone())).collect()).await;
-        flusher.store.tidy().await;
+        flusher.tidy().await;
         self.end_process(&flusher.store, Some(&outcome.map(drop)));
     }
 
@@ -316,7 +316,7 @@ impl World {
         }
         let entries = tabs.iter().filter(|tab| tab.title == "Removed").flat_map(|tab| &tab.rows[1..]);
         entries.filter(|entry| oracle::is_restored(entry)).for_each(|_| state.note("run", "cell restored"));
-        let is_tidy = !has_finished || tabs.iter().all(|tab| !tab.hidden);
+        let is_tidy = !has_finished || tabs.iter().all(|tab| !tab.hidden || tab.title == "_sheetsync");
         state.judge("at the end", oracle::ensure(is_tidy, || "a hidden tab is left".into()));
     }
 }
@@ -328,7 +328,7 @@ fn max_cells(script: &Script) -> u64 {
 /// The tabs as text, for the replay of one seed.
 fn draw(tabs: &[Tab]) -> String {
     let mut lines = Vec::new();
-    for tab in tabs.iter().filter(|tab| tab.id != 0 && tab.title != "Overview") {
+    for tab in tabs.iter().filter(|tab| tab.id != 0 && !tab.hidden && tab.title != "Overview") {
         let filter = if tab.filtered { ", filtered" } else { "" };
         lines.push(format!("  {} ({} x {}{filter})", tab.title, tab.row_count, tab.column_count));
         for row in &tab.rows {

@@ -9,6 +9,7 @@ use super::lines::Line;
 use super::records::{Item, RecordSink};
 use crate::convert::{Action, Fields};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::change::LogPosition;
 use crate::model::key::Key;
 
 /// In the order that they can befall one `rowid` within a snapshot.
@@ -98,8 +99,10 @@ fn reconcile(rows: &[PendingRow]) -> impl Iterator<Item = (&PendingRow, Action)>
 }
 
 fn send(records: &mut RecordSink<'_>, line: u64, raw: &str, action: Action) -> Result<()> {
-    let (_, fields) = parse(raw)?;
-    records.send(Item { stream: None, line, raw, action, fields: &fields, loses_ties: false })
+    let (mark, fields) = parse(raw)?;
+    let position =
+        mark.snapshot.and_then(|snapshot| Some(LogPosition { offset: snapshot.try_into().ok()?, time: None }));
+    records.send_at(Item { stream: None, line, raw, action, fields: &fields, loses_ties: false }, position)
 }
 
 fn parse(json: &str) -> Result<(Mark, Fields<'_>)> {

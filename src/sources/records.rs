@@ -9,7 +9,7 @@ use hashbrown::{HashMap, HashSet};
 use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;
-use crate::model::change::Change;
+use crate::model::change::{Change, LogPosition};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
@@ -146,8 +146,9 @@ impl<'a> RecordSink<'a> {
     pub fn send_row(&mut self, line: u64, raw: &str, fields: &Fields<'_>) -> Result<()> {
         let mut repeats = std::mem::take(&mut self.repeats);
         let item = Item { stream: None, line, raw, action: Action::Upsert, fields, loses_ties: false };
-        let sent = self.send_and_show(item, |stream, key| {
-            if matches!(stream.mode, Mode::Mirror | Mode::Replace) && stream.newer_than.is_none() {
+        let sent = self.send_and_show(item, |stream, change| {
+            let is_snapshot = matches!(stream.mode, Mode::Mirror | Mode::Replace) && stream.newer_than.is_none();
+            if let Some(key) = change.key.as_ref().filter(|_| is_snapshot) {
                 repeats.add(key, line);
             }
         });
@@ -159,15 +160,20 @@ impl<'a> RecordSink<'a> {
         self.send_and_show(item, |_, _| {})
     }
 
-    fn send_and_show(&mut self, item: Item<'_>, see_key: impl FnOnce(&Stream, &Key)) -> Result<()> {
+    /// Sends a change of a feed, which a replay of the feed's older changes cannot undo.
+    pub fn send_at(&mut self, item: Item<'_>, position: Option<LogPosition>) -> Result<()> {
+        self.send_and_show(item, |_, change| change.position = position.map(Box::new))
+    }
+
+    fn send_and_show(&mut self, item: Item<'_>, see: impl FnOnce(&Stream, &mut Change)) -> Result<()> {
         let sink = self.sink;
         let place = format_args!("line {}", item.line);
         let converter = self.converter(item.stream)?;
         refuse_misread_feed(converter.stream(), &item).map_err(|error| error.at(place))?;
         let Item { raw, action, fields, loses_ties, .. } = item;
-        let event = converter.event(Incoming { place: &place, raw, action, fields, loses_ties });
-        if let Event::Change { stream, change: Change { key: Some(key), .. } } = &event {
-            see_key(stream, key);
+        let mut event = converter.event(Incoming { place: &place, raw, action, fields, loses_ties });
+        if let Event::Change { stream, change } | Event::Retract { stream, change } = &mut event {
+            see(stream, change);
         }
         sink.send(event)
     }

@@ -1,4 +1,4 @@
-//! Row maps on disk between runs. Whatever goes wrong here costs one rescan and nothing else.
+//! Row maps, and what features keep beside them, on disk between runs. Whatever goes wrong here costs one read.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -9,6 +9,7 @@ use crate::model::key::Key;
 use crate::tab::rowmap::{Keys, Outline, RowMap};
 
 const MAGIC: &[u8] = b"sheetsync row map 1\n";
+const ROW_MAP: &str = "rows";
 const BUFFER: usize = 1 << 16;
 
 pub struct Cache {
@@ -21,26 +22,44 @@ impl Cache {
         Self { folder, spreadsheet: xxhash_rust::xxh3::xxh3_64(spreadsheet.as_bytes()) }
     }
 
-    fn path(&self, tab: &str) -> Option<PathBuf> {
+    fn path(&self, tab: &str, extension: &str) -> Option<PathBuf> {
         let tab = xxhash_rust::xxh3::xxh3_64(tab.to_lowercase().as_bytes());
-        Some(self.folder.as_ref()?.join(format!("{:016x}-{tab:016x}.rows", self.spreadsheet)))
+        Some(self.folder.as_ref()?.join(format!("{:016x}-{tab:016x}.{extension}", self.spreadsheet)))
     }
 
-    pub fn load(&self, tab: &str) -> Option<RowMap> {
-        let file = File::open(self.path(tab)?).ok()?;
-        decode(file.metadata().ok()?.len(), BufReader::with_capacity(BUFFER, file))
+    pub fn open(&self, tab: &str, extension: &str) -> Option<BufReader<File>> {
+        Some(BufReader::with_capacity(BUFFER, File::open(self.path(tab, extension)?).ok()?))
     }
 
-    pub fn save(&self, map: &RowMap) -> io::Result<()> {
-        let (Some(folder), Some(path)) = (&self.folder, self.path(&map.outline.name)) else { return Ok(()) };
+    /// Replaces a tab's file whole, or not at all.
+    pub fn write(
+        &self,
+        tab: &str,
+        extension: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (Some(folder), Some(path)) = (&self.folder, self.path(tab, extension)) else { return Ok(()) };
         fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        encode(map, BufWriter::with_capacity(BUFFER, &mut file))?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        let mut file = BufWriter::with_capacity(BUFFER, tempfile::NamedTempFile::new_in(folder)?);
+        fill(&mut file)?;
+        file.into_inner()?.persist(path).map(drop).map_err(|failure| failure.error)
     }
 
-    pub fn forget(&self, tab: &str) {
-        self.path(tab).map(fs::remove_file);
+    pub fn remove(&self, tab: &str, extension: &str) {
+        self.path(tab, extension).map(fs::remove_file);
+    }
+
+    pub(super) fn load(&self, tab: &str) -> Option<RowMap> {
+        let file = self.open(tab, ROW_MAP)?;
+        decode(file.get_ref().metadata().ok()?.len(), file)
+    }
+
+    pub(super) fn save(&self, map: &RowMap) -> io::Result<()> {
+        self.write(&map.outline.name, ROW_MAP, |file| encode(map, file))
+    }
+
+    pub(super) fn forget(&self, tab: &str) {
+        self.remove(tab, ROW_MAP);
     }
 }
 

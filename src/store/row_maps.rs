@@ -29,7 +29,7 @@ const MAP_TTL_SECONDS: i64 = 3600;
 
 /// Tabs are named by sheet id.
 pub struct RowMaps {
-    cache: Cache,
+    pub(super) cache: Cache,
     maps: BTreeMap<i32, RowMap>,
     /// The maps that differ from the cache.
     unsaved: BTreeSet<i32>,

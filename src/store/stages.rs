@@ -99,9 +99,8 @@ impl Transaction<'_> {
 }
 
 impl Store {
-    /// Saves the row maps and removes unwanted stages. Neither is needed for safety, so a failure is only a warning.
-    pub async fn tidy(&mut self) {
-        self.save_maps();
+    /// Removes the unwanted stages. They do no harm, so a failure is only a warning.
+    pub async fn remove_stages(&mut self) {
         if let Err(error) =
             transact!(self.begin(), Retry::up_to(REMOVAL_TRIES), |tx| tx.remove_unwanted_stages().await).await
         {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::Transaction;
+use super::cache::Cache;
 use super::guard::Protection;
 use super::limits::{CommitSize, Omissions};
 use super::retry::Step;
@@ -104,6 +105,10 @@ impl Store {
     /// Makes the next transaction list the tabs again.
     pub fn mark_stale(&mut self) {
         self.is_stale = true;
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.maps.cache
     }
 
     pub fn maps(&self) -> &RowMaps {

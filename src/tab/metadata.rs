@@ -25,12 +25,11 @@ pub const HIDDEN_TAB: &str = "sheetsync-";
 pub const SPREADSHEET: &str = "sheetsync.book";
 pub const MARKER: &str = "sheetsync.c";
 pub const TAB: &str = "sheetsync.tab";
-pub const DELETES: &str = "sheetsync.deletes";
 pub const HEADER: &str = "sheetsync.header";
 pub const COLUMN: &str = "sheetsync.column";
 pub const TURN: &str = "sheetsync.turn";
 pub const NOTE: &str = "sheetsync.note";
-pub const KEYS: [&str; 8] = [SPREADSHEET, MARKER, TAB, DELETES, HEADER, COLUMN, TURN, NOTE];
+pub const KEYS: [&str; 7] = [SPREADSHEET, MARKER, TAB, HEADER, COLUMN, TURN, NOTE];
 
 /// We choose every id, from two ranges, so that no tag can take the id of a future marker.
 const FIRST_MARKER_ID: u64 = 500_000_000;
@@ -391,7 +390,6 @@ mod tests {
     use pretty_assertions::assert_eq;
 
     use super::*;
-    use crate::tab::tombstones::Tombstones;
 
     /// Stored text must be read whole: writing it again gives the same text.
     #[track_caller]
@@ -423,10 +421,9 @@ mod tests {
     }
 
     #[test]
-    fn markers_and_deletes_keep_their_format() {
+    fn a_marker_keeps_its_format() {
         let marker = Marker::decode(marker_id(9), "64 abcdefgh undid ijklmnop 7").unwrap();
         assert_eq!((marker.id, marker.encode()), (500_000_009, "64 abcdefgh".into()));
-        assert_eq!(Tombstones::decode("1f 12\na0 v2\n").encode(), "1f 12\na0 v2\n");
     }
 
     #[test]

@@ -5,4 +5,3 @@ pub mod metadata;
 pub mod records;
 pub mod rowmap;
 pub mod snapshot;
-pub mod tombstones;

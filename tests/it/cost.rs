@@ -53,14 +53,14 @@ fn a_poll_costs_the_same_in_a_tab_ten_times_as_large() {
 }
 
 #[test]
-fn a_reload_writes_nothing_and_a_lost_cache_costs_only_the_key_column() {
+fn a_reload_writes_nothing_and_a_lost_cache_costs_only_the_keys_and_the_baseline() {
     let sandbox = Sandbox::default();
     let loaded = load(&sandbox, 3000);
     assert_eq!(load(&sandbox, 3000).writes, 0);
 
     fs::remove_dir_all(sandbox.folder().join("cache")).unwrap();
     let polled = poll(&sandbox);
-    assert_eq!(polled.calls, 4);
+    assert_eq!(polled.calls, 5);
     assert!(polled.bytes * 5 < loaded.bytes, "{} bytes, against {} for the load", polled.bytes, loaded.bytes);
 }
 

@@ -8,7 +8,7 @@ use pretty_assertions::assert_eq;
 use regex_lite::Regex;
 
 /// A module may import only those before it.
-const LAYERS: [&str; 24] = [
+const LAYERS: [&str; 25] = [
     "error",
     "text",
     "model",
@@ -18,6 +18,7 @@ const LAYERS: [&str; 24] = [
     "google",
     "commit",
     "store",
+    "baseline",
     "removed",
     "status",
     "flush",
@@ -36,12 +37,13 @@ const LAYERS: [&str; 24] = [
 ];
 
 /// These parts of a feature are pure, and call nothing above the layer that imports them.
-const EARLY_PARTS: [(&str, &str); 5] = [
+const EARLY_PARTS: [(&str, &str); 6] = [
     ("model", "selection::filter"),
     ("model", "selection::exclude"),
     ("flush", "selection::rows"),
     ("flush", "load::old_rows"),
     ("flush", "load::generation"),
+    ("flush", "load::mass_delete"),
 ];
 
 /// The code of each file under `src/FOLDER`, by module path. Comments and unit tests are left out.

@@ -3,6 +3,7 @@
 mod airbyte;
 mod alerts;
 mod bad_records;
+mod baseline;
 mod change_feeds;
 mod changelog;
 mod compaction;

@@ -6,6 +6,7 @@ use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
+use crate::support::bookkeeping::edit_entry;
 use crate::support::process::assert_mentions;
 use crate::support::stream::{calls, sync_by_id, sync_input};
 use crate::support::{Sandbox, table};
@@ -263,20 +264,23 @@ fn a_scattered_replace_with_no_room_for_a_stage_lands_in_one_write() {
 
 #[test]
 fn a_sort_under_a_staged_replace_without_the_precondition_stops_the_stream() {
-    let sandbox = annotated(json!({"max_request_bytes": 6000}));
-    sync_input(&sandbox, "--mode replace --key id", records(1..200, "old")).exits(0);
-    let failed_test = json!({"at": jiff::Timestamp::now().as_second(), "passed": false});
-    let ledger = json!({"format": 2, "sequence": 100, "tags": 100, "self_test": failed_test}).to_string();
-    sandbox.edit(json!([{"updateDeveloperMetadata": {
-        "dataFilters": [{"developerMetadataLookup": {"metadataKey": "sheetsync.book"}}],
-        "developerMetadata": {"metadataValue": ledger},
-        "fields": "metadataValue",
-    }}]));
+    let [twin, sandbox] = [(); 2].map(|()| {
+        let sandbox = annotated(json!({"max_request_bytes": 6000}));
+        sync_input(&sandbox, "--mode replace --key id", records(1..200, "old")).exits(0);
+        edit_entry(&sandbox, |entry| entry["self_test"]["passed"] = json!(false));
+        calls(&sandbox);
+        sandbox
+    });
+    sync_input(&twin, "--mode replace --key id", records(1..200, "new")).exits(0);
     let range = json!({"sheetId": 1, "startRowIndex": 1});
     let sort =
         json!([{"sortRange": {"range": range, "sortSpecs": [{"dimensionIndex": 0, "sortOrder": "DESCENDING"}]}}]);
-    // One write makes the stage, and four fill it.
-    sandbox.emulator.inject(Fault { on: Calls::Write, skip: 5, effect: Effect::EditFirst(sort) });
+    // The last write records the verdict on the commit before it.
+    sandbox.emulator.inject(Fault {
+        on: Calls::Write,
+        skip: calls(&twin).1 as u32 - 2,
+        effect: Effect::EditFirst(sort),
+    });
     let run = sync_input(&sandbox, "--mode replace --key id", records(1..200, "new")).exits(1);
     assert_mentions(&run.stderr, &["failed its self-test", "needs mending"]);
 }

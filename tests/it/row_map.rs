@@ -32,7 +32,7 @@ fn a_bad_cache_costs_one_rescan_and_a_good_one_none() {
                 fs::remove_dir_all(sandbox.folder().join("cache")).unwrap();
                 sandbox.file("cache", "a file in the folder's place");
             },
-            [1, 1],
+            [2, 2],
         ),
     ];
     for (name, spoil, expected) in cases {

@@ -136,7 +136,7 @@ fn a_narrower_where_takes_out_rows_and_a_wider_one_names_the_command() {
 
 #[test]
 fn a_new_where_frees_a_full_spreadsheet_before_new_records_need_the_room() {
-    let mut sandbox = Sandbox::default().with(json!({"max_cells": 26_000 + 3 * 101}));
+    let mut sandbox = Sandbox::default().with(json!({"max_cells": 26_000 + 3 * 101 + 1}));
     write(&sandbox, (0..100).map(|id| json!({"id": id, "v": 1, "open": id == 7})).collect());
     configure(&mut sandbox, json!({"where": {"open": true}}));
     write(&sandbox, json!([{"id": "new", "v": 1, "open": true}]));

@@ -128,12 +128,12 @@ fn teardown_removes_the_bookkeeping_and_leaves_the_data() {
     let sandbox = Sandbox::default();
     write(&sandbox, VERSIONED, customer("a", 1) + &customer("b", 1)).exits(0);
     write(&sandbox, VERSIONED, record("customers", json!({"id": "b", "v": 2, "deleted": true}))).exits(0);
-    let keys = ["book", "c", "tab", "deletes", "header", "column"];
+    let keys = ["book", "c", "tab", "header", "column"];
     let present = || keys.map(|key| !sandbox.search(json!({"metadataKey": format!("sheetsync.{key}")})).is_empty());
-    assert_eq!(present(), [true; 6]);
+    assert_eq!(present(), [true; 5]);
     for _ in 0..2 {
         sandbox.run(&["teardown"], "").exits(0);
-        assert_eq!(present(), [false; 6]);
+        assert_eq!(present(), [false; 5]);
         assert_eq!(sandbox.titles(), ["Sheet1", "customers"]);
         assert_eq!(sandbox.rows("customers"), ["id,v", "a,1"]);
     }

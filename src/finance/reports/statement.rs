@@ -159,7 +159,7 @@ fn batch(stream: Arc<Stream>, columns: &[(&str, CellKind)], lines: impl Iterator
         let fields: Vec<_> =
             columns.iter().zip(line.into_iter().chain(std::iter::repeat(ReportValue::Blank))).map(field).collect();
         let key = Key::from_parts(fields[..batch.stream.key.len()].iter().map(|part| &part.value));
-        batch.push(Change { op: Op::Put, key, version: None, loses_ties: false, fields });
+        batch.push(Change { op: Op::Put, key, version: None, loses_ties: false, position: None, fields });
     }
     batch.completes = true;
     batch

@@ -5,12 +5,15 @@ pub mod tests;
 
 use jiff::Timestamp;
 
+use crate::baseline::replay::Seen;
+use crate::baseline::{Baseline, Log, Revision, Room, TypedCells};
 use crate::commit::Origin;
 use crate::error::Result;
+use crate::load::mass_delete;
 use crate::load::old_rows::{self, OldRows};
-use crate::model::batch::{Chain, Intent};
+use crate::model::batch::{Chain, Intent, RunMark};
 use crate::model::change::Op;
-use crate::model::grid::Row;
+use crate::model::grid::{Column, Row, Span};
 use crate::model::stream::{Compaction, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::edits::{Plan, Tab};
@@ -20,10 +23,8 @@ use crate::plan::people::{protected, tables};
 use crate::plan::render::{self, RowWriting};
 use crate::plan::resolve::{self, Overruled, RowChanges};
 use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace};
-use crate::removed::{self, Archive, Fates, Returning};
+use crate::removed::{self, Archive, Fates, Returning, Typed};
 use crate::selection::rows as selected;
-use crate::tab::metadata;
-use crate::tab::tombstones::Tombstone;
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -41,10 +42,20 @@ pub struct Options<'a> {
     pub stage_above: Option<usize>,
     /// How many cells the spreadsheet can still take. It is unknown once the API keeps refusing our commits.
     pub free_cells: Option<u64>,
+    pub baseline: &'a Log,
+    /// The size of a request, which bounds the baseline's part of it.
+    pub max_bytes: usize,
+    pub run: Option<RunMark>,
     /// What the `Removed` tab holds for records that have no row.
     pub returning: &'a Returning,
     /// The chains are the last of their batch.
     pub end: Option<BatchEnd<'a>>,
+}
+
+impl Options<'_> {
+    fn room(&self) -> Room {
+        Room { request_bytes: self.max_bytes, free_cells: self.free_cells }
+    }
 }
 
 /// What is stored with the last changes of a batch.
@@ -55,17 +66,25 @@ pub struct BatchEnd<'a> {
     pub cursor: Option<&'a serde_json::Value>,
 }
 
-/// A tab's plan, with what it does to the `Removed` tab.
+/// A tab's plan, with what it does to the `Removed` tab and to the baseline.
 pub struct Planned {
     pub plan: Plan,
     pub archive: Archive,
     pub restored: Fates,
+    pub revision: Revision,
 }
 
 /// Plans the commit that stores `chains` in `tab`. Returns `None` if more rows around the end of the data must be read.
 pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_>) -> Result<Option<Planned>> {
     // 1. A header that is missing or out of place is repaired in a commit of its own.
-    let repair = |plan| Ok(Some(Planned { plan, archive: Archive::default(), restored: Fates::new() }));
+    let repair = |plan| {
+        Ok(Some(Planned {
+            plan,
+            archive: Archive::default(),
+            restored: Fates::new(),
+            revision: options.baseline.revise(Default::default(), 0, options.room()),
+        }))
+    };
     let Some(header) = tab.map.outline.header.row() else { return repair(header::restore(stream, tab)) };
     let named_rows = rows_named_by(chains, tab);
     if let Some(plan) = header::move_above_records(stream, tab, header, &named_rows) {
@@ -75,11 +94,18 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     // 2. Give each field a column, and find where the records end.
     let mut plan = Plan::new(stream, tab);
     let columns = column_changes::plan_columns(stream, options.intent, tab, chains, header, &mut plan)?;
-    let Ok(rows) = RowClassifier::new(&plan.state, tab, &columns, header, named_rows) else { return Ok(None) };
+    let mut baseline = Baseline::new(options.baseline, options.origin, stream, options.intent, tab, &columns);
+    let lines = baseline.peoples_lines(header);
+    let Ok(rows) = RowClassifier::new(&plan.state, tab, &columns, header, named_rows, lines) else { return Ok(None) };
+    let stored_rows = Span::new(header + 1, rows.end).len();
     tables::check_values(&rows, chains)?;
 
     // 3. Sort the changes into appends, updates and deletes, and decide where every record ends up.
-    let Some((changes, mut layout)) = lay_out(stream, &rows, chains, options, &mut plan.warnings)? else {
+    let seen =
+        options.run.map(|run| baseline.replay().follow(stream, run, chains, stored_rows > 0, options.end.is_some()));
+    let replayed = seen.map_or(0, |seen| count_replayed(seen, &mut plan.warnings));
+    let chains = &chains[replayed..];
+    let Some((changes, mut layout)) = lay_out(stream, &rows, &baseline, chains, options, &mut plan.warnings)? else {
         return Ok(None);
     };
     if protected::would_refuse_stage(&rows, &layout, &plan) {
@@ -95,12 +121,14 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     let Ok(()) = copies::plan_copies(&rows, &layout, &mut plan) else { return Ok(None) };
     plan.warnings.extend(renames::emptied_columns(stream, &rows, chains, &changes));
 
-    // 5. Bring people's cells back for the records that return, and save those of the records that leave.
+    // 5. Bring people's cells back for the records that return, and save those that are deleted or overwritten.
     let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, &mut plan);
-    let archive = removed::plan_archive(&rows, &changes.deletes, options.free_cells, &mut plan);
+    let typed = typed_values(stream, &rows, baseline.follow(&changes, options.now));
+    let archive = removed::plan_archive(&rows, &changes.deletes, typed, options.free_cells, &mut plan);
 
     // 6. Record what the tab must remember.
     plan.tally.left_out = selected::count_left_out(chains, tab);
+    plan.tally.unchanged += replayed as u64;
     if options.describe {
         plan.differences = describe::differences(stream, &rows, &changes, &layout);
     }
@@ -108,18 +136,21 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         plan.placed = layout.placed;
     }
     selected::start_tab(stream, options.origin, options.now, tab, &mut plan.state);
-    remember_deletes(tab, changes.tombstones, &mut plan);
+
     let completes = options.end.is_some_and(|end| end.completes);
     plan.state.sections.set(old_rows::generations_after(stream, options.intent, tab, chains, completes));
+    mass_delete::track(stream, options.intent, completes, stored_rows.into(), &mut plan);
+    let revision = baseline.revise(completes, options.now, options.room(), &mut plan.state);
     plan.state.stop.take_if(|_| completes);
     plan.state.cursor = options.end.and_then(|end| end.cursor).cloned().or(plan.state.cursor);
-    Ok(Some(Planned { plan, archive, restored }))
+    Ok(Some(Planned { plan, archive, restored, revision }))
 }
 
 /// Returns `None` if more rows must be read.
 fn lay_out<'a>(
     stream: &Stream,
     rows: &RowClassifier<'_>,
+    baseline: &Baseline<'_>,
     chains: &'a [Chain],
     options: Options<'_>,
     warnings: &mut Vec<String>,
@@ -138,7 +169,7 @@ fn lay_out<'a>(
         tombstones: old.is_some_and(OldRows::are_being_replaced),
         row: &|cells| old.is_some_and(|old| old.contains(cells)),
     };
-    let mut changes = resolve::resolve(stream, options.intent, rows, chains, overruled);
+    let mut changes = resolve::resolve(stream, options.intent, rows, chains, baseline, overruled);
     if let Intent::Review(now) = options.intent {
         selected::review_rows(stream, now, rows, chains, &mut changes);
     }
@@ -158,10 +189,29 @@ fn rows_named_by(chains: &[Chain], tab: Tab<'_>) -> Vec<Row> {
     keys.flat_map(|key| tab.map.rows_of(key)).collect()
 }
 
-/// The list of deletes shares the tab's metadata with the column tags, so new tags can shorten it too.
-fn remember_deletes(tab: Tab<'_>, tombstones: Vec<Tombstone>, plan: &mut Plan) {
-    if !tombstones.is_empty() || !plan.tags.is_empty() || plan.state != *tab.state {
-        let room = metadata::TAB_CHARACTERS.saturating_sub(plan.state.characters());
-        plan.deletes = Some(tab.deletes.with(tombstones, room)).filter(|deletes| deletes != tab.deletes);
-    }
+/// How many of a batch's first records get no row, since the tab has them from a run that failed.
+fn count_replayed(seen: Seen, warnings: &mut Vec<String>) -> usize {
+    let (replayed, warning) = match seen {
+        Seen::Never => return 0,
+        Seen::Unconfirmed(count) => {
+            (count, "records that a failed or killed run had stored have come again, and are not added twice")
+        }
+        Seen::Confirmed => (
+            0,
+            "this input starts as the last one did, and its rows are added again. To add only new rows, use `--skip-existing` or `skip_existing: true`",
+        ),
+    };
+    warnings.push(warning.into());
+    replayed
+}
+
+/// The values of the typed cells, less what no cell may hold.
+fn typed_values(stream: &Stream, rows: &RowClassifier<'_>, cells: TypedCells) -> Typed {
+    let cells = cells.into_iter().flat_map(|(row, columns)| columns.into_iter().map(move |column| (row, column)));
+    let value = |(row, column): (Row, Column)| {
+        let (field, _) = rows.columns.all().find(|(_, ours)| ours.position == column)?;
+        let value = selected::copyable(stream, field, rows.cells_or_empty(row).cell(column).plain_value());
+        (!value.is_blank()).then_some((row, column, value))
+    };
+    cells.filter_map(value).collect()
 }

@@ -22,7 +22,6 @@ use crate::plan::*;
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Keys, Outline, RowMap};
 use crate::tab::snapshot::Snapshot;
-use crate::tab::tombstones::Tombstones;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setup {
@@ -42,7 +41,6 @@ pub struct Fixture {
     batch: Batch,
     before: Grid,
     state: TabState,
-    deletes: Tombstones,
     map: RowMap,
     pub snapshot: Snapshot,
 }
@@ -52,19 +50,11 @@ impl Fixture {
         let header = ["id", "v", "note"].map(Value::text);
         let before: Grid = [header].into_iter().chain(before.split_whitespace().map(parse_row)).collect();
         let batch = batch(&stream(setup), input);
-        Self {
-            setup,
-            batch,
-            state: state(),
-            deletes: Tombstones::default(),
-            map: row_map(&before),
-            snapshot: snapshot(&before),
-            before,
-        }
+        Self { setup, batch, state: state(), map: row_map(&before), snapshot: snapshot(&before), before }
     }
 
     pub fn tab(&self) -> Tab<'_> {
-        Tab { state: &self.state, deletes: &self.deletes, map: &self.map, snapshot: &self.snapshot }
+        Tab { state: &self.state, map: &self.map, snapshot: &self.snapshot }
     }
 
     pub fn plan(&self, copy_rows: bool) -> Planned {
@@ -75,6 +65,9 @@ impl Fixture {
             origin: Origin::Ours,
             now: jiff::Timestamp::UNIX_EPOCH,
             returning,
+            baseline: &Default::default(),
+            max_bytes: 1000,
+            run: None,
             describe: false,
             copy_rows,
             rewrite_unchanged,
@@ -139,7 +132,7 @@ fn batch(stream: &Stream, input: &str) -> Batch {
             other => panic!("an input has no {other:?}"),
         };
         let version = stream.version_field().and_then(|_| Version::from_cell(&v, Some(CellKind::Number), &stream.zone));
-        batch.push(Change { op, key: Key::from_parts([&id]), version, loses_ties: false, fields });
+        batch.push(Change { op, key: Key::from_parts([&id]), version, loses_ties: false, position: None, fields });
     }
     batch
 }

@@ -12,6 +12,7 @@ use serde::de::IgnoredAny;
 
 use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::change::LogPosition;
 use crate::model::stream::Stream;
 use crate::sources::records::RecordSink;
 
@@ -88,6 +89,7 @@ pub struct Envelope<'a> {
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
     source: Fields<'a>,
+    pub log_position: Option<LogPosition>,
     /// The whole payload, if it has fields that no envelope has and names no connector, so that it may be a row.
     pub possible_row: Option<&'a str>,
 }
@@ -132,6 +134,7 @@ impl<'a> Content<'a> {
                 op,
                 before,
                 after,
+                log_position: source.as_ref().and_then(|source| log_position(|part| present(source, part))),
                 source: source.unwrap_or_default(),
                 possible_row: (!is_certain).then_some(payload),
             }),
@@ -156,7 +159,11 @@ impl<'a> Envelope<'a> {
         };
         let source = Fields(ORIGIN.into_iter().filter_map(added).collect());
         let (before, after) = if op == "d" { (Some(row), None) } else { (None, Some(row)) };
-        Self { schema, is_flattened: true, op, before, after, source, possible_row: None }
+        // `__ts_ms` is when the connector saw the change, and not when the source made it.
+        let short_name = |part: &str| present(fields, &format!("__{part}")).filter(|_| part != "ts_ms");
+        let log_position =
+            log_position(|part| present(fields, &format!("__source_{part}")).or_else(|| short_name(part)));
+        Self { schema, is_flattened: true, op, before, after, source, log_position, possible_row: None }
     }
 
     /// Decides what a possible row is. A row has the stream's key among its own fields, and an envelope has it inside.
@@ -196,6 +203,19 @@ impl<'a> Envelope<'a> {
             mark => self.op == "r" || matches!(mark, Some("true" | "first")),
         }
     }
+}
+
+/// Reads PostgreSQL's `lsn`, or MySQL's `file`, `pos` and `row`. `source` gives the JSON of one of the source's fields.
+fn log_position<'a>(source: impl Fn(&str) -> Option<&'a str>) -> Option<LogPosition> {
+    let number = |json: &str| json.trim_matches('"').parse::<u64>().ok().map(u128::from);
+    let in_binlog = || {
+        let file = number(source("file")?.rsplit('.').next()?)? as u32;
+        let row = source("row").and_then(number).unwrap_or(0) as u32;
+        Some(u128::from(file) << 96 | number(source("pos")?)? << 32 | u128::from(row))
+    };
+    let offset = source("lsn").and_then(number).or_else(in_binlog)?;
+    // A snapshot's time may be zero.
+    Some(LogPosition { offset, time: source("ts_ms").and_then(|json| json.parse().ok()).filter(|&time| time > 0) })
 }
 
 fn is_notice(fields: &Fields<'_>, has_source: bool) -> bool {

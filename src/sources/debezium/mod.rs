@@ -202,7 +202,10 @@ impl FeedReader {
         let removal = if new.is_some() { Action::Delete } else { Action::Retract };
         // The new row goes first, so that a bad one stops the run before the old one is removed.
         for (action, fields) in new.into_iter().chain(old.map(|old| (removal, old))) {
-            records.send(Item { stream: name, line, raw, action, fields: &fields, loses_ties: false })?;
+            records.send_at(
+                Item { stream: name, line, raw, action, fields: &fields, loses_ties: false },
+                event.log_position,
+            )?;
         }
         if let Some(before) = event.before.filter(|_| event.op == "d") {
             let delete = LastDelete { before: before.into(), position: event.position().map(Into::into) };

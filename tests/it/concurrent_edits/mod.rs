@@ -46,7 +46,8 @@ fn a_remark_typed_during_a_write_to_a_large_filtered_tab_moves_with_its_record()
 #[test]
 fn a_sort_under_a_write_that_has_no_room_for_a_precondition_stops_the_stream() {
     let mut sandbox = seeded(json!({}), 6);
-    let cells: usize = sandbox.tabs().iter().map(|tab| tab.row_count * tab.column_count).sum();
+    let cells: usize =
+        sandbox.tabs().into_iter().chain(sandbox.baseline_tab()).map(|tab| tab.row_count * tab.column_count).sum();
     sandbox.config["max_cells"] = json!(cells + 8);
     let (range, specs) =
         (json!({"sheetId": 1, "startRowIndex": 1}), json!([{"dimensionIndex": 0, "sortOrder": "DESCENDING"}]));

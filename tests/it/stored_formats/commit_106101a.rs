@@ -15,8 +15,8 @@ use crate::support::{Finished, Sandbox};
 
 const CLEAN: &str = "clean/spreadsheet";
 const ROW_MAP: &str = "04426774ba335589-aeff90bbe9b54d3d.rows";
-/// The `max_cells` that the full spreadsheets were written under.
-const FULL: u64 = 26_036;
+/// The `max_cells` that the full spreadsheets were written under, with the one cell that their baseline needs.
+const FULL: u64 = 26_037;
 /// The names of `cus_1` to `cus_8` at version 1, which every spreadsheet started with.
 const NAMES: [&str; 8] = ["Acme", "Birch", "Cobalt", "Dune", "Elm", "Fjord", "Grove", "Heath"];
 

@@ -53,5 +53,6 @@ pub fn filter_out(sandbox: &Sandbox, id: u32) {
 }
 
 pub fn cache_file(sandbox: &Sandbox) -> std::path::PathBuf {
-    fs::read_dir(sandbox.folder().join("cache")).unwrap().next().unwrap().unwrap().path()
+    let mut files = fs::read_dir(sandbox.folder().join("cache")).unwrap().map(|entry| entry.unwrap().path());
+    files.find(|path| path.extension().is_some_and(|extension| extension == "rows")).unwrap()
 }

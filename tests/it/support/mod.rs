@@ -192,8 +192,13 @@ impl Sandbox {
         self.emulator.edit(SPREADSHEET, requests).unwrap();
     }
 
+    /// Every tab but the baseline's.
     pub fn tabs(&self) -> Vec<Tab> {
-        self.emulator.tabs(SPREADSHEET)
+        self.emulator.tabs(SPREADSHEET).into_iter().filter(|tab| tab.title != "_sheetsync").collect()
+    }
+
+    pub fn baseline_tab(&self) -> Option<Tab> {
+        self.emulator.tabs(SPREADSHEET).into_iter().find(|tab| tab.title == "_sheetsync")
     }
 
     pub fn titles(&self) -> Vec<String> {

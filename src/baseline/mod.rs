@@ -1,0 +1,26 @@
+//! The baseline: what sheetsync last wrote. A row that differs from it was edited by a person, and a row that it lacks
+//! was typed by one. It lives in one hidden tab, and changes in the same commit as the rows.
+//!
+//! | File | Job | Does I/O |
+//! |---|---|---|
+//! | `fact.rs` | What is remembered of one record, and the digest of a row | |
+//! | `log.rs` | A tab's facts as a log of packed segments, which each commit revises | |
+//! | `rows.rs` | Tells people's cells from ours, and works out the facts that a plan leaves | |
+//! | `replay.rs` | Recognises the records without a key that a failed run has stored | |
+//! | `home.rs` | The hidden tab's layout, and the requests that write to it | |
+//! | `loaded.rs` | Reads and caches the logs, and starts one for a tab that has none | Yes |
+//! | `existing.rs` | `skip_existing` | Yes |
+
+mod existing;
+mod fact;
+mod home;
+mod loaded;
+mod log;
+pub mod replay;
+mod rows;
+
+pub use self::existing::Existing;
+pub use self::home::{Summary, TITLE, Update, hidden_tab, start, write};
+pub use self::loaded::{Baselines, forget};
+pub use self::log::{Log, Revision, Room};
+pub use self::rows::{Baseline, TypedCells, holds};

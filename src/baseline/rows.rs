@@ -1,0 +1,312 @@
+//! Judges a tab's rows against its baseline, and works out the facts that a plan leaves. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashSet;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::fact::{Fact, Id, Ordinals, StoredPosition, StoredVersion, day_of, digest, short};
+use super::home::Summary;
+use super::log::{Facts, Log, Revision, Room};
+use super::replay::Replay;
+use crate::commit::Origin;
+use crate::model::batch::Intent;
+use crate::model::cell::{CellKind, EMPTY_ROW, RowCells, Value};
+use crate::model::change::{LogPosition, Write};
+use crate::model::dates;
+use crate::model::grid::{Column, Row};
+use crate::model::key::{Key, Version};
+use crate::model::stream::Stream;
+use crate::plan::columns::Columns;
+use crate::plan::edits::Tab;
+use crate::plan::resolve::{Cause, History, RowChanges};
+use crate::store::{FoundRecords, TabShape};
+use crate::tab::metadata::TabState;
+
+/// The cells of our own columns that a plan destroys and that people may have typed, by row.
+pub type TypedCells = BTreeMap<Row, Vec<Column>>;
+
+/// One tab's baseline, as the planner sees it.
+pub struct Baseline<'a> {
+    log: &'a Log,
+    summary: Summary,
+    /// A dry run does not take a tab's rows in, so they all count as ours.
+    is_missing: bool,
+    stream: &'a Stream,
+    intent: Intent,
+    tab: Tab<'a>,
+    columns: &'a Columns,
+    /// The columns that a row's digest covers, from left to right, each with its ordinal. The key is not among them.
+    covered: Vec<(usize, Column)>,
+    facts: Facts,
+}
+
+impl<'a> Baseline<'a> {
+    pub fn new(
+        log: &'a Log,
+        origin: Origin,
+        stream: &'a Stream,
+        intent: Intent,
+        tab: Tab<'a>,
+        columns: &'a Columns,
+    ) -> Self {
+        let summary = if origin == Origin::Ours { Summary::of(tab.state) } else { Summary::default() };
+        let mut covered: Vec<_> =
+            columns.by_ordinal.range(stream.key.len()..).map(|(&ordinal, &column)| (ordinal, column)).collect();
+        covered.sort_by_key(|&(_, column)| column);
+        let is_missing = !summary.is_met_by(log);
+        Self { log, summary, is_missing, stream, intent, tab, columns, covered, facts: Facts::new() }
+    }
+
+    /// The rows that people have typed with nothing but their first cell, such as footnotes.
+    pub fn peoples_lines(&self, header: Row) -> HashSet<Row> {
+        let Some(&first) = self.columns.keys.first().filter(|_| self.columns.positions.len() > 1) else {
+            return HashSet::new();
+        };
+        let is_line = |&(row, cells): &(Row, &RowCells)| {
+            let mut ours = self.columns.positions.iter();
+            ours.all(|&column| is_empty(cells.value(column)) != (column == first))
+                && self.log.get(self.id_of(row)) == Fact::Nothing
+        };
+        self.tab.snapshot.below(header).filter(|line| !self.is_missing && is_line(line)).map(|(row, _)| row).collect()
+    }
+
+    /// Follows a run of a stream without a key.
+    pub fn replay(&mut self) -> Replay<'_> {
+        Replay { log: self.log, run: &mut self.summary.run, facts: &mut self.facts }
+    }
+
+    /// Notes what the changes leave in each row, and returns the cells of people's that they destroy.
+    pub fn follow(&mut self, changes: &RowChanges<'_>, now: Timestamp) -> TypedCells {
+        let mut typed = TypedCells::new();
+        for &row in &changes.deletes {
+            typed.insert(row, self.doubted_cells(row, self.doubted(row, &[]), |_, _| true));
+            self.remove(row);
+        }
+        for tombstone in &changes.tombstones {
+            let id = Id::of_key(tombstone.key.borrowed());
+            let position = self.position_after(&self.log.get(id), tombstone.position);
+            let version = StoredVersion::new(tombstone.version.as_ref());
+            self.facts.insert(id, Fact::Gone { cause: tombstone.cause, day: day_of(now), version, position });
+        }
+        for (&row, &write) in &changes.updates {
+            let values = self.columns.values(self.stream, write);
+            let doubted = self.doubted(row, &values);
+            if doubted != Ordinals::NONE && !matches!(self.intent, Intent::Upkeep | Intent::Review(_)) {
+                let is_replaced = |ordinal: usize, column: Column| {
+                    let kind = self.tab.state.columns.get(ordinal).and_then(|column| column.1);
+                    let old = self.cells(row).value(column);
+                    value_in(&values, column).is_some_and(|new| !reads_alike(old, new, kind, &self.stream.zone))
+                };
+                typed.insert(row, self.doubted_cells(row, doubted, is_replaced));
+            }
+            self.store(Some(row), write, &values, doubted);
+        }
+        for &write in &changes.appends {
+            self.store(None, write, &self.columns.values(self.stream, write), Ordinals::NONE);
+        }
+        // A row without a key is not lost if the same cells land in another.
+        let is_moved =
+            |row| self.stream.key.is_empty() && matches!(self.facts.get(&self.id_of(row)), Some(Fact::Copies(_)));
+        typed.retain(|&row, cells| !cells.is_empty() && !is_moved(row));
+        typed
+    }
+
+    /// Returns the revision that stores the facts, and records it in the tab's `state`. `completes` says
+    /// that the plan ends a load.
+    pub fn revise(mut self, completes: bool, now: Timestamp, room: Room, state: &mut TabState) -> Revision {
+        if completes && self.intent.is_full_load() {
+            self.summary.epoch = self.summary.epoch.next_multiple_of(2);
+        }
+        let revision = self.log.revise(self.facts, day_of(now), room);
+        state.sections.set(Some(self.summary.after(&revision)));
+        revision
+    }
+
+    fn cells(&self, row: Row) -> &'a RowCells {
+        self.tab.snapshot.rows.get(&row).unwrap_or(&EMPTY_ROW)
+    }
+
+    /// The digest of a row that has the value which `cell` gives in each column.
+    fn digest<'v>(&self, cell: impl Fn(Column) -> &'v Value) -> u64 {
+        digest(self.covered.iter().map(|&(ordinal, column)| (ordinal, cell(column))))
+    }
+
+    /// A row is filed under its key or, in a tab that has none, under its cells.
+    fn id_of(&self, row: Row) -> Id {
+        match self.tab.map.key(row).filter(|_| !self.stream.key.is_empty()) {
+            Some(key) => Id::of_key(key),
+            None => Id::from_digest(self.digest(|column| self.cells(row).value(column))),
+        }
+    }
+
+    /// The columns in which a row may hold what a person typed. `values` are about to be written to it.
+    fn doubted(&self, row: Row, values: &[(Column, Value)]) -> Ordinals {
+        let cells = self.cells(row);
+        // Clearing a cell or deleting a column leaves nothing to keep.
+        let refilled = |column| match cells.value(column) {
+            Value::Blank => value_in(values, column).unwrap_or(&Value::Blank),
+            value => value,
+        };
+        match self.log.get(self.id_of(row)) {
+            _ if self.is_missing => Ordinals::NONE,
+            Fact::Copies(_) => Ordinals::NONE,
+            Fact::Written { cells: written, doubted, .. }
+                if written == short(self.digest(|column| cells.value(column)))
+                    || written == short(self.digest(refilled)) =>
+            {
+                doubted
+            }
+            _ => Ordinals::ALL,
+        }
+    }
+
+    /// The filled cells of a row that are `doubted`, and that `is_lost` accepts by their ordinal and column.
+    fn doubted_cells(&self, row: Row, doubted: Ordinals, is_lost: impl Fn(usize, Column) -> bool) -> Vec<Column> {
+        let is_typed = |&&(ordinal, column): &&(usize, Column)| {
+            doubted.contains(ordinal) && !is_empty(self.cells(row).value(column)) && is_lost(ordinal, column)
+        };
+        let mut cells: Vec<_> = self.covered.iter().filter(is_typed).map(|&(_, column)| column).collect();
+        // The key names each entry of `Removed`, so it needs one of its own only where nothing else is typed.
+        let is_bare = self.covered.iter().all(|&(_, column)| is_empty(self.cells(row).value(column)));
+        if is_bare && doubted == Ordinals::ALL && !matches!(self.log.get(self.id_of(row)), Fact::Written { .. }) {
+            cells.extend(self.columns.keys.first().filter(|&&key| is_lost(0, key)));
+        }
+        cells
+    }
+
+    fn remove(&mut self, row: Row) {
+        let id = self.id_of(row);
+        if self.stream.key.is_empty() {
+            // A row that people typed was never counted.
+            if self.log.get(id) != Fact::Nothing {
+                self.count(id, -1);
+            }
+        } else {
+            self.facts.insert(id, Fact::Nothing);
+        }
+    }
+
+    fn count(&mut self, id: Id, change: i32) {
+        count(&mut self.facts, self.log, id, change);
+    }
+
+    /// Notes that `values` are written to a row, or to a new one. Doubt stays with the cells that they leave alone.
+    fn store(&mut self, row: Option<Row>, write: Write<'_>, values: &[(Column, Value)], doubted: Ordinals) {
+        let old = row.map_or(&EMPTY_ROW, |row| self.cells(row));
+        let after = self.digest(|column| value_in(values, column).unwrap_or(old.value(column)));
+        if self.stream.key.is_empty() {
+            row.into_iter().for_each(|row| self.remove(row));
+            return self.count(Id::from_digest(after), 1);
+        }
+        let Some(id) = row.map(|row| self.id_of(row)).or_else(|| Some(Id::of_key(write.key()?.borrowed()))) else {
+            return;
+        };
+        let is_left = |&&(ordinal, column): &&(usize, Column)| {
+            doubted.contains(ordinal) && value_in(values, column).is_none() && !is_empty(old.value(column))
+        };
+        let doubted = self.covered.iter().filter(is_left).map(|&(ordinal, _)| ordinal).collect();
+        let before = self.log.get(id);
+        let version = match (write.changes.iter().rev().find_map(|change| change.version.as_ref()), &before) {
+            (None, Fact::Written { version, .. }) if !write.whole => version.clone(),
+            (version, _) => StoredVersion::new(version),
+        };
+        let position = write.changes.iter().rev().find_map(|change| change.position.as_deref().copied());
+        let position = self.position_after(&before, position);
+        self.facts.insert(id, Fact::Written { cells: short(after), doubted, version, position });
+    }
+
+    /// A full load leaves the positions as they are, since its end makes them all lapse.
+    fn position_after(&mut self, before: &Fact, sent: Option<LogPosition>) -> Option<StoredPosition> {
+        let Some(position) = sent.filter(|_| !self.intent.is_full_load()) else { return before.position() };
+        self.summary.epoch |= 1;
+        Some(StoredPosition { epoch: self.summary.epoch, position })
+    }
+}
+
+impl History for Baseline<'_> {
+    fn tombstone(&self, key: &Key) -> Option<(Version, Cause)> {
+        let Fact::Gone { cause, version, .. } = self.log.get(Id::of_key(key.borrowed())) else { return None };
+        Some((version.get()?, cause))
+    }
+
+    fn position(&self, key: &Key) -> Option<LogPosition> {
+        let stored = self.log.get(Id::of_key(key.borrowed())).position()?;
+        (stored.epoch == self.summary.epoch && !self.intent.is_full_load()).then_some(stored.position)
+    }
+
+    /// The cell counts in a row that nobody has edited, since `newer_than` may have named another field at its last write.
+    fn version(&self, row: Row, in_cell: Option<Version>) -> Option<Version> {
+        let Fact::Written { version, .. } = self.log.get(self.id_of(row)) else { return in_cell };
+        let written = version.get();
+        if written == in_cell || self.doubted(row, &[]) == Ordinals::NONE { in_cell } else { written }
+    }
+}
+
+/// Whether the baseline has a key's row exactly as it is. `cells` are its values after the key's, each with its ordinal.
+pub fn holds<'v>(log: &Log, key: &Key, cells: impl Iterator<Item = (usize, &'v Value)>) -> bool {
+    let fact = log.get(Id::of_key(key.borrowed()));
+    matches!(fact, Fact::Written { cells: written, doubted: Ordinals::NONE, .. } if written == short(digest(cells)))
+}
+
+/// The facts that make some rows of a tab ours, as they stand.
+pub(super) fn facts_of_stored_rows(
+    log: &Log,
+    TabShape { state, snapshot, .. }: &TabShape,
+    records: &FoundRecords,
+) -> Facts {
+    let zone = state.zone.as_deref().and_then(|name| dates::zone(name).ok()).unwrap_or(TimeZone::UTC);
+    let versions = state
+        .version
+        .as_deref()
+        .and_then(|field| Some((records.column_of(field)?, state.columns[state.ordinal(field)?].1)));
+    let mut facts = Facts::new();
+    for &row in &records.rows {
+        let covered = snapshot.positions.range(state.key.len()..);
+        let cells = digest(covered.map(|(&ordinal, &column)| (ordinal, records.cell(row, column))));
+        if state.key.is_empty() {
+            count(&mut facts, log, Id::from_digest(cells), 1);
+        } else if let Some(key) = records.key(row) {
+            let version =
+                versions.and_then(|(column, kind)| Version::from_cell(records.cell(row, column), kind, &zone));
+            let version = StoredVersion::new(version.as_ref());
+            let fact = Fact::Written { cells: short(cells), doubted: Ordinals::NONE, version, position: None };
+            facts.entry(Id::of_key(key.borrowed())).or_insert(fact);
+        }
+    }
+    facts
+}
+
+/// Changes how many rows without a key have the cells with this digest.
+fn count(facts: &mut Facts, log: &Log, id: Id, change: i32) {
+    let fact = facts.entry(id).or_insert_with(|| log.get(id));
+    let before = if let Fact::Copies(copies) = fact { *copies } else { 0 };
+    *fact = match before.saturating_add_signed(change) {
+        0 => Fact::Nothing,
+        copies => Fact::Copies(copies),
+    };
+}
+
+fn value_in(values: &[(Column, Value)], column: Column) -> Option<&Value> {
+    values.binary_search_by_key(&column, |(column, _)| *column).ok().map(|index| &values[index].1)
+}
+
+/// An unticked box is as good as a blank.
+fn is_empty(value: &Value) -> bool {
+    matches!(value, Value::Blank | Value::Bool(false))
+}
+
+/// Whether two cells spell one value, as the text `1.50` and the number do, or a time as text and as a date cell. Google
+/// and other programs may give a value another form than ours, and such a cell is nobody's typing.
+fn reads_alike(old: &Value, new: &Value, kind: Option<CellKind>, zone: &TimeZone) -> bool {
+    match (old, new) {
+        (Value::Text(text), Value::Bool(_)) => text.eq_ignore_ascii_case(&new.canonical_text()),
+        (Value::Text(_) | Value::Number(_), Value::Number(_)) if old != new => {
+            old.canonical_text() == new.canonical_text()
+                || Version::from_cell(old, None, zone) == Version::from_cell(new, kind, zone)
+        }
+        (Value::Number(_) | Value::Bool(_), Value::Text(text)) => old.canonical_text() == *text,
+        _ => old == new,
+    }
+}
