@@ -8,6 +8,7 @@ use hashbrown::HashSet;
 use super::read::is_same;
 use super::retry::{Reason, Retry, Step};
 use super::{Binding, ReadRequest, Store, Transaction, transact};
+use crate::commit::Origin;
 use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges::{self, Dimension, Render};
 use crate::google::reply::value_at;
@@ -270,7 +271,8 @@ impl Transaction<'_> {
     /// Reads whole columns of several tabs in one call, by their ordinals.
     pub async fn read_columns(&self, tabs: &[(&Binding, BTreeSet<usize>)], render: Render) -> Step<Vec<TaggedColumns>> {
         let mut filters = Vec::new();
-        for (binding, ordinals) in tabs {
+        // The API refuses a lookup on a tab that does not exist yet.
+        for (binding, ordinals) in tabs.iter().filter(|(binding, _)| binding.origin != Origin::New) {
             filters.extend(ordinals.iter().map(|&ordinal| binding.column_filter(ordinal)));
             filters.extend(binding.found.is_none().then(|| ranges::by_header_tag(binding.state.sheet)));
         }
