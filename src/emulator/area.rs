@@ -83,7 +83,7 @@ impl GridRange {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Area {
     pub sheet: i32,
     pub rows: Range<usize>,

@@ -33,7 +33,10 @@ impl Book {
         use Request::*;
         match request {
             AddSheet { properties } => return self.add_sheet(properties.as_ref().map_or(&Json::Null, |sent| &sent.0)),
-            DeleteSheet { sheet_id } => self.delete_sheet(sheet_id),
+            DeleteSheet { sheet_id } => {
+                self.threads.retain(|thread| thread.range.sheet_id != sheet_id);
+                self.delete_sheet(sheet_id)
+            }
             DuplicateSheet { source_sheet_id, insert_sheet_index, new_sheet_id, new_sheet_name } => {
                 return self.duplicate_sheet(source_sheet_id, insert_sheet_index, new_sheet_id, new_sheet_name);
             }
@@ -84,6 +87,8 @@ impl Book {
             DeleteConditionalFormatRule { sheet_id, index } => return self.delete_rule(sheet_id, index),
             AddChart { chart } => return self.add_chart(chart.0),
             DeleteEmbeddedObject { object_id } => self.delete_chart(object_id),
+            InsertComment { coordinate, content } => return self.insert_comment(&coordinate, content),
+            DeleteComment { comment_id } => self.delete_comment(&comment_id),
             CreateDeveloperMetadata { developer_metadata } => return self.create_metadata(developer_metadata),
             UpdateDeveloperMetadata { data_filters, developer_metadata, fields } => {
                 return self.update_metadata(&data_filters, &developer_metadata, &fields);

@@ -8,6 +8,7 @@ use super::a1::{self, Reference};
 use super::area::{Area, GridRange};
 use super::cell::Entered;
 use super::charts::Chart;
+use super::comments::Thread;
 use super::formula::{self, Target};
 use super::metadata::Metadata;
 use super::refusal::{Step, require};
@@ -28,6 +29,7 @@ pub struct Book {
     /// The names of ranges whose tab was deleted. They are not listed, and stay taken.
     pub orphaned_names: Vec<String>,
     pub charts: Vec<Chart>,
+    pub threads: Vec<Thread>,
     pub metadata: Vec<Metadata>,
     /// Who is making the current change. `None` is the owner, whom no protection stops.
     pub caller: Option<Arc<str>>,
@@ -52,6 +54,7 @@ impl Book {
             named: Vec::new(),
             orphaned_names: Vec::new(),
             charts: Vec::new(),
+            threads: Vec::new(),
             metadata: Vec::new(),
             caller: None,
             max_cells,

@@ -199,6 +199,7 @@ impl Book {
             !ranges.is_empty()
         });
         self.charts.iter_mut().for_each(|chart| chart.follow(follow));
+        self.threads.iter_mut().for_each(|thread| thread.follow(follow));
         self.named.retain_mut(|named| follow(&mut named.range));
         Ok(())
     }

@@ -3,18 +3,19 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::colours;
 use super::refusal::{Step, require};
 
 /// The fields that may be named below each field. Those not listed are not checked further.
 const SCHEMA: &[(&str, &str)] = &[
     (
         "spreadsheet updatedSpreadsheet",
-        "spreadsheetId properties sheets namedRanges spreadsheetUrl developerMetadata dataSources dataSourceSchedules",
+        "spreadsheetId properties sheets namedRanges spreadsheetUrl developerMetadata dataSources dataSourceSchedules comments",
     ),
     ("batchReply", "spreadsheetId replies updatedSpreadsheet"),
     (
         "sheets",
-        "properties data merges conditionalFormats filterViews protectedRanges basicFilter charts bandedRanges developerMetadata rowGroups columnGroups slicers tables",
+        "properties data merges conditionalFormats filterViews protectedRanges basicFilter charts bandedRanges developerMetadata rowGroups columnGroups slicers tables commentAnchors",
     ),
     (
         "properties",
@@ -37,6 +38,7 @@ const SCHEMA: &[(&str, &str)] = &[
     ("merges range", "sheetId startRowIndex endRowIndex startColumnIndex endColumnIndex"),
     ("tables", "tableId name range rowsProperties columnProperties"),
     ("basicFilter", "range tableId sortSpecs criteria filterSpecs"),
+    ("commentAnchors", "anchorId range"),
     ("namedRanges", "namedRangeId name range"),
 ];
 
@@ -146,9 +148,15 @@ impl Mask {
 
     pub fn write(&self, out: &mut Vec<u8>, value: &Json) {
         match value {
-            Json::Object(fields) => {
-                object(out, self, |object| fields.iter().for_each(|(name, value)| object.json(name, || value)))
-            }
+            Json::Object(fields) => object(out, self, |object| {
+                for (name, value) in fields {
+                    object.json(name, || value);
+                    if let Some((name, twin)) = colours::twin(name, value).filter(|twin| !fields.contains_key(&twin.0))
+                    {
+                        object.json(&name, || twin);
+                    }
+                }
+            }),
             Json::Array(items) => array(out, items, |out, item| self.write(out, item)),
             _ => scalar(out, value),
         }

@@ -117,6 +117,9 @@ impl Book {
             DataFilter::GridRange(range) => (&everything, Some(Some(*range))),
             DataFilter::DeveloperMetadataLookup(lookup) => (lookup, lookup.checked_location()?),
         };
+        if let Some(range) = location.flatten() {
+            self.position(range.sheet_id)?;
+        }
         let exact = lookup.location_matching_strategy == Some(Matching::ExactLocation);
         let area = |range: GridRange| range.within(usize::MAX, usize::MAX);
         let is_there = |place: Place, wanted: Option<GridRange>| match (place.range(), wanted) {

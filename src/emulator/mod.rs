@@ -9,6 +9,8 @@ mod book;
 mod cell;
 mod charts;
 mod chips;
+mod colours;
+mod comments;
 mod consent;
 mod display;
 mod duplicates;

@@ -70,10 +70,8 @@ impl Book {
         require(table.is_none() || criteria.is_empty() || self.caller.is_none(), || {
             "The criteria of a table's filter cannot be set through the API.".into()
         })?;
-        // A filter that is open at the bottom also covers rows that are appended later.
-        let end_row_index = asked.end_row_index.map(|_| area.rows.end as u32);
         let filter = Filter {
-            range: table.map_or(GridRange { end_row_index, ..area.grid_range() }, |table| table.area.grid_range()),
+            range: table.map_or(&area, |table| &table.area).grid_range(),
             table_id: table.map(|table| table.id.clone()),
             hidden_values: criteria
                 .into_iter()

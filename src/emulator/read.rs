@@ -8,6 +8,7 @@ use super::area::{Area, Axis, GridRange};
 use super::book::Book;
 use super::cell::{ERRORS, Entered, Stored};
 use super::chips;
+use super::comments::Thread;
 use super::mask::{self, Object};
 use super::metadata::Place;
 use super::ranges::rule_json;
@@ -17,6 +18,7 @@ pub struct Selection<'a> {
     /// `None` is every tab in full.
     pub areas: Option<Vec<Area>>,
     pub grid_data: bool,
+    pub comments: bool,
     pub caller: &'a str,
 }
 
@@ -24,6 +26,7 @@ impl Book {
     pub fn describe(&self, out: &mut Object<'_>, selection: &Selection<'_>) {
         out.scalar("spreadsheetId", &self.id);
         out.json("properties", || &*self.properties);
+        let threads = if selection.comments { &self.threads[..] } else { &[] };
         let chosen = self.sheets.iter().enumerate().filter_map(|(index, sheet)| {
             let areas: Vec<_> = match &selection.areas {
                 Some(areas) => areas.iter().filter(|area| area.sheet == sheet.id).cloned().collect(),
@@ -45,6 +48,11 @@ impl Book {
                 let tables = sheet.tables.iter().filter(|table| is_selected(&table.area));
                 tables.map(|table| table.json(sheet)).collect::<Json>()
             });
+            out.json("commentAnchors", || {
+                let is_listed = |area: Area| area.sheet == sheet.id && (area.cell_count() == 0 || is_selected(&area));
+                let listed = threads.iter().filter(|thread| is_listed(sheet.span(&thread.range)));
+                listed.map(Thread::anchor_json).collect::<Json>()
+            });
             out.json("conditionalFormats", || json!(sheet.rules.iter().map(rule_json).collect::<Vec<_>>()));
             out.json("protectedRanges", || {
                 json!(
@@ -55,6 +63,7 @@ impl Book {
             out.json("basicFilter", || json!(sheet.filter.as_ref().map(|filter| filter.json())));
             out.json("developerMetadata", || self.metadata_at(Place::Sheet(sheet.id)));
         });
+        out.json("comments", || threads.iter().map(Thread::json).collect::<Json>());
         out.json("namedRanges", || json!(self.named));
         out.json("spreadsheetUrl", || json!(format!("https://docs.google.com/spreadsheets/d/{}/edit", self.id)));
         out.json("developerMetadata", || self.metadata_at(Place::Spreadsheet));

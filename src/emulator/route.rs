@@ -1,5 +1,6 @@
 //! From an HTTP request to its answer: token, then quota, then access, then the call itself.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use super::gate::Caller;
 use super::mask::{self, ALL, Mask};
 use super::read::Selection;
 use super::refusal::{Refusal, Step, require};
-use super::wire::{self, parse};
+use super::wire::{self, CommentsView, parse};
 use super::{Access, Calls, State};
 
 const PARAMETERS: &[&str] = &[
@@ -140,12 +141,15 @@ impl Admitted<'_> {
         match (method, path) {
             ("GET", "") => {
                 let grid_data = self.query.all("includeGridData").any(|flag| flag.eq_ignore_ascii_case("true"));
-                self.spreadsheet(book, a1_areas(book, self.query.all("ranges"))?, grid_data)?;
+                self.spreadsheet(book, a1_areas(book, self.query.all("ranges"))?, grid_data, CommentsView::Omitted)?;
             }
             ("POST", ":getByDataFilter") => {
-                let wire::GetByFilter { data_filters, include_grid_data } = parse(self.body)?;
-                let areas = data_filters.iter().map(|filter| book.select(filter)).collect::<Step<Vec<_>>>()?;
-                self.spreadsheet(book, (!areas.is_empty()).then(|| areas.concat()), include_grid_data)?;
+                let wire::GetByFilter { data_filters, include_grid_data, comments_view_mode } = parse(self.body)?;
+                let mut areas =
+                    data_filters.iter().map(|filter| book.select(filter)).collect::<Step<Vec<_>>>()?.concat();
+                let mut seen = HashSet::new();
+                areas.retain(|area| seen.insert(area.clone()));
+                self.spreadsheet(book, (!areas.is_empty()).then_some(areas), include_grid_data, comments_view_mode)?;
             }
             ("POST", ":batchUpdate") => {
                 let batch = parse(self.body)?;
@@ -215,7 +219,7 @@ impl Admitted<'_> {
         for sheet in sheets {
             book.add_sheet(sheet.properties.as_ref().map_or(&Json::Null, |sent| &sent.0))?;
         }
-        self.spreadsheet(&book, None, false)?;
+        self.spreadsheet(&book, None, false, CommentsView::Omitted)?;
         Ok(book)
     }
 
@@ -229,7 +233,7 @@ impl Admitted<'_> {
             out.scalar("spreadsheetId", &book.id);
             out.json("replies", || replies);
             if let Some(areas) = areas {
-                let selection = Selection { areas, grid_data, caller: &caller };
+                let selection = Selection { areas, grid_data, comments: false, caller: &caller };
                 out.field("updatedSpreadsheet", |out, fields| {
                     mask::object(out, fields, |out| book.describe(out, &selection))
                 });
@@ -238,9 +242,10 @@ impl Admitted<'_> {
         Ok(())
     }
 
-    fn spreadsheet(&mut self, book: &Book, areas: Option<Vec<Area>>, grid_data: bool) -> Step {
+    fn spreadsheet(&mut self, book: &Book, areas: Option<Vec<Area>>, grid_data: bool, view: CommentsView) -> Step {
         let caller = self.caller.address.clone();
-        let selection = Selection { areas, grid_data: self.has_mask("spreadsheet")? || grid_data, caller: &caller };
+        let grid_data = self.has_mask("spreadsheet")? || grid_data;
+        let selection = Selection { areas, grid_data, comments: view == CommentsView::Included, caller: &caller };
         self.object(|out| book.describe(out, &selection));
         Ok(())
     }

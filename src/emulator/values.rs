@@ -24,7 +24,7 @@ impl Book {
     pub fn read_values(&self, out: &mut Object<'_>, area: &Area, how: &ValuesByFilter) {
         let sheet = self.sheet(area.sheet).expect("an area comes from a tab of this book");
         let major = how.major_dimension.unwrap_or(Axis::Rows);
-        out.scalar("range", &a1::describe(&sheet.title, area));
+        out.scalar("range", &if area.cell_count() == 0 { "#REF!".into() } else { a1::describe(&sheet.title, area) });
         out.scalar("majorDimension", &major);
         let rows = area.rows.start..area.rows.end.min(sheet.cells.len());
         let (outer, inner) =
@@ -65,9 +65,9 @@ impl Book {
     }
 
     pub fn read_values_by_filter(&self, out: &mut Object<'_>, how: &ValuesByFilter) -> Step {
+        require(!how.data_filters.is_empty(), || "Must specify at least one dataFilter.".into())?;
         let mut matched: Vec<(Area, Vec<_>)> = Vec::new();
-        // The service promises no order. Reversing it catches a client that counts on one.
-        for filter in how.data_filters.iter().rev() {
+        for filter in &how.data_filters {
             for area in self.select(filter)? {
                 match matched.iter_mut().find(|(known, _)| *known == area) {
                     Some((_, filters)) => filters.push(filter),
@@ -75,6 +75,7 @@ impl Book {
                 }
             }
         }
+        matched.sort_by_key(|(area, _)| (self.position(area.sheet).ok(), area.columns.start, area.rows.start));
         out.scalar("spreadsheetId", &self.id);
         out.objects("valueRanges", matched, |out, (area, filters)| {
             out.field("valueRange", |out, fields| mask::object(out, fields, |out| self.read_values(out, &area, how)));

@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 
 use super::area::{Axis, GridRange, is_default};
 use super::cell::Entered;
+use super::colours;
 use super::mask::Mask;
 use super::refusal::Refusal;
 
@@ -51,11 +52,13 @@ impl<'de, T: DeserializeOwned + Serialize + 'static> Deserialize<'de> for Checke
             if let Some(json) = checked.get(&key) {
                 return Ok(Self(json.clone(), PhantomData));
             }
-            let sent: Arc<Json> = serde_json::from_str(text).map_err(D::Error::custom)?;
+            let mut sent: Json = serde_json::from_str(text).map_err(D::Error::custom)?;
             let known = serde_json::from_str::<T>(text).and_then(serde_json::to_value).map_err(D::Error::custom)?;
             if let Some(name) = unknown_name(&sent, &known) {
                 return Err(D::Error::unknown_field(name, &[]));
             }
+            colours::drop_twins(&mut sent);
+            let sent = Arc::new(sent);
             if checked.len() >= 1024 {
                 checked.clear();
             }
@@ -90,7 +93,7 @@ messages! {
     Create { properties: Option<Checked<api::SpreadsheetProperties>>, sheets: Vec<NewSheet> }
     NewSheet { properties: Option<Checked<api::SheetProperties>> }
     Batch { requests: Vec<Request>, include_spreadsheet_in_response: bool, response_ranges: Vec<String>, response_include_grid_data: bool }
-    GetByFilter { data_filters: Vec<DataFilter>, include_grid_data: bool }
+    GetByFilter { data_filters: Vec<DataFilter>, include_grid_data: bool, comments_view_mode: CommentsView }
     Search { data_filters: Vec<DataFilter> }
     ValuesByFilter { data_filters: Vec<DataFilter>, major_dimension: Option<Axis>, value_render_option: Render, date_time_render_option: DateRender }
     ValueRange { range: Option<String>, major_dimension: Option<Axis>, values: Vec<Vec<Json>> }
@@ -221,6 +224,15 @@ pub enum MergeType {
     Rows,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+pub enum CommentsView {
+    #[default]
+    #[serde(rename = "COMMENTS_VIEW_MODE_OMITTED", alias = "COMMENTS_VIEW_MODE_UNSPECIFIED")]
+    Omitted,
+    #[serde(rename = "COMMENTS_VIEW_MODE_INCLUDED", alias = "COMMENTS_VIEW_MODE_DEFAULT_FOR_CURRENT_ACCESS")]
+    Included,
+}
+
 /// A `DimensionRange`.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -295,6 +307,8 @@ requests! {
     DeleteConditionalFormatRule { ; sheet_id: i32, index: usize }
     AddChart { chart: Checked<api::EmbeddedChart>; }
     DeleteEmbeddedObject { ; object_id: i32 }
+    InsertComment { coordinate: Coordinate, content: String; }
+    DeleteComment { comment_id: String; }
     CreateDeveloperMetadata { developer_metadata: NewMetadata; }
     UpdateDeveloperMetadata { data_filters: Vec<DataFilter>, developer_metadata: NewMetadata, fields: Mask; }
     DeleteDeveloperMetadata { data_filter: DataFilter; }

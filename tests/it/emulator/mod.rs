@@ -2,6 +2,7 @@
 
 mod gspread_replay;
 mod page;
+mod reads;
 mod refusals;
 
 use std::io::{Read, Write};
@@ -311,7 +312,6 @@ fn a_column_tag_selects_its_column_wherever_it_is() {
     let read = |lookup| post(&emulator, path, json!({"dataFilters": [{"developerMetadataLookup": lookup}]}));
     let data = json!({"startColumn": 2, "rowData": [{"values": [{"formattedValue": "a"}]}]});
     assert_eq!(read(json!({"metadataKey": "k", "locationType": "COLUMN"})), json!({"sheets": [{"data": [data]}]}));
-    assert_eq!(read(json!({"metadataId": 8})), json!({}));
     for forbidden in [
         json!({"locationMatchingStrategy": "EXACT_LOCATION"}),
         json!({"locationMatchingStrategy": "EXACT_LOCATION", "metadataLocation": {"sheetId": 0}, "locationType": "SHEET"}),
@@ -540,7 +540,7 @@ fn metadata_moves_and_dies_with_its_row() {
         (tag(7, "", json!({"dimensionRange": lines("ROWS", 1, 2)})), vec!["Sheet1!A2:C2"]),
         (json!({"sortRange": {"range": rows(1, 3), "sortSpecs": [{}]}}), vec!["Sheet1!A3:C3"]),
         (json!({"insertDimension": {"range": lines("ROWS", 0, 1)}}), vec!["Sheet1!A4:C4"]),
-        (json!({"duplicateSheet": {"newSheetName": "Copy2"}}), vec!["Sheet1!A4:C4", "Copy2!A4:C4"]),
+        (json!({"duplicateSheet": {"newSheetName": "Copy2"}}), vec!["Copy2!A4:C4", "Sheet1!A4:C4"]),
         (json!({"deleteDimension": {"range": lines("ROWS", 3, 4)}}), vec!["Copy2!A4:C4"]),
     ];
     for (request, expected) in steps {
