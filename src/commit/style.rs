@@ -165,13 +165,6 @@ fn colour_statuses(requests: &mut Requests, range: &GridRange, first_cell: &str)
 /// The cells under the header in column A. Unlike `A2:A`, it stays so when a row is inserted right under the header.
 const IDS: &str = "INDEX(A:A;ROW(A1)+1):INDEX(A:A;ROWS(A:A))";
 
-/// Whether a header's formula is the one that `add_links` writes, however a locale or a move has respelt it.
-pub fn is_links(formula: &str) -> bool {
-    formula.starts_with("=ARRAYFORMULA({")
-        && formula.contains(r#"HYPERLINK("https://"#)
-        && formula.ends_with(r#""Open"))})"#)
-}
-
 /// Adds a column of links, as one array formula in the header. It is not marked as ours, so people may change or
 /// delete it. Every locale takes `;` between arguments, and only some take a comma.
 fn add_links(

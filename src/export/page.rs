@@ -12,7 +12,6 @@ use serde_json::{Value as Json, json};
 
 use super::date_formats::{self, DateFormats};
 use super::ledger::{digest, row_id};
-use crate::commit::style;
 use crate::error::{Error, ErrorKind, Result};
 use crate::google::reply::value_at;
 use crate::load::generation;
@@ -22,6 +21,7 @@ use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::spelling::{self, Spelt};
 use crate::selection::exclude::Exclusions;
 use crate::store::{FoundRecords, Select, Step, TabShape, Transaction};
+use crate::tab::formula;
 use crate::tab::metadata::ColumnState;
 
 /// People's cells are under this name when a record is JSON.
@@ -109,8 +109,10 @@ impl ExportedColumns {
             .collect();
         fields.retain(|(name, ..)| !exclude.covers(name));
         fields.sort_by_key(|field| field.2);
-        let links =
-            snapshot.row_or_keys(*header).cells().filter(|(_, cell)| cell.value.formula().is_some_and(style::is_links));
+        let links = snapshot
+            .row_or_keys(*header)
+            .cells()
+            .filter(|(_, cell)| cell.value.formula().is_some_and(formula::is_links));
         let not_peoples = links.map(|(column, _)| column).chain(snapshot.positions.values().copied()).collect();
         let zone = dates::zone(state.zone.as_deref().unwrap_or("UTC"))?;
         Ok(Self { shape, fields, identifying, not_peoples, exclude: exclude.clone(), zone })

@@ -11,6 +11,14 @@ struct Reference {
     pub on_another_tab: bool,
 }
 
+/// Whether a header's formula is that of our column of links or of the TypeScript connector's, however a locale or a
+/// move has respelt it.
+pub fn is_links(formula: &str) -> bool {
+    let forms = [("=ARRAYFORMULA({", r#""Open"))})"#), (r#"={"Open";ARRAYFORMULA("#, r#""Open")))}"#)];
+    formula.contains(r#"HYPERLINK("https://"#)
+        && forms.iter().any(|(start, end)| formula.starts_with(start) && formula.ends_with(end))
+}
+
 /// The formula with each referenced row replaced. Quoted text and the names of tabs, Tables and their columns stay.
 fn map_rows(formula: &str, mut new_row: impl FnMut(Reference) -> i64) -> String {
     let in_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '$' | '.');
