@@ -2,7 +2,9 @@
 
 use google_sheets4::api::{self, DeveloperMetadataLocation, DeveloperMetadataLookup, DimensionRange, GridRange};
 use serde::Serialize;
+use serde_json::Value as Json;
 
+use super::requests::to_json;
 use crate::model::grid::{AnyRow, Column, Position, Span};
 use crate::tab::metadata;
 pub use google_sheets4::api::DataFilter;
@@ -149,6 +151,13 @@ pub fn grid_read(filters: Vec<DataFilter>) -> impl Serialize {
         include_grid_data: Some(true),
         ..Default::default()
     }
+}
+
+/// As `grid_read`, with comment threads. This view mode leaves them out for a viewer, whom the explicit one refuses.
+pub fn grid_read_with_comments(filters: Vec<DataFilter>) -> Json {
+    let mut body = to_json(&grid_read(filters));
+    body["commentsViewMode"] = "COMMENTS_VIEW_MODE_DEFAULT_FOR_CURRENT_ACCESS".into();
+    body
 }
 
 pub fn metadata_search(filter: DataFilter) -> impl Serialize {

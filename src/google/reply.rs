@@ -50,6 +50,11 @@ pub fn grid_fields() -> String {
     format!("{METADATA},sheets({METADATA},{})", snapshot_fields())
 }
 
+/// As `grid_fields`, with the cells that have comment threads.
+pub fn grid_fields_with_comments() -> String {
+    format!("{METADATA},sheets({METADATA},commentAnchors(anchorId,range),{})", snapshot_fields())
+}
+
 /// The field mask for a commit whose reply shows cells.
 pub fn commit_fields() -> String {
     format!("spreadsheetId,updatedSpreadsheet.sheets({})", snapshot_fields())
@@ -84,8 +89,15 @@ pub struct SheetReply {
     pub protected_ranges: Vec<ProtectedRange>,
     basic_filter: Json,
     merges: Vec<GridRange>,
+    comment_anchors: Vec<CommentAnchor>,
     tables: Vec<api::Table>,
     data: Grids,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CommentAnchor {
+    range: GridRange,
 }
 
 /// Each range repeats the tags of every column. Only one copy is kept, since a read can have thousands of ranges.
@@ -174,6 +186,9 @@ impl SheetReply {
         let locks = self.protected_ranges.into_iter().filter_map(lock).collect();
         let mut snapshot =
             Snapshot { title, height, width, frozen_rows, merges, tables, locks, rows, ..Snapshot::default() };
+        // A thread whose cell was deleted has an empty range, and a reply may leave out its indexes, which are zero.
+        let anchors = self.comment_anchors.iter().filter(|anchor| anchor.range.end_row_index.is_some());
+        snapshot.commented.extend(anchors.flat_map(|anchor| area(&anchor.range).rows));
         let header_tag = metadata::header_tag(id);
         let mut interner = StyleInterner::default();
         for grid in self.data.ranges {

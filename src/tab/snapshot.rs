@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub locks: Vec<Lock>,
     /// The merged cells that reach into the rows read.
     pub merges: Vec<Area>,
+    /// The rows that have a comment thread. Rows that were not read may be missing.
+    pub commented: BTreeSet<Row>,
     pub rows: BTreeMap<Row, RowCells>,
     /// The other rows, with only their key cells, if the read asked for whole key columns.
     pub key_cells: BTreeMap<Row, RowCells>,
