@@ -119,9 +119,8 @@ impl Transaction<'_> {
         if filters.is_empty() {
             return Ok((BTreeMap::new(), 0));
         }
-        let body = ranges::grid_read(filters);
         let (reply, bytes): (SpreadsheetReply, _) = {
-            let json = self.post(":getByDataFilter", Some(reply::grid_fields()), body).await?;
+            let json = self.read_grid(filters).await?;
             (reply::parse(&json)?, json.len())
         };
         self.store.known.merge(&reply, Instant::now())?;
@@ -149,6 +148,20 @@ impl Transaction<'_> {
             return Err(self.restart_with_tab_list(Reason::TabListIsStale));
         }
         Ok((snapshots, bytes))
+    }
+
+    /// Asks for comment threads too, until the service refuses a read with them and answers the same read without.
+    async fn read_grid(&mut self, filters: Vec<DataFilter>) -> Step<Bytes> {
+        if !self.refuses_comments {
+            let body = ranges::grid_read_with_comments(filters.clone());
+            match self.post(":getByDataFilter", Some(reply::grid_fields_with_comments()), body).await {
+                Err(Interrupt::Refused(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        let json = self.post(":getByDataFilter", Some(reply::grid_fields()), ranges::grid_read(filters)).await?;
+        self.store.refuses_comments = true;
+        Ok(json)
     }
 
     /// Reads entered values alone, at a tenth of the size of whole cells.
@@ -312,6 +325,7 @@ impl Snapshot {
         let mut earlier = std::mem::replace(self, page);
         earlier.rows.extend(std::mem::take(&mut self.rows));
         self.rows = earlier.rows;
+        self.commented.extend(earlier.commented);
         self.hidden.extend(earlier.hidden);
         self.hidden_by_user.extend(earlier.hidden_by_user);
         earlier.tables.retain(|table| self.tables.iter().all(|later| later.id != table.id));

@@ -39,6 +39,8 @@ pub struct Store {
     pub(super) protection: Protection,
     pub(super) size: CommitSize,
     pub(super) omissions: Omissions,
+    /// The service has refused a read that asked for comment threads.
+    pub(super) refuses_comments: bool,
     pub(super) turns: Turns,
     /// The hidden tabs that the next commit deletes.
     pub(super) unwanted_stages: BTreeSet<i32>,
@@ -61,6 +63,7 @@ impl Store {
             protection: Protection::default(),
             size: CommitSize::default(),
             omissions: Omissions::default(),
+            refuses_comments: false,
             turns: Turns::new(),
             unwanted_stages: BTreeSet::new(),
             min_sequence: 0,
