@@ -78,6 +78,7 @@ pub enum FieldType {
 #[serde(rename_all = "snake_case")]
 pub enum Compaction {
     #[default]
+    Auto,
     Swap,
     Shift,
 }
@@ -116,7 +117,7 @@ pub struct StreamOptions {
     /// Whether text past a cell's 50,000 UTF-16 units is cut, with a mark and a warning, or fails the run.
     pub(crate) oversize: Oversize,
     /// How a deleted record's row is closed: `swap` fills it with another record, and `shift` deletes the row, which
-    /// keeps the order.
+    /// keeps the order. `auto` shifts where people have columns or comments, and otherwise swaps.
     pub(crate) compaction: Compaction,
     /// Whether a bad record fails the run, or is skipped and kept in `rejects_file`.
     pub(crate) on_bad_record: OnBadRecord,

@@ -2,6 +2,9 @@
 //!
 //! A new record takes a hole first: that is a *donated append*. Each hole that remains takes the last record of the
 //! tab: that is a *tail swap*. With `compaction: shift` the holes are removed instead, which keeps the records' order.
+//!
+//! A swap gives a row to another record, so references to the row and its comment threads then point at the wrong one.
+//! `compaction: auto` therefore removes the holes where people work.
 
 use super::classify::{RowClassifier, Unread};
 use super::layout::{Layout, Occupant};
@@ -10,6 +13,7 @@ use super::resolve::RowChanges;
 use super::window::MAX_GAPS;
 use crate::model::grid::Row;
 use crate::model::stream::Compaction;
+use crate::tab::formula;
 use crate::tab::snapshot::{Snapshot, TabFilter};
 
 pub fn compact(
@@ -20,11 +24,17 @@ pub fn compact(
 ) -> Result<Layout, Unread> {
     let holes = find_holes(rows, changes);
     let appends = changes.appends.len();
-    if compaction == Compaction::Swap {
+    let spares_people = compaction == Compaction::Auto && can_remove(&holes, rows.tab.snapshot);
+    if compaction != Compaction::Shift && !(spares_people && has_peoples_column(rows)) {
         let (donated, open) = holes.split_at(holes.len().min(appends));
         let mut layout = Layout { changed: donate_appends(donated), end: rows.end, ..Layout::default() };
         swap_tail(&mut layout, rows, changes, open, donated.last().copied())?;
-        if can_move_cells(&layout, rows.tab.snapshot) && copies::obstacle(rows, &layout, copy_limits).is_none() {
+        let strands_comment =
+            spares_people && layout.changed.iter().any(|(row, _)| rows.tab.snapshot.commented.contains(row));
+        if !strands_comment
+            && can_move_cells(&layout, rows.tab.snapshot)
+            && copies::obstacle(rows, &layout, copy_limits).is_none()
+        {
             return Ok(append_below(layout, rows, donated.len()..appends));
         }
     }
@@ -41,6 +51,20 @@ fn find_holes(rows: &RowClassifier<'_>, changes: &RowChanges<'_>) -> Vec<Row> {
         holes.sort_unstable();
     }
     holes
+}
+
+/// Whether there are holes, and no protection reaches into one. A protected tab forbids removing even its open rows.
+fn can_remove(holes: &[Row], snapshot: &Snapshot) -> bool {
+    !holes.is_empty() && !snapshot.locks.iter().any(|lock| holes.iter().any(|&hole| lock.area.rows.contains(hole)))
+}
+
+/// Whether the header or a record that was read has anything in a column that is neither ours nor our column of links.
+fn has_peoples_column(rows: &RowClassifier<'_>) -> bool {
+    let header = rows.cells_or_empty(rows.header);
+    let is_peoples =
+        |column| !rows.columns.is_ours(column) && !header.value(column).formula().is_some_and(formula::is_links);
+    let mut cells = rows.tab.snapshot.rows.range(rows.header..rows.end).flat_map(|(_, cells)| cells.cells());
+    cells.any(|(column, cell)| (!cell.value.is_blank() || cell.note().is_some()) && is_peoples(column))
 }
 
 /// Gives the holes to the first appends, so that a delete and an append together write one row.

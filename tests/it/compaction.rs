@@ -1,10 +1,103 @@
 //! Rows are moved and used again after deletes, and people's formats and totals stay where they belong.
 
 use pretty_assertions::assert_eq;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use crate::support::engine::{WRITE, deletes, filter_out, ids, puts, seeded, set, write};
+use crate::support::mock::{Mock, reply};
+use crate::support::person::enter;
 use crate::support::process::assert_mentions;
+use crate::support::{Sandbox, table};
+
+/// The records 1 to 5, once 2 is deleted.
+const SWAPPED: [u32; 4] = [1, 5, 3, 4];
+const SHIFTED: [u32; 4] = [1, 3, 4, 5];
+
+/// The records 1 to 5 in a tab that has only our columns. Each is in the row whose index is its id.
+fn bare(settings: Json) -> Sandbox {
+    let sandbox = Sandbox::default().with(settings);
+    sandbox.edit(table::typing("[s]\n  | A | B\n1 | \"id\" | \"v\""));
+    write(&sandbox, puts(1..6, 1));
+    sandbox
+}
+
+fn comment_on(sandbox: &Sandbox, row: u32) {
+    sandbox.edit(json!([{"insertComment": {"coordinate": {"sheetId": 1, "rowIndex": row}, "content": "Why?"}}]));
+}
+
+fn after_delete(sandbox: &Sandbox) -> Vec<u32> {
+    write(sandbox, deletes(2..3, 2));
+    ids(sandbox)
+}
+
+#[test]
+fn auto_removes_the_row_only_beside_a_persons_column() {
+    let links = r#"=ARRAYFORMULA({"Stripe";IF(A2:A="";"";HYPERLINK("https://example.com/"&A2:A;"Open"))})"#;
+    for (row, cell, expected) in [
+        (0, json!(null), SWAPPED),
+        (0, json!({"userEnteredFormat": {"backgroundColor": {"red": 1}}}), SWAPPED),
+        (0, json!(links), SWAPPED),
+        (0, json!("Owner"), SHIFTED),
+        (0, json!("=ARRAYFORMULA(A:A)"), SHIFTED),
+        (4, json!("a remark under no header"), SHIFTED),
+        (4, json!({"note": "a note"}), SHIFTED),
+    ] {
+        let sandbox = bare(json!({}));
+        enter(&sandbox, "s", row, 3, cell.clone());
+        assert_eq!(after_delete(&sandbox), expected, "{cell}");
+    }
+}
+
+#[test]
+fn auto_removes_the_row_if_a_swap_would_change_one_with_a_comment() {
+    let mut calls = Vec::new();
+    for (compaction, row, expected) in
+        [("auto", 2, SHIFTED), ("auto", 5, SHIFTED), ("auto", 3, SWAPPED), ("auto", 0, SWAPPED), ("swap", 5, SWAPPED)]
+    {
+        let sandbox = bare(json!({"compaction": compaction}));
+        comment_on(&sandbox, row);
+        sandbox.emulator.take_calls();
+        assert_eq!(after_delete(&sandbox), expected, "{compaction}, with a comment in row {row}");
+        calls.push(sandbox.emulator.take_calls().len());
+    }
+    assert!(calls.iter().all(|&count| count == calls[0]), "{calls:?}");
+}
+
+#[test]
+fn a_new_record_does_not_inherit_a_comment_and_a_deleted_rows_comment_stops_no_swap() {
+    let sandbox = bare(json!({}));
+    comment_on(&sandbox, 1);
+    write(&sandbox, deletes(1..2, 2) + &puts(6..7, 1));
+    assert_eq!(ids(&sandbox), [2, 3, 4, 5, 6]);
+    assert_eq!(after_delete(&sandbox), [6, 3, 4, 5]);
+}
+
+#[test]
+fn auto_swaps_where_a_protection_forbids_removing_the_row() {
+    let column = json!({"sheetId": 1, "startColumnIndex": 2, "endColumnIndex": 3});
+    for (range, expected) in [(column, SWAPPED), (json!({"sheetId": 1, "endRowIndex": 1}), SHIFTED)] {
+        let sandbox = seeded(json!({}), 5);
+        comment_on(&sandbox, 5);
+        sandbox.edit(json!([{"addProtectedRange": {"protectedRange": {"range": range}}}]));
+        assert_eq!(after_delete(&sandbox), expected, "{range}");
+    }
+}
+
+#[test]
+fn a_service_that_refuses_to_show_comments_is_asked_once_in_a_run() {
+    let sandbox = bare(json!({}));
+    let (emulator, (note, refusals)) = (sandbox.emulator.clone(), std::sync::mpsc::channel());
+    let google = Mock::start(move |request| {
+        if !format!("{}{}", request.uri(), String::from_utf8_lossy(request.body())).contains("comment") {
+            return emulator.handle(request.clone());
+        }
+        note.send(()).unwrap();
+        reply(400, json!({"error": {"message": "Invalid JSON payload received."}}))
+    });
+    let sandbox = sandbox.with(json!({"api_url": google.url, "max_request_bytes": 1000}));
+    write(&sandbox, deletes(2..3, 2) + &puts(3..60, 2));
+    assert_eq!((ids(&sandbox).len(), refusals.try_iter().count()), (58, 1));
+}
 
 #[test]
 fn colours_and_notes_stay_with_their_record() {
@@ -56,7 +149,7 @@ fn a_persons_date_format_is_kept_and_reaches_new_rows() {
 
 #[test]
 fn a_labelled_totals_row_is_never_swapped_up_and_the_row_above_it_is_used_again() {
-    let sandbox = seeded(json!({}), 3);
+    let sandbox = seeded(json!({"compaction": "swap"}), 3);
     set(&sandbox, 4..5, 0..1, json!({"userEnteredValue": {"stringValue": "Total"}}), "userEnteredValue");
     set(&sandbox, 4..5, 1..2, json!({"userEnteredValue": {"formulaValue": "=SUM(B2:B4)"}}), "userEnteredValue");
     write(&sandbox, deletes(1..2, 2));
