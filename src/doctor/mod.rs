@@ -1,6 +1,7 @@
 //! Tries a set-up, and each behaviour of the Sheets API that sheetsync relies on. It reads no cell but those of its own
 //! scratch tabs, so what it finds can go into a bug report.
 
+mod comments;
 mod probes;
 mod scratch;
 

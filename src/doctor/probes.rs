@@ -132,6 +132,7 @@ pub const PROBES: &[Probe] = &[
         expected: r#"[["a"], ["b"], ["c"], ["d"]]"#,
         impact: Impact::Limited("A formula that uses a column's name may miss new rows. Refer to the whole column."),
     },
+    super::comments::PROBE,
 ];
 
 async fn duplicate_id(tab: &Scratch<'_>) -> Reply {
