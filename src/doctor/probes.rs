@@ -106,6 +106,12 @@ pub const PROBES: &[Probe] = &[
         impact: Impact::Limited("A write to a filtered Table is checked afterwards, with no precondition."),
     },
     Probe {
+        name: "a named range can be set aside while its tab is duplicated",
+        run: |tab| Box::pin(name_set_aside(tab)),
+        expected: r#"{"copies": 0, "is_open_ended": true}"#,
+        impact: Impact::Limited("A write to a filtered Table may leave unused names, or close an open-ended one."),
+    },
+    Probe {
         name: "rows can be deleted under a filter",
         run: |tab| {
             let delete = |row| json!({"deleteDimension": {"range": tab.line("ROWS", row)}});
@@ -236,6 +242,26 @@ async fn duplicate_tab(tab: &Scratch<'_>) -> Reply {
         {"deleteSheet": {"sheetId": twin}},
     ]);
     tab.values_after(requests).await
+}
+
+async fn name_set_aside(tab: &Scratch<'_>) -> Reply {
+    let (twin, aside, id) = (tab.id + 1, tab.id + 2, title(tab.id));
+    let point =
+        |range| json!({"updateNamedRange": {"namedRange": {"namedRangeId": id, "range": range}, "fields": "range"}});
+    let column = json!({"sheetId": tab.id, "startRowIndex": 1, "startColumnIndex": 0, "endColumnIndex": 1});
+    let grid = json!({"rowCount": 1, "columnCount": 1});
+    let requests = json!([
+        {"addNamedRange": {"namedRange": {"namedRangeId": id, "name": id, "range": column}}},
+        {"addSheet": {"properties": {"sheetId": aside, "title": title(aside), "hidden": true, "gridProperties": grid}}},
+        point(rows(aside, 0, 1)),
+        {"duplicateSheet": {"sourceSheetId": tab.id, "newSheetId": twin, "newSheetName": title(twin)}},
+        point(column),
+        {"deleteSheet": {"sheetId": aside}},
+    ]);
+    tab.api.batch(requests).await?;
+    let listed = tab.api.get("namedRanges(range)").await?;
+    let on = |sheet: i32| items(&listed["namedRanges"]).map(|it| &it["range"]).filter(move |it| it["sheetId"] == sheet);
+    Ok(json!({"copies": on(twin).count(), "is_open_ended": on(tab.id).any(|range| range["endRowIndex"].is_null())}))
 }
 
 async fn inherited_format(tab: &Scratch<'_>) -> Reply {

@@ -219,6 +219,11 @@ impl Emulator {
         self.state().books.get(id).iter().flat_map(|(book, _)| &book.sheets).map(|sheet| view::tab(sheet)).collect()
     }
 
+    /// The names that have outlived their tabs, which the API cannot list.
+    pub fn orphaned_names(&self, id: &str) -> Vec<String> {
+        self.state().books.get(id).map(|(book, _)| book.orphaned_names.clone()).unwrap_or_default()
+    }
+
     /// Serves HTTP on 127.0.0.1 from a thread of its own. Port 0 picks a free port.
     pub fn serve(&self, port: u16) -> std::io::Result<Server> {
         Server::start(self.clone(), port)

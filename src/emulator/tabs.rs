@@ -86,7 +86,20 @@ impl Book {
         let at = self.insert_sheet(copy, index.or(Some(0)));
         self.rename_copied_tables(id)?;
         self.copy_metadata(source, id);
+        self.copy_named_ranges(source, id)?;
         Ok(json!({"properties": self.sheets[at].properties(at)}))
+    }
+
+    /// The copies are local to the new tab, so its title qualifies their names.
+    fn copy_named_ranges(&mut self, source: i32, id: i32) -> Step {
+        let copies: Vec<_> = self.named.iter().filter(|named| named.range.sheet_id == source).cloned().collect();
+        for mut named in copies {
+            named.named_range_id = format!("{id}:{}", named.named_range_id);
+            named.name = format!("'{}'!{}", self.sheet(id)?.title, named.name);
+            named.range.sheet_id = id;
+            self.named.push(named);
+        }
+        Ok(())
     }
 
     pub fn delete_sheet(&mut self, id: i32) -> Step {

@@ -6,7 +6,7 @@ use super::planner::{self, BatchEnd, Options, Planned};
 use super::progress::{CommitCredit, FlushingBatch};
 use super::verify::{TailRows, VerifiedTab, Verifier};
 use crate::baseline::{self, Baselines, Revision};
-use crate::commit::precondition::{Comparison, Expectation, Precondition, SelfTest};
+use crate::commit::precondition::{Allowance, Comparison, Expectation, Precondition, SelfTest};
 use crate::commit::{Commit, Guard, Origin, TabCommit};
 use crate::model::grid::{PlannedRow, Row, Span};
 use crate::plan::Plan;
@@ -182,8 +182,11 @@ impl Preparer<'_, '_> {
 
     fn choose_guard(&mut self, changed: &[(&VerifiedTab, &PlannedTab)]) -> Step<Guard> {
         let existing = changed.iter().filter(|(tab, _)| tab.binding.origin != Origin::New);
-        let expect = |(tab, planned): &(&VerifiedTab, &PlannedTab)| {
-            Expectation::new(tab.view(self.tx), &planned.plan, planned.stage.is_some())
+        let staged = changed.iter().filter(|(_, planned)| planned.stage.is_some()).map(|(_, planned)| &planned.plan);
+        let mut allowance = Allowance::new(self.scratch_room(), staged);
+        let expect = |(tab, planned): &(&VerifiedTab, &PlannedTab)| match self.batches[tab.batch].is_atomic() {
+            true => Expectation::within(&mut allowance, tab.view(self.tx), &planned.plan, planned.stage.is_some()),
+            false => Expectation::new(tab.view(self.tx), &planned.plan),
         };
         let mut expectations: Vec<_> = existing.filter_map(expect).collect();
         expectations.extend(self.returns.rows.as_ref().and_then(|rows| removed::expectation(rows, &restored(changed))));

@@ -93,6 +93,8 @@ impl Flush<'_> {
             .map(|tab| (&tab.binding, &*tab.snapshot.title, &self.batches[tab.batch].remaining()[..tab.chains]))
             .collect();
         let returns = self.memory.removed.fetch(&mut self.tx, &arriving).await?;
+        let snapshots = tabs.iter().map(|tab| &tab.snapshot).chain(returns.rows.iter().map(|rows| &rows.snapshot));
+        self.tx.read_named_ranges(snapshots.collect()).await?;
 
         // 4. Plan every tab, and build one `batchUpdate`. A large atomic batch spends this round on its stage.
         let Some((commit, outcome)) = self.prepare(tabs, returns).await? else { return Ok(()) };

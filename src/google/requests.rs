@@ -52,6 +52,7 @@ sub_requests! {
     UpdateCellsRequest => "updateCells",
     UpdateDeveloperMetadataRequest => "updateDeveloperMetadata",
     UpdateDimensionPropertiesRequest => "updateDimensionProperties",
+    UpdateNamedRangeRequest => "updateNamedRange",
     UpdateSheetPropertiesRequest => "updateSheetProperties",
     UpdateTableRequest => "updateTable",
 }

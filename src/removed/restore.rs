@@ -156,7 +156,7 @@ pub fn expectation(removed: &EntryRows, fates: &Fates) -> Option<Expectation> {
     let mut blocks: Vec<_> =
         runs(fates.iter().map(|(row, _)| *row)).into_iter().map(|rows| block(rows, names)).collect();
     blocks.extend(removed.fate_column().map(|column| block(Span::one(*header), Span::one(column))));
-    Some(Expectation { sheet: *sheet, copy_method: copy_method(snapshot, &blocks), blocks, is_case_sensitive: true })
+    Some(Expectation { sheet: *sheet, copy_method: copy_method(snapshot, &blocks), blocks })
 }
 
 /// Writes beside each entry what has become of it, so that it is restored only once.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use google_sheets4::api::NamedRange;
 use tokio::time::sleep;
 
 use super::retry::{Interrupt, Reason, Step};
@@ -13,11 +14,11 @@ use crate::commit::Guard;
 use crate::commit::precondition::{Expectation, NoRoom, Precondition, SelfTest};
 use crate::commit::reply_check::{Harm, ReplyCheck};
 use crate::error::Error;
-use crate::google::{ranges, refused_request};
+use crate::google::{ranges, refused_request, reply};
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::stream::Stream;
 use crate::tab::metadata::{CommitStamp, SelfTestResult, TabState};
-use crate::tab::snapshot::Snapshot;
+use crate::tab::snapshot::{Snapshot, TabFilter};
 
 const DAY_SECONDS: i64 = 86_400;
 /// How long a self-test holds. A failed one is tried again sooner, since the fallback is the weaker protection.
@@ -43,6 +44,8 @@ pub struct Protection {
     kept_refusing: Option<(i64, String)>,
     pub(super) has_warned: bool,
     checks: Vec<PendingCheck>,
+    /// The named ranges as of this round, if its precondition may duplicate a tab.
+    names: Vec<NamedRange>,
 }
 
 /// A commit of ours that was sent without the precondition.
@@ -94,9 +97,28 @@ impl Transaction<'_> {
             }
             return Ok(Guard::ReplyCheck);
         }
-        Precondition::new(expectations, self.scratch_room(reusable))
+        Precondition::new(expectations, self.protection.names.clone(), self.scratch_room(reusable))
             .map(Guard::Precondition)
             .map_err(|NoRoom| self.fall_back())
+    }
+
+    /// Reads the named ranges if one of the tabs may have to be duplicated. A commit sets them again as they were read,
+    /// so an earlier round's will not do.
+    pub async fn read_named_ranges(&mut self, tabs: Vec<&Snapshot>) -> Step<()> {
+        let may_be_duplicated =
+            |tab: &&Snapshot| tab.filter == TabFilter::Fixed && !(tab.hidden.is_empty() && tab.merges.is_empty());
+        let mut names = Vec::new();
+        if tabs.iter().any(may_be_duplicated) && !self.is_read_only() && !self.is_falling_back() {
+            names = self.get("namedRanges(namedRangeId,range)".into()).await?.named_ranges;
+        }
+        // A name that defines a lock is not ours to move.
+        let is_locked = |sheet: Option<i32>, area| {
+            let title = self.known.sheet(sheet.unwrap_or(0)).map(|sheet| &sheet.title);
+            tabs.iter().any(|tab| Some(&tab.title) == title && tab.locks.iter().any(|lock| lock.area == area))
+        };
+        names.retain(|named| named.range.as_ref().is_some_and(|range| !is_locked(range.sheet_id, reply::area(range))));
+        self.store.protection.names = names;
+        Ok(())
     }
 
     /// Gives up the precondition for lack of room. The fallback needs a read of its own.

@@ -11,12 +11,11 @@
 //! row 2N     sentinel
 //! ```
 
-use std::collections::BTreeSet;
-
 use google_sheets4::api::{DeleteDuplicatesRequest, FindReplaceRequest, GridRange};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::expectation::{Block, Shape};
+use super::marks::{self, Marking};
 use crate::google::ranges;
 use crate::google::requests::{self, NewSheet, Paste, Requests};
 use crate::google::state::new_sheet_id;
@@ -28,8 +27,6 @@ use crate::tab::metadata;
 const LEADING_COLUMNS: u32 = 2;
 /// Narrow blocks get a scratch tab of their own once sharing a wide one would waste this many cells.
 const MAX_WASTED_CELLS: u64 = 20_000;
-/// Put before each capital letter, since `deleteDuplicates` ignores letter case.
-const CASE_MARK: char = '¤';
 
 /// The spreadsheet has too few free cells to compare even one row.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,19 +35,19 @@ pub struct NoRoom;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Comparison {
     blocks: Vec<Block>,
-    marks_case: bool,
+    marking: Marking,
 }
 
 impl Comparison {
-    /// The fewest requests that one takes.
-    pub const STEPS: usize = 8;
+    /// The requests that one with a single paste usually takes.
+    pub const STEPS: usize = 11;
 
-    pub(super) fn from_block(block: Block) -> Self {
-        Self { blocks: vec![block], marks_case: true }
+    pub(super) fn new(blocks: Vec<Block>, marking: Marking) -> Self {
+        Self { blocks, marking }
     }
 
     /// Shares the blocks among scratch tabs of at most `room` cells. Each tab is gone before the next is made.
-    pub(super) fn pack(mut blocks: Vec<Block>, room: u64, marks_case: bool) -> Result<Vec<Self>, NoRoom> {
+    pub(super) fn pack(mut blocks: Vec<Block>, room: u64) -> Result<Vec<Self>, NoRoom> {
         // The widest come last, and so are taken first.
         blocks.reverse();
         blocks.sort_by_key(Block::width);
@@ -77,7 +74,9 @@ impl Comparison {
             if taken.is_empty() {
                 return Err(NoRoom);
             }
-            comparisons.push(Self { blocks: taken, marks_case });
+            let markings = marks::markings(values(&taken));
+            let copies = std::iter::repeat_n(taken, markings.len());
+            comparisons.extend(copies.zip(markings).map(|(blocks, &marking)| Self::new(blocks, marking)));
         }
         Ok(comparisons)
     }
@@ -103,9 +102,7 @@ impl Comparison {
             paste(requests, block, source_of(block.sheet), scratch, top);
             top = top + block.height();
         }
-        if self.marks_case {
-            self.mark_case(requests, scratch);
-        }
+        self.normalise(requests, scratch);
         // 4. Each row that matches its twin goes, so the sentinel reaches row N only if all of them do.
         let whole_tab = ranges::block(scratch, Span::<Row>::first(self.size().0), Span::first(self.size().1));
         requests.push(DeleteDuplicatesRequest { range: Some(whole_tab), comparison_columns: None });
@@ -141,6 +138,11 @@ impl Comparison {
         self.blocks.iter().map(Block::height).sum()
     }
 
+    /// How many cells are pasted from the tabs.
+    pub fn pasted_cells(&self) -> u64 {
+        self.blocks.iter().map(|block| u64::from(block.height()) * u64::from(block.width())).sum()
+    }
+
     /// The scratch tab's height and width.
     pub fn size(&self) -> (u32, u32) {
         (2 * self.rows() + 1, self.blocks.iter().map(Block::width).max().unwrap_or(0) + LEADING_COLUMNS)
@@ -154,6 +156,7 @@ impl Comparison {
     /// The digest is equal for two comparisons of the same cells with the same values.
     pub fn digest(&self) -> u64 {
         let mut hasher = Xxh3Default::new();
+        hasher.update(&[self.marking as u8]);
         for block in &self.blocks {
             hasher.update(format!("{} {:?} {:?} {:?}", block.sheet, block.top, block.columns, block.shape).as_bytes());
             for value in block.expected.iter().flatten() {
@@ -164,29 +167,25 @@ impl Comparison {
         hasher.digest()
     }
 
-    /// Marks the capitals in both halves. A changed cell is parsed as if typed, so a leading `=` is marked too.
-    fn mark_case(&self, requests: &mut Requests, scratch: i32) {
-        let mut capitals = BTreeSet::new();
-        for value in self.blocks.iter().flat_map(|block| &block.expected).flatten() {
-            if let Value::Text(text) = value {
-                capitals.extend(text.chars().flat_map(char::to_uppercase).filter(|letter| letter.is_uppercase()));
-            }
-        }
-        let others: String = capitals.into_iter().filter(|letter| !letter.is_ascii()).collect();
+    /// Makes `deleteDuplicates` see the cells of both halves as a read does: with their case, and empty text as a blank.
+    fn normalise(&self, requests: &mut Requests, scratch: i32) {
         let (height, width) = self.size();
-        requests.push(FindReplaceRequest {
-            range: Some(ranges::block(
-                scratch,
-                Span::<Row>::first(height),
-                Span::new(Column::FIRST + LEADING_COLUMNS, Column::FIRST + width),
-            )),
-            find: Some(format!("(^[=+@'-]|[A-Z{others}{CASE_MARK}])")),
-            replacement: Some(format!("{CASE_MARK}$1")),
+        let columns = Span::new(Column::FIRST + LEADING_COLUMNS, Column::FIRST + width);
+        let replace = |(find, replacement)| FindReplaceRequest {
+            range: Some(ranges::block(scratch, Span::<Row>::first(height), columns)),
+            find: Some(find),
+            replacement: Some(replacement),
             search_by_regex: Some(true),
             match_case: Some(true),
             ..FindReplaceRequest::default()
-        });
+        };
+        requests.push(FindReplaceRequest { match_entire_cell: Some(true), ..replace(("^$".into(), String::new())) });
+        self.marking.replacements(values(&self.blocks)).into_iter().for_each(|it| requests.push(replace(it)));
     }
+}
+
+fn values(blocks: &[Block]) -> impl Iterator<Item = &Value> + Clone {
+    blocks.iter().flat_map(|block| &block.expected).flatten()
 }
 
 fn sentinel() -> Value {

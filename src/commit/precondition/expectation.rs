@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 use serde_json::Value as Json;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::comparison::Comparison;
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Row, Span, runs};
 use crate::plan::{Plan, Tab};
@@ -14,12 +14,50 @@ use crate::tab::snapshot::{Snapshot, TabFilter};
 /// A staged commit cannot be split. Past this many runs of rows, it compares the rows between them too.
 const MAX_STAGED_RUNS: usize = 500;
 
-/// How much of a row is compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Depth {
-    Key,
-    KeyAndUserCells,
-    WholeRow,
+/// The most cells that one commit pastes by choice. The smallest paste that has been seen to fail had 187,000.
+const MAX_PASTED_CELLS: u64 = 180_000;
+/// A commit with no stage can carry this many comparisons of a few rows each, where they do not fit all at once.
+const MAX_SERIAL_COMPARISONS: usize = 100;
+
+/// What is compared in a row besides its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Depth {
+    ours: bool,
+    peoples: bool,
+}
+
+impl Depth {
+    const KEY: Self = Self { ours: false, peoples: false };
+    const WHOLE_ROW: Self = Self { ours: true, peoples: true };
+}
+
+/// What one commit has left for the plans that cannot be split, whose comparisons have no other bound.
+pub struct Allowance {
+    scratch_cells: u64,
+    pasted_cells: u64,
+}
+
+impl Allowance {
+    /// `room` is how many cells the temporary tabs may take at once.
+    pub fn new<'a>(room: u64, staged: impl Iterator<Item = &'a Plan>) -> Self {
+        let staged_cells = staged.map(|plan| (plan.placed.len() * plan.state.columns.len()) as u64).sum();
+        Self { scratch_cells: room, pasted_cells: MAX_PASTED_CELLS.saturating_sub(staged_cells) }
+    }
+
+    /// Takes what the expectation needs, and returns whether that much was left.
+    fn take(&mut self, expectation: &Expectation, is_staged: bool) -> bool {
+        let room = self.scratch_cells.saturating_sub(expectation.copy_method.cells());
+        let Ok(comparisons) = Comparison::pack(expectation.blocks.clone(), room) else { return false };
+        let scratch: u64 = comparisons.iter().map(Comparison::cells).sum();
+        let pasted: u64 = comparisons.iter().map(Comparison::pasted_cells).sum();
+        let has_room = scratch <= room || (!is_staged && comparisons.len() <= MAX_SERIAL_COMPARISONS);
+        let fits = has_room && pasted <= self.pasted_cells;
+        if fits {
+            self.scratch_cells -= if is_staged { scratch } else { 0 };
+            self.pasted_cells -= pasted;
+        }
+        fits
+    }
 }
 
 /// A rectangle of a tab, which one request copies, and the values that it must hold.
@@ -58,30 +96,46 @@ pub struct Expectation {
     pub sheet: i32,
     pub blocks: Vec<Block>,
     pub copy_method: CopyMethod,
-    /// A change of letter case alone could matter, and the comparison must then tell it.
-    pub is_case_sensitive: bool,
 }
 
 impl Expectation {
-    /// Returns `None` if the plan writes nothing by position. `is_staged` says that a stage goes over its placed rows.
-    pub fn new(tab: Tab<'_>, plan: &Plan, is_staged: bool) -> Option<Self> {
+    /// Covers every cell that the plan overwrites. Returns `None` if it writes nothing by position.
+    pub fn new(tab: Tab<'_>, plan: &Plan) -> Option<Self> {
+        plan.writes_by_position().then(|| Self::build(tab, plan, false, true))
+    }
+
+    /// As `new`, for a plan that cannot be split. Past the allowance, it leaves out our cells but for the keys.
+    /// `is_staged` says that a stage goes over its placed rows.
+    pub fn within(allowance: &mut Allowance, tab: Tab<'_>, plan: &Plan, is_staged: bool) -> Option<Self> {
         if !plan.writes_by_position() && !is_staged {
             return None;
         }
+        // This lower bound saves copying a large tab's cells only to find that they are too many.
+        let placed = plan.placed.iter().filter(|&&row| is_staged && plan.as_read(row).is_some());
+        let least = placed.count().max(plan.rows_changing_hands().count()) * tab.snapshot.positions.len();
+        let full = (least as u64 <= allowance.pasted_cells).then(|| Self::build(tab, plan, is_staged, true));
+        let full = full.filter(|full| allowance.take(full, is_staged));
+        full.or_else(|| Some(Self::build(tab, plan, is_staged, false)))
+    }
+
+    fn build(tab: Tab<'_>, plan: &Plan, is_staged: bool, compares_ours: bool) -> Self {
         let sheet = plan.state.sheet;
         let snapshot = tab.snapshot;
-        let depths = rows_to_compare(tab, plan, is_staged);
-        let mut blocks = blocks(tab, &depths);
+        let depths = rows_to_compare(tab, plan, is_staged, compares_ours);
+        let is_written = |row, column| {
+            let values = plan.edit(plan.as_planned(row)).filter(|_| compares_ours).map_or(&[][..], |edit| &edit.values);
+            values.binary_search_by_key(&plan.column_as_planned(column), |(column, _)| *column).is_ok()
+        };
+        let mut blocks = blocks(tab, &depths, is_written);
         if plan.rows_changing_hands().next().is_some() {
             blocks.extend(right_edge(sheet, snapshot, depths.keys().copied()));
         }
-        let is_case_sensitive = carries_user_text(snapshot, plan) || has_case_twins(tab, plan);
-        Some(Self { sheet, copy_method: copy_method(snapshot, &blocks), is_case_sensitive, blocks })
+        Self { sheet, copy_method: copy_method(snapshot, &blocks), blocks }
     }
 }
 
 /// Lists the rows to compare, and how much of each matters.
-fn rows_to_compare(tab: Tab<'_>, plan: &Plan, is_staged: bool) -> BTreeMap<Row, Depth> {
+fn rows_to_compare(tab: Tab<'_>, plan: &Plan, is_staged: bool, ours: bool) -> BTreeMap<Row, Depth> {
     let map = tab.map;
     let mut depths = BTreeMap::new();
     let mut expect = |row: Row, depth: Depth| {
@@ -89,57 +143,51 @@ fn rows_to_compare(tab: Tab<'_>, plan: &Plan, is_staged: bool) -> BTreeMap<Row, 
         let is_identified = match map.key(row) {
             Some(key) if map.outline.keyed => map.rows_of(&key.owned()).nth(1).is_none(),
             Some(_) => is_staged,
-            None => depth == Depth::Key && map.outline.keyed,
+            None => depth == Depth::KEY && map.outline.keyed,
         };
         // Nor does one that is left out of the comparison.
         let mut keys = tab.snapshot.positions.range(..tab.state.mapped_columns());
         let is_compared = keys.all(|(_, &column)| !tab.snapshot.row_or_keys(row).cell(column).is_copy_only());
-        let depth = if is_identified && is_compared { depth } else { Depth::WholeRow };
+        let depth = if is_identified && is_compared { depth } else { Depth::WHOLE_ROW };
         if tab.snapshot.rows.contains_key(&row) {
-            depths.entry(row).and_modify(|known| *known = depth.max(*known)).or_insert(depth);
+            let known = depths.entry(row).or_insert(depth);
+            *known = Depth { ours: known.ours || depth.ours, peoples: known.peoples || depth.peoples };
         }
     };
 
     // The header's labels show a column that has moved.
-    expect(map.outline.header.row().unwrap_or(Row::FIRST), Depth::WholeRow);
+    expect(map.outline.header.row().unwrap_or(Row::FIRST), Depth::WHOLE_ROW);
     // A record that is updated in place must still be in its row.
     for row in plan.edits.iter().filter_map(|edit| plan.as_read(edit.row)) {
-        expect(row, Depth::Key);
+        expect(row, Depth::KEY);
     }
     // A row that is deleted, moved or filled must hold nothing that we have not seen.
     let changing_hands: Vec<_> = plan.rows_changing_hands().collect();
     for &row in &changing_hands {
-        expect(row, Depth::KeyAndUserCells);
+        expect(row, Depth { ours, peoples: true });
     }
     // The rows on either side of the end of the data show that it has not moved.
     if !changing_hands.is_empty() || !plan.inserted.is_empty() {
-        plan.boundary.iter().for_each(|row| expect(row, Depth::Key));
+        plan.boundary.iter().for_each(|row| expect(row, Depth::KEY));
     }
     // A stage is pasted over every record, changed or not.
     if is_staged {
         let is_scattered = runs(changing_hands).len() > MAX_STAGED_RUNS;
-        let depth = if map.outline.keyed && !is_scattered { Depth::Key } else { Depth::KeyAndUserCells };
+        let depth = Depth { ours, peoples: !map.outline.keyed || is_scattered };
         plan.placed.iter().filter_map(|&row| plan.as_read(row)).for_each(|row| expect(row, depth));
     }
     depths
 }
 
-/// Covers the cells with few rectangles. It leaves out formulas and array output, whose results change by themselves,
-/// and errors and smart chips, which cannot be written beside their copies.
-fn blocks(tab: Tab<'_>, depths: &BTreeMap<Row, Depth>) -> Vec<Block> {
+/// Covers the cells within each row's depth, and the written ones, with few rectangles. It leaves out formulas and array
+/// output, whose results change by themselves, and errors and smart chips, which cannot be written beside their copies.
+fn blocks(tab: Tab<'_>, depths: &BTreeMap<Row, Depth>, is_written: impl Fn(Row, Column) -> bool) -> Vec<Block> {
     let sheet = tab.state.sheet;
     let snapshot = tab.snapshot;
     let spills = snapshot.spill_columns();
     let ours: BTreeSet<_> = snapshot.positions.values().copied().collect();
     let keys: BTreeSet<_> = snapshot.positions.range(..tab.state.mapped_columns()).map(|(_, &column)| column).collect();
-    let columns_where = |is_wanted: &dyn Fn(&Column) -> bool| -> Vec<Column> {
-        Span::first(snapshot.width).iter().filter(|column| is_wanted(column) && !spills.contains(column)).collect()
-    };
-    let columns = BTreeMap::from([
-        (Depth::Key, columns_where(&|column| keys.contains(column))),
-        (Depth::KeyAndUserCells, columns_where(&|column| keys.contains(column) || !ours.contains(column))),
-        (Depth::WholeRow, columns_where(&|_| true)),
-    ]);
+    let columns: Vec<_> = Span::first(snapshot.width).iter().filter(|column| !spills.contains(column)).collect();
 
     let mut blocks: Vec<Block> = Vec::new();
     let mut last_block_of: HashMap<Span<Column>, usize> = HashMap::new();
@@ -151,7 +199,11 @@ fn blocks(tab: Tab<'_>, depths: &BTreeMap<Row, Depth>) -> Vec<Block> {
             !cell.spilled && cell.value.formula().is_none() && !cell.is_copy_only()
         };
         let is_merged = |column: &Column| merges.iter().any(|merge| merge.columns.contains(*column));
-        let wanted = || columns[depth].iter().copied().filter(is_entered);
+        let matters = |column: &Column| {
+            let is_within_depth = if ours.contains(column) { depth.ours } else { depth.peoples };
+            is_within_depth || keys.contains(column) || is_written(row, *column)
+        };
+        let wanted = || columns.iter().copied().filter(matters).filter(is_entered);
         for run in runs(wanted().filter(|column| !is_merged(column))) {
             let values = run.iter().map(|column| cells.value(column).clone()).collect();
             match last_block_of.get(&run).map(|&index| &mut blocks[index]) {
@@ -179,8 +231,7 @@ fn blocks(tab: Tab<'_>, depths: &BTreeMap<Row, Depth>) -> Vec<Block> {
 fn right_edge(sheet: i32, snapshot: &Snapshot, mut rows: impl Iterator<Item = Row>) -> Option<Block> {
     let last = Span::first(snapshot.width).iter().next_back()?;
     let top = rows.find(|&row| !snapshot.merges_in(row).any(|merge| merge.columns.contains(last)))?;
-    let expected = vec![vec![Value::Blank, Value::text("edge")]];
-    Some(Block { sheet, top, columns: Span::with_len(last, 2), expected, shape: Shape::RightEdge })
+    Some(Block::right_edge(sheet, top, last))
 }
 
 pub fn copy_method(snapshot: &Snapshot, blocks: &[Block]) -> CopyMethod {
@@ -195,43 +246,13 @@ pub fn copy_method(snapshot: &Snapshot, blocks: &[Block]) -> CopyMethod {
     }
 }
 
-/// Whether a row that changes hands has text of a person's, whose capitals they may be correcting.
-fn carries_user_text(snapshot: &Snapshot, plan: &Plan) -> bool {
-    let ours: BTreeSet<_> = snapshot.positions.values().collect();
-    let mut cells = plan.rows_changing_hands().filter_map(|row| snapshot.rows.get(&row)).flat_map(|row| row.cells());
-    cells.any(|(column, cell)| matches!(cell.value, Value::Text(_)) && !ours.contains(&column))
-}
-
-/// Whether a row or column that the plan writes could trade places with another that differs only in letter case.
-fn has_case_twins(tab: Tab<'_>, plan: &Plan) -> bool {
-    let header = tab.map.outline.header.row().and_then(|row| tab.snapshot.rows.get(&row));
-    let labels: Vec<_> =
-        header.iter().flat_map(|row| row.cells()).map(|(_, cell)| cell.value.canonical_text()).collect();
-    let labels = || labels.iter().map(|label| label.as_str());
-
-    let touched = plan.edits.iter().map(|edit| edit.row).chain(plan.deleted_rows.iter().chain(&plan.placed).copied());
-    let written_keys = touched.filter_map(|row| tab.map.key(plan.as_read(row)?)).map(|key| key.into_stored());
-    let all_keys = tab.map.keys().map(|(_, key)| key.into_stored());
-    differ_only_in_case(labels(), labels()) || differ_only_in_case(written_keys, all_keys)
-}
-
-fn differ_only_in_case<'a>(few: impl Iterator<Item = &'a str>, mut many: impl Iterator<Item = &'a str>) -> bool {
-    // Every commit looks at all of a tab's keys, so none of them gets an allocation of its own.
-    let mut lower = String::new();
-    let mut digest = |text: &str| {
-        if text.is_ascii() {
-            text.clone_into(&mut lower);
-            lower.make_ascii_lowercase();
-        } else {
-            lower = text.to_lowercase();
-        }
-        xxh3_64(lower.as_bytes())
-    };
-    let few: HashMap<_, _> = few.map(|text| (digest(text), text)).collect();
-    !few.is_empty() && many.any(|text| few.get(&digest(text)).is_some_and(|&known| known != text))
-}
-
 impl Block {
+    /// Expects `last` to be the grid's last column.
+    pub(super) fn right_edge(sheet: i32, top: Row, last: Column) -> Self {
+        let expected = vec![vec![Value::Blank, Value::text("edge")]];
+        Self { sheet, top, columns: Span::with_len(last, 2), expected, shape: Shape::RightEdge }
+    }
+
     pub fn rows(&self) -> Span<Row> {
         Span::with_len(self.top, self.height())
     }

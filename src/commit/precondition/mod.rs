@@ -5,26 +5,31 @@
 
 mod comparison;
 mod expectation;
+mod marks;
+mod self_test;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bytes::Bytes;
-use google_sheets4::api::DuplicateSheetRequest;
+use google_sheets4::FieldMask;
+use google_sheets4::api::{DuplicateSheetRequest, GridRange, NamedRange, UpdateNamedRangeRequest};
 
 pub use self::comparison::{Comparison, NoRoom};
-pub use self::expectation::{Block, CopyMethod, Expectation, Shape, copy_method};
+pub use self::expectation::{Allowance, Block, CopyMethod, Expectation, Shape, copy_method};
+pub use self::self_test::SelfTest;
+use crate::google::ranges;
 use crate::google::requests::{NewSheet, Requests};
 use crate::google::state::new_sheet_id;
-use crate::model::cell::Value;
-use crate::model::grid::{Column, Row, Span};
+use crate::model::grid::{Row, Span};
 use crate::tab::metadata;
 
 pub struct Precondition {
     /// How each tab's cells can be copied, by sheet id.
     copy_method: BTreeMap<i32, CopyMethod>,
+    /// The spreadsheet's named ranges, if a tab may be duplicated.
+    names: Vec<NamedRange>,
     pub comparisons: Vec<Comparison>,
 }
 
@@ -40,17 +45,16 @@ pub struct Placement {
 
 impl Precondition {
     /// `room` is how many cells the temporary tabs may take at once.
-    pub fn new(expectations: Vec<Expectation>, room: u64) -> Result<Self, NoRoom> {
+    pub fn new(expectations: Vec<Expectation>, names: Vec<NamedRange>, room: u64) -> Result<Self, NoRoom> {
         let duplicated: u64 = expectations.iter().map(|expectation| expectation.copy_method.cells()).sum();
         let room = room.checked_sub(duplicated).ok_or(NoRoom)?;
-        let marks_case = expectations.iter().any(|expectation| expectation.is_case_sensitive);
         let mut copy_method = BTreeMap::new();
         let mut blocks = Vec::new();
         for expectation in expectations {
             copy_method.insert(expectation.sheet, expectation.copy_method);
             blocks.extend(expectation.blocks);
         }
-        Ok(Self { copy_method, comparisons: Comparison::pack(blocks, room, marks_case)? })
+        Ok(Self { copy_method, names, comparisons: Comparison::pack(blocks, room)? })
     }
 
     /// Whether a tab's filter is out of the way during the comparison, which then cannot show that rows are visible.
@@ -68,15 +72,9 @@ impl Precondition {
                 CopyMethod::Direct => {}
                 CopyMethod::LiftFilter(_) => requests.clear_filter(sheet),
                 CopyMethod::Duplicate { cells } => {
-                    let duplicate = new_sheet_id();
                     duplicated_cells += cells;
-                    placement.allocations.push((requests.len(), duplicated_cells));
-                    requests.push(DuplicateSheetRequest {
-                        source_sheet_id: Some(sheet),
-                        new_sheet_id: Some(duplicate),
-                        new_sheet_name: Some(metadata::new_hidden_title()),
-                        insert_sheet_index: None,
-                    });
+                    let note_allocation = |index| placement.allocations.push((index, duplicated_cells));
+                    let duplicate = self.duplicate(requests, sheet, note_allocation);
                     requests.clear_filter(duplicate);
                     duplicates.insert(sheet, duplicate);
                 }
@@ -100,46 +98,42 @@ impl Precondition {
         placement.requests.end = requests.len();
         placement
     }
-}
 
-/// A true comparison, which must pass, and then a false one, which must fail the batch.
-pub struct SelfTest {
-    pub body: Bytes,
-    /// The only request at which a working precondition is refused.
-    pub deciding_request: usize,
-    /// The requests that add a tab, which a full spreadsheet refuses.
-    pub allocations: Vec<usize>,
-}
-
-impl SelfTest {
-    /// The most cells that its tabs take at once.
-    pub const CELLS: u64 = 2 + 5 * 3;
-
-    pub fn new() -> Self {
-        let mut requests = Requests::default();
-        let source = new_sheet_id();
-        let title = metadata::new_hidden_title();
-        let column = |key: &str| vec![vec![Value::Number(1.5)], vec![Value::text(key)]];
-        let mut allocations = vec![requests.len()];
-        requests.add_sheet(&NewSheet { id: source, title: &title, height: 2, width: 1, frozen_rows: 0, hidden: true });
-        requests.values(source, Row::FIRST, Column::FIRST, &column("Key"));
-
-        let mut deciding_request = 0;
-        // The false one differs only in letter case, which is the hardest difference to see.
-        for key in ["Key", "key"] {
-            let block = Block {
-                sheet: source,
-                top: Row::FIRST,
-                columns: Span::first(1),
-                expected: column(key),
-                shape: Shape::Cells,
-            };
-            let comparison = Comparison::from_block(block);
-            allocations.push(requests.len());
-            let scratch = comparison.add_scratch_tab(&mut requests);
-            deciding_request = comparison.compare(&mut requests, scratch, |sheet| sheet);
+    /// A duplicate gets copies of its tab's named ranges, which would outlive it where nobody can list or delete them.
+    /// The names therefore point at a tab of one cell while it is made. Returns the duplicate's id.
+    fn duplicate(&self, requests: &mut Requests, sheet: i32, mut note_allocation: impl FnMut(usize)) -> i32 {
+        let is_on_tab = |named: &&NamedRange| named.range.as_ref().is_some_and(|it| it.sheet_id.unwrap_or(0) == sheet);
+        let names: Vec<_> = self.names.iter().filter(is_on_tab).collect();
+        let point = |named: &NamedRange, range: Option<GridRange>| UpdateNamedRangeRequest {
+            named_range: Some(NamedRange { range, ..named.clone() }),
+            fields: Some(FieldMask::new(&["range"])),
+        };
+        let (aside, duplicate) = (new_sheet_id(), new_sheet_id());
+        if !names.is_empty() {
+            let title = metadata::new_hidden_title();
+            note_allocation(requests.len());
+            requests.add_sheet(&NewSheet {
+                id: aside,
+                title: &title,
+                height: 1,
+                width: 1,
+                frozen_rows: 0,
+                hidden: true,
+            });
         }
-        requests.delete_sheet(source);
-        Self { body: requests.finish(&[]), deciding_request, allocations }
+        let cell = ranges::block(aside, Span::one(Row::FIRST), Span::first(1));
+        names.iter().for_each(|named| requests.push(point(named, Some(cell.clone()))));
+        note_allocation(requests.len());
+        requests.push(DuplicateSheetRequest {
+            source_sheet_id: Some(sheet),
+            new_sheet_id: Some(duplicate),
+            new_sheet_name: Some(metadata::new_hidden_title()),
+            insert_sheet_index: None,
+        });
+        names.iter().for_each(|named| requests.push(point(named, named.range.clone())));
+        if !names.is_empty() {
+            requests.delete_sheet(aside);
+        }
+        duplicate
     }
 }

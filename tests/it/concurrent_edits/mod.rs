@@ -1,5 +1,6 @@
 //! People edit a tab between our read and our write, with the precondition and without it.
 
+mod contents;
 mod races;
 
 use pretty_assertions::assert_eq;
