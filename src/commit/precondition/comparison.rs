@@ -14,7 +14,7 @@
 use google_sheets4::api::{DeleteDuplicatesRequest, FindReplaceRequest, GridRange};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::expectation::{Block, Shape};
+use super::block::{Block, Shape};
 use super::marks::{self, Marking};
 use crate::google::ranges;
 use crate::google::requests::{self, NewSheet, Paste, Requests};

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashMap;
 use serde_json::Value as Json;
 
+use super::block::{Block, Shape};
 use super::comparison::Comparison;
-use crate::model::cell::Value;
 use crate::model::grid::{Column, Row, Span, runs};
 use crate::plan::{Plan, Tab};
 use crate::tab::snapshot::{Snapshot, TabFilter};
@@ -58,25 +58,6 @@ impl Allowance {
         }
         fits
     }
-}
-
-/// A rectangle of a tab, which one request copies, and the values that it must hold.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Block {
-    pub sheet: i32,
-    pub top: Row,
-    pub columns: Span<Column>,
-    pub expected: Vec<Vec<Value>>,
-    pub shape: Shape,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    Cells,
-    /// Merged cells, which can only be copied whole.
-    Merge,
-    /// The grid's last column and the place after it. If a column was added, the paste wipes the second cell.
-    RightEdge,
 }
 
 /// How to copy from a tab. The API refuses to copy a row that a filter hides.
@@ -243,32 +224,6 @@ pub fn copy_method(snapshot: &Snapshot, blocks: &[Block]) -> CopyMethod {
             CopyMethod::Duplicate { cells: u64::from(snapshot.height) * u64::from(snapshot.width) }
         }
         TabFilter::None | TabFilter::Liftable(_) | TabFilter::Fixed => CopyMethod::Direct,
-    }
-}
-
-impl Block {
-    /// Expects `last` to be the grid's last column.
-    pub(super) fn right_edge(sheet: i32, top: Row, last: Column) -> Self {
-        let expected = vec![vec![Value::Blank, Value::text("edge")]];
-        Self { sheet, top, columns: Span::with_len(last, 2), expected, shape: Shape::RightEdge }
-    }
-
-    pub fn rows(&self) -> Span<Row> {
-        Span::with_len(self.top, self.height())
-    }
-
-    pub fn height(&self) -> u32 {
-        self.expected.len() as u32
-    }
-
-    pub fn width(&self) -> u32 {
-        self.columns.len()
-    }
-
-    /// Keeps the first `rows` rows, and returns the rest.
-    pub fn split_off(&mut self, rows: u32) -> Self {
-        let expected = self.expected.split_off(rows as usize);
-        Self { sheet: self.sheet, top: self.top + rows, columns: self.columns, expected, shape: self.shape }
     }
 }
 

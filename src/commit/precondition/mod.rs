@@ -3,6 +3,7 @@
 //! The API has no such request. But a batch is atomic, and the size of a grid can be made to depend on cell values.
 //! [`expectation`] says which cells matter, and [`comparison`] turns them into requests. Nothing here does I/O.
 
+mod block;
 mod comparison;
 mod expectation;
 mod marks;
@@ -16,8 +17,9 @@ use std::ops::Range;
 use google_sheets4::FieldMask;
 use google_sheets4::api::{DuplicateSheetRequest, GridRange, NamedRange, UpdateNamedRangeRequest};
 
+pub use self::block::{Block, Shape};
 pub use self::comparison::{Comparison, NoRoom};
-pub use self::expectation::{Allowance, Block, CopyMethod, Expectation, Shape, copy_method};
+pub use self::expectation::{Allowance, CopyMethod, Expectation, copy_method};
 pub use self::self_test::SelfTest;
 use crate::google::ranges;
 use crate::google::requests::{NewSheet, Requests};

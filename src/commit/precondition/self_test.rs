@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
+use super::block::{Block, Shape};
 use super::comparison::Comparison;
-use super::expectation::{Block, Shape};
 use super::marks::Marking;
 use crate::google::ranges;
 use crate::google::requests::{NewSheet, Requests};

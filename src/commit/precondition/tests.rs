@@ -1,6 +1,5 @@
 use pretty_assertions::assert_eq;
 
-use super::expectation::{Block, Shape};
 use super::marks::{Marking, markings};
 use super::*;
 use crate::flush::planner::tests::{Fixture, Setup};
