@@ -206,6 +206,7 @@ impl<'a> Draft<'a> {
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::shorten_table(requests, plan));
         edits::write(&mut self.requests, plan, snapshot, Pastes { stage: part.stage, rows_are_visible });
         self.add_extra(extra(ExtraKind::TableRange), |requests, _| edits::resize_table(requests, plan));
+        self.add_extra(extra(ExtraKind::FilterRange), |requests, _| edits::widen_filter(requests, plan));
         style::format_amounts(&mut self.requests, plan);
         part.stage.into_iter().for_each(|stage| self.drop_stage(stage));
         if let Some(new) = NewColumns::of(part).filter(|_| is_styled && plan.stores_changes()) {

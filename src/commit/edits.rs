@@ -56,6 +56,10 @@ pub fn resize_table(requests: &mut Requests, plan: &Plan) {
     }
 }
 
+pub fn widen_filter(requests: &mut Requests, plan: &Plan) {
+    plan.filter.iter().for_each(|filter| requests.set_filter(filter));
+}
+
 /// Writes the plan's cells. Rows are copied before any value is written, since a copy reads the old values.
 pub fn write(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, pastes: Pastes) {
     let sheet = plan.state.sheet;
@@ -69,9 +73,12 @@ pub fn write(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, pastes: 
     let movable = movable_columns(plan, snapshot);
     paste_rows(requests, plan, snapshot, &movable, pastes);
     match pastes.stage {
-        None if plan.fills.is_empty() && plan.carried.is_empty() => write_values(requests, sheet, &plan.edits),
+        None if !pastes_cells(plan) => write_values(requests, sheet, &plan.edits),
         None => write_values(requests, sheet, &without_copies(plan, plan.edits.clone())),
         Some(_) => write_values(requests, sheet, &without_copies(plan, unstaged_edits(plan, snapshot))),
+    }
+    for (row, column, total) in &plan.totals {
+        requests.values(sheet, plan.as_planned(*row), plan.column_as_planned(*column), [[total]]);
     }
     for rows in runs(plan.edits.iter().filter(|edit| edit.clears_notes).map(|edit| edit.row)) {
         movable.iter().for_each(|&columns| requests.clear(ranges::block(sheet, rows, columns), "note"));
@@ -101,7 +108,7 @@ fn without_copies(plan: &Plan, mut edits: Vec<Edit>) -> Vec<Edit> {
 
 fn unmerge(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, is_staged: bool) {
     let max_blocks = if is_staged { MAX_STAGED_BLOCKS } else { usize::MAX };
-    let blanks = blanks_to_fill(plan, snapshot).into_iter().take(max_blocks);
+    let blanks = blanks_to_fill(plan, snapshot).into_iter().take(max_blocks).chain(inserted_cells(plan, snapshot));
     for area in plan.merges_in_the_way(snapshot, is_staged).into_iter().chain(blanks) {
         requests.unmerge(ranges::block(plan.state.sheet, area.rows, area.columns));
     }
@@ -125,6 +132,8 @@ fn blanks_to_fill(plan: &Plan, snapshot: &Snapshot) -> Vec<Area<PlannedRow>> {
         let is_merged = |column: &Column| snapshot.merges_in(row).any(|merge| merge.columns.contains(*column));
         let is_filled = |(column, value): &&(Column, Value)| match ours.contains(column) {
             true => was_vacant,
+            // The precondition does not compare a formula, so it would not show that a merge has erased one.
+            false if old.value(*column).formula().is_some() => !value.is_blank() && value.formula().is_none(),
             false => !value.is_blank() && old.value(*column).is_blank(),
         };
         Some(runs(edit.values.iter().filter(is_filled).map(|(column, _)| *column).filter(|column| !is_merged(column))))
@@ -137,6 +146,17 @@ fn blanks_to_fill(plan: &Plan, snapshot: &Snapshot) -> Vec<Area<PlannedRow>> {
         areas.extend(column_runs.iter().map(area));
     }
     areas
+}
+
+/// Rows that are inserted inside a merge become part of it, so they need the same care as `blanks_to_fill`. Such a merge
+/// covers them all, and the first row stands for the others.
+fn inserted_cells(plan: &Plan, snapshot: &Snapshot) -> impl Iterator<Item = Area<PlannedRow>> {
+    let rows = plan.inserted.rows();
+    // A new tab is planned as a single row, and has no merges.
+    let edits = plan.edits.iter().filter(|edit| snapshot.height > 1 && rows.contains(edit.row));
+    let mut filled = BTreeSet::new();
+    filled.extend(edits.flat_map(|edit| &edit.values).filter(|(_, value)| !value.is_blank()).map(|cell| cell.0));
+    runs(filled).into_iter().map(move |columns| Area { rows: Span::one(rows.start), columns })
 }
 
 fn write_values(requests: &mut Requests, sheet: i32, edits: &[Edit]) {
@@ -159,7 +179,7 @@ fn write_values(requests: &mut Requests, sheet: i32, edits: &[Edit]) {
 pub fn rearrange(requests: &mut Requests, sheet: i32, plan: &Plan) {
     runs(plan.deleted_rows.iter().copied()).iter().rev().for_each(|&rows| requests.delete_rows(sheet, rows));
     if let (Some(header), Purpose::MoveHeader(to)) = (plan.header.row(), plan.purpose) {
-        requests.move_row_up(sheet, header, to);
+        requests.move_row(sheet, header, to);
     }
 }
 
@@ -177,8 +197,8 @@ fn movable_columns(plan: &Plan, snapshot: &Snapshot) -> Vec<Span<Column>> {
 fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable: &[Span<Column>], pastes: Pastes) {
     let sheet = plan.state.sheet;
     let moves: Vec<_> = plan.edits.iter().filter_map(|edit| Some((edit.copy_from?, edit.row))).collect();
-    let copies_cells = !(plan.fills.is_empty() && plan.carried.is_empty());
-    let may_meet_hidden_row = pastes.stage.is_some() || copies_cells || !(moves.is_empty() || pastes.rows_are_visible);
+    let may_meet_hidden_row =
+        pastes.stage.is_some() || pastes_cells(plan) || !(moves.is_empty() || pastes.rows_are_visible);
     let lifted = match &snapshot.filter {
         TabFilter::Liftable(filter) if may_meet_hidden_row => Some(over_inserted_rows(filter.clone(), plan)),
         _ => None,
@@ -194,7 +214,36 @@ fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable
     if let Some(stage) = pastes.stage {
         copy_into_place(requests, stage, plan, snapshot);
     }
+    parse_formulas(requests, plan, snapshot);
     lifted.iter().for_each(|filter| requests.set_filter(filter));
+}
+
+fn pastes_cells(plan: &Plan) -> bool {
+    !(plan.fills.is_empty() && plan.carried.is_empty() && plan.parsed.is_empty())
+}
+
+/// Enters the Table formulas that no cell holds. Under a filter that cannot be lifted, `pasteData` could write to another
+/// row, so each is parsed at its own position on a scratch tab, and copied from there.
+fn parse_formulas(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot) {
+    let sheet = plan.state.sheet;
+    let cells = plan.parsed.iter().copied();
+    let scratch = if snapshot.filter == TabFilter::Fixed { add_scratch_tab(requests, cells.clone()) } else { None };
+    for (column, row) in cells {
+        let written = plan.edit(row).and_then(|edit| edit.values.iter().find(|cell| cell.0 == column));
+        let Some(text) = written.and_then(|(_, value)| value.formula()) else { continue };
+        let cell = |sheet| ranges::block(sheet, Span::one(row), Span::one(column));
+        if let Some(scratch) = scratch {
+            // The text stays if the filter hides the row from the paste.
+            requests.values(sheet, row, column, [[&Value::text(text)]]);
+            requests.parse_formula(scratch, row, column, text);
+            requests.paste(&cell(scratch), &cell(sheet), Paste::Formulas);
+        } else {
+            // Copying from a row that a brand-new filter hides is refused, which fails the batch.
+            requests.paste(&cell(sheet), &cell(sheet), Paste::Formats);
+            requests.parse_formula(sheet, row, column, text);
+        }
+    }
+    scratch.into_iter().for_each(|scratch| requests.delete_sheet(scratch));
 }
 
 fn over_inserted_rows(mut filter: serde_json::Value, plan: &Plan) -> serde_json::Value {
@@ -282,10 +331,7 @@ pub fn copy_cells(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot) {
 
 /// Returns the scratch tab's id, unless there is nothing to carry.
 fn park(requests: &mut Requests, sheet: i32, carried: &[CellCopy]) -> Option<i32> {
-    let height = carried.iter().map(|copy| copy.from.number()).max()?;
-    let width = carried.last()?.column.number();
-    let (id, title) = (new_sheet_id(), metadata::new_hidden_title());
-    requests.add_sheet(&NewSheet { id, title: &title, height, width, frozen_rows: 0, hidden: true });
+    let id = add_scratch_tab(requests, carried.iter().map(|copy| (copy.column, copy.from)))?;
     for copies in carried.chunk_by(|left, right| left.column == right.column) {
         let mut sources: Vec<_> = copies.iter().map(|copy| copy.from).collect();
         sources.sort_unstable();
@@ -294,6 +340,15 @@ fn park(requests: &mut Requests, sheet: i32, carried: &[CellCopy]) -> Option<i32
             requests.paste(&cells(sheet), &cells(id), Paste::Everything);
         }
     }
+    Some(id)
+}
+
+/// Adds a hidden tab that reaches to all these cells, unless there are none.
+fn add_scratch_tab(requests: &mut Requests, cells: impl Iterator<Item = (Column, PlannedRow)>) -> Option<i32> {
+    let (column, row) = cells.reduce(|corner, cell| (corner.0.max(cell.0), corner.1.max(cell.1)))?;
+    let (id, title) = (new_sheet_id(), metadata::new_hidden_title());
+    let (height, width) = (row.number(), column.number());
+    requests.add_sheet(&NewSheet { id, title: &title, height, width, frozen_rows: 0, hidden: true });
     Some(id)
 }
 

@@ -14,6 +14,7 @@ pub enum ExtraKind {
     Charts,
     /// The new range of a person's Table.
     TableRange,
+    FilterRange,
     Overview,
 }
 
@@ -38,7 +39,7 @@ impl Extra {
 
     /// Whether it writes to something that people may have changed since it was read. Styling only adds things.
     pub fn may_be_outdated(&self) -> bool {
-        matches!(self.kind, ExtraKind::TableRange | ExtraKind::Overview)
+        matches!(self.kind, ExtraKind::TableRange | ExtraKind::FilterRange | ExtraKind::Overview)
     }
 
     /// What to tell people when it is left out. `refusal` is in the API's words.
@@ -58,6 +59,7 @@ impl Extra {
                 "its Table does not take in the new rows and columns",
                 " Move any merged cells or other Table out of its way, and adjust its range.",
             ),
+            ExtraKind::FilterRange => ("its filter does not take in the new rows", " Remove it, and create it again."),
             ExtraKind::Overview => (
                 "it is not updated",
                 " If it is protected, let sheetsync's account edit it under Data > Protect sheets and ranges, or delete the tab.",

@@ -215,6 +215,7 @@ impl SheetReply {
             let tags = line.developer_metadata.iter().filter_map(|tag| metadata::read_column_tag(&tag.metadata_value));
             snapshot.positions.extend(tags.filter(|(sheet, _)| *sheet == id).map(|(_, ordinal)| (ordinal, position)));
         }
+        snapshot.basic_filter = settable(self.basic_filter.clone());
         snapshot.filter = filter(self.basic_filter, !snapshot.hidden.is_empty());
         snapshot
     }
@@ -261,21 +262,29 @@ fn lock(protected: ProtectedRange) -> Option<Lock> {
 }
 
 /// `hides_rows` with no basic filter means that something else filters the tab, such as a slicer.
-fn filter(mut basic: Json, hides_rows: bool) -> TabFilter {
-    let has_specs = basic["filterSpecs"].as_array().is_some_and(|specs| !specs.is_empty());
-    let has_criteria = has_specs || basic["criteria"].as_object().is_some_and(|criteria| !criteria.is_empty());
-    match basic.as_object_mut() {
-        Some(parts) if has_criteria && !parts.contains_key("tableId") => {
-            // Setting a filter's sort again would reorder the tab, and `criteria` only repeats `filterSpecs`.
-            parts.remove("sortSpecs");
-            if has_specs {
-                parts.remove("criteria");
-            }
-            TabFilter::Liftable(basic)
-        }
+fn filter(basic: Json, hides_rows: bool) -> TabFilter {
+    let has_criteria = has_specs(&basic) || basic["criteria"].as_object().is_some_and(|criteria| !criteria.is_empty());
+    match settable(basic) {
+        Some((_, basic)) if has_criteria => TabFilter::Liftable(basic),
         _ if has_criteria || hides_rows => TabFilter::Fixed,
         _ => TabFilter::None,
     }
+}
+
+fn has_specs(basic: &Json) -> bool {
+    basic["filterSpecs"].as_array().is_some_and(|specs| !specs.is_empty())
+}
+
+/// Returns a basic filter's range, and the filter as `setBasicFilter` takes it. A Table's filter cannot be set.
+fn settable(mut basic: Json) -> Option<(Area, Json)> {
+    let (range, has_specs) = (GridRange::deserialize(&basic["range"]).unwrap_or_default(), has_specs(&basic));
+    let parts = basic.as_object_mut().filter(|parts| !parts.contains_key("tableId"))?;
+    // Setting a filter's sort again would reorder the tab, and `criteria` only repeats `filterSpecs`.
+    parts.remove("sortSpecs");
+    if has_specs {
+        parts.remove("criteria");
+    }
+    Some((area(&range), basic))
 }
 
 /// A reply of `values:batchGetByDataFilter`, in no particular order.

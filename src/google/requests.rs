@@ -47,6 +47,7 @@ sub_requests! {
     FindReplaceRequest => "findReplace",
     InsertDimensionRequest => "insertDimension",
     MoveDimensionRequest => "moveDimension",
+    PasteDataRequest => "pasteData",
     SetBasicFilterRequest => "setBasicFilter",
     UnmergeCellsRequest => "unmergeCells",
     UpdateCellsRequest => "updateCells",
@@ -211,6 +212,12 @@ impl Requests {
         self.insert(ranges::row_span(sheet, rows));
     }
 
+    /// Inserts a row that inherits from the one below it.
+    pub fn insert_row_above(&mut self, sheet: i32, row: Row) {
+        let range = Some(ranges::row_span(sheet, Span::one(row)));
+        self.push(api::InsertDimensionRequest { range, inherit_from_before: Some(false) });
+    }
+
     pub fn insert_columns(&mut self, sheet: i32, columns: Span<Column>) {
         self.insert(ranges::column_span(sheet, columns));
     }
@@ -253,7 +260,8 @@ impl Requests {
         self.push(api::DeleteDimensionRequest { range: Some(ranges::row_span(sheet, rows)) });
     }
 
-    pub fn move_row_up(&mut self, sheet: i32, row: Row, to: Row) {
+    /// `to` counts the rows as they are before the move.
+    pub fn move_row(&mut self, sheet: i32, row: Row, to: Row) {
         let source = Some(ranges::row_span(sheet, Span::one(row)));
         self.push(api::MoveDimensionRequest { source, destination_index: index(to.index()) });
     }
@@ -270,6 +278,21 @@ impl Requests {
             destination: Some(destination.clone()),
             paste_type: Some(paste_type.into()),
             paste_orientation: None,
+        });
+    }
+
+    /// Enters a formula as a person would, which parses its Table references. Under a filter it can land in another row.
+    pub fn parse_formula(&mut self, sheet: i32, row: PlannedRow, column: Column, formula: &str) {
+        // The data is read as CSV, whatever its delimiter.
+        let needs_quotes = formula.contains(['"', '\t', '\n', '\r']);
+        let data = if needs_quotes { format!("\"{}\"", formula.replace('"', "\"\"")) } else { formula.into() };
+        let (row_index, column_index) = (index(row.index()), index(column.index()));
+        self.push(api::PasteDataRequest {
+            coordinate: Some(api::GridCoordinate { sheet_id: Some(sheet), row_index, column_index }),
+            data: Some(data),
+            delimiter: Some("\t".into()),
+            type_: Some("PASTE_FORMULA".into()),
+            html: None,
         });
     }
 

@@ -98,7 +98,7 @@ pub fn upgrade_entry(spreadsheet: &mut SpreadsheetState) {
 fn take_overview(spreadsheet: &mut SpreadsheetState) -> BTreeMap<String, TabStatus> {
     let mut statuses = BTreeMap::new();
     let Some(old) = spreadsheet.metadata.sections.take::<OldOverview>() else { return statuses };
-    spreadsheet.metadata.sections.set(Some(Overview { sheet: old.sheet, lines: old.streams.len() }));
+    spreadsheet.metadata.sections.set(Some(Overview { sheet: old.sheet, lines: old.streams.len(), order: None }));
     // Once a person had deleted the Overview, its rows were no longer kept current.
     for (name, (rows, synced_at, error)) in old.streams.iter().filter(|_| spreadsheet.sheet(old.sheet).is_some()) {
         let is_tab_name = spreadsheet.tabs().any(|state| state.name == *name) || old.unmade.contains_key(name);

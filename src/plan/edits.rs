@@ -33,12 +33,18 @@ pub struct Plan {
     pub fills: Vec<CellCopy>,
     /// The cells that follow their record by a copy of their own, in the same order.
     pub carried: Vec<CellCopy>,
+    /// The edits' Table formulas that no cell holds, which are therefore pasted as text and parsed, in the same order.
+    pub parsed: Vec<(Column, PlannedRow)>,
+    /// The formulas below the data whose ranges take in the new rows, each with its cell as it was read.
+    pub totals: Vec<(Row, Column, Value)>,
     pub formats: Vec<FormatRange>,
     /// The cells that get another validation rule, or none, in the same order as `fills`.
     pub rules: Vec<(Column, PlannedRow, Option<serde_json::Value>)>,
     /// The rows to hide or to show, in ascending order.
     pub hidden: Vec<(PlannedRow, bool)>,
     pub table: Option<TableResize>,
+    /// The tab's basic filter, if its range must take in the new rows.
+    pub filter: Option<serde_json::Value>,
     /// The columns that are protected in a row that changes hands. No paste and no clearing of notes touches them.
     pub locked: BTreeSet<Column>,
     /// The number patterns of amounts whose currency has other decimals than their cells show.
@@ -137,10 +143,13 @@ impl Plan {
             edits: Vec::new(),
             fills: Vec::new(),
             carried: Vec::new(),
+            parsed: Vec::new(),
+            totals: Vec::new(),
             formats: Vec::new(),
             rules: Vec::new(),
             hidden: Vec::new(),
             table: None,
+            filter: None,
             locked: BTreeSet::new(),
             patterns: Vec::new(),
             tags: Vec::new(),
@@ -190,11 +199,11 @@ impl Plan {
         self.edits.binary_search_by_key(&row, |edit| edit.row).ok().map(|index| &self.edits[index])
     }
 
-    /// Whether a cell gets its value from a copy of its own.
+    /// Whether a cell gets its value from a paste of its own.
     pub fn is_copied(&self, row: PlannedRow, column: Column) -> bool {
         let has =
             |copies: &[CellCopy]| copies.binary_search_by_key(&(column, row), |copy| (copy.column, copy.to)).is_ok();
-        has(&self.fills) || has(&self.carried)
+        has(&self.fills) || has(&self.carried) || self.parsed.binary_search(&(column, row)).is_ok()
     }
 
     /// Where the header is while the edits are made.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::classify::RowClassifier;
 use super::edits::{CellCopy, Edit, FormatRange, Plan, Tally};
 use super::layout::{Layout, Occupant};
-use super::people::{protected, row_settings, tables};
+use super::people::{protected, ranges, row_settings, tables};
 use super::resolve::RowChanges;
 use super::row_edits::{Cells, RowEditor, Target};
 use crate::model::cell::Value;
@@ -32,7 +32,7 @@ pub fn render(
 ) {
     plan.inserted = layout.inserted;
     plan.deleted_rows = layout.deleted_rows.iter().map(|&row| layout.inserted.as_planned(row)).collect();
-    plan.boundary = Span::new(rows.end - 1, rows.end + 1);
+    plan.boundary = boundary(rows, layout);
     plan.end = plan.as_committed(layout.planned_end());
     plan.tally = tally(changes, layout);
     plan.locked = protected::Locks::new(rows.tab.snapshot, layout.inserted, plan.new_columns).columns_in(layout);
@@ -71,7 +71,17 @@ pub fn render(
     row_settings::move_validation(rows, layout, plan);
     row_settings::move_hiding(rows, layout, plan);
     tables::fit(rows, layout, plan);
+    ranges::widen(rows, layout, plan);
     protected::spare(rows, layout, plan);
+}
+
+/// The rows whose keys show that the end of the data has not moved. A sort can put a record among people's lines below
+/// it, which have no key to tell them apart, so a plan that empties rows above those lines looks at them all.
+fn boundary(rows: &RowClassifier<'_>, layout: &Layout) -> Span<Row> {
+    let empties_rows = layout.changed.iter().any(|(_, occupant)| matches!(occupant, Occupant::Vacant));
+    let mut below = rows.tab.snapshot.below(rows.end).filter(|_| empties_rows);
+    let last_filled = below.rfind(|(_, cells)| cells.cells().any(|(_, cell)| !cell.value.is_blank()));
+    Span::new(rows.end - 1, last_filled.map_or(rows.end, |(row, _)| row) + 1)
 }
 
 /// Drops the values that the stage brings. Those for a vacant row stay, since they show which blanks to unmerge.

@@ -14,8 +14,10 @@ use crate::plan::Plan;
 use crate::plan::classify::RowClassifier;
 use crate::plan::edits::Edit;
 use crate::plan::layout::{Layout, Occupant};
+use crate::plan::people::copies;
 use crate::plan::resolve::RowChanges;
 use crate::tab::formula;
+use crate::tab::snapshot::TabFilter;
 use crate::text::list_truncated;
 
 /// The entries that have not been restored, oldest first, by their record's name.
@@ -24,12 +26,13 @@ pub type Returning = BTreeMap<String, Vec<Entry>>;
 /// The rows of the `Removed` tab whose records return, in ascending order, with what becomes of each.
 pub type Fates = Vec<(Row, Fate)>;
 
-/// Adds the entries to the edits that append their records.
+/// Adds the entries to the edits that append their records. `free_cells` is how many cells the spreadsheet can still take.
 pub fn plan_restore(
     rows: &RowClassifier<'_>,
     changes: &RowChanges<'_>,
     layout: &Layout,
     returning: &Returning,
+    free_cells: Option<u64>,
     plan: &mut Plan,
 ) -> Fates {
     let mut fates = Fates::new();
@@ -39,6 +42,10 @@ pub fn plan_restore(
     let mut homeless = Vec::new();
     let mut as_text = Vec::new();
     let labels = Archived::of(rows.tab.state).labels;
+    // Under a filter that cannot be lifted, a Table formula is parsed on a scratch tab, which may be as large as this one.
+    let (height, width) = plan.size(rows.tab.snapshot);
+    let can_parse = rows.tab.snapshot.filter != TabFilter::Fixed
+        || free_cells.is_some_and(|free| free >= u64::from(height + plan.inserted.count) * u64::from(width));
     for (row, occupant) in layout.occupants() {
         let Occupant::New(append) = occupant else { continue };
         let change = &changes.appends[append].changes[0];
@@ -56,13 +63,14 @@ pub fn plan_restore(
                 continue;
             }
             filled.push(column);
-            if !rows.columns.is_ours(column)
-                && matches!(value_in(entry, row), Value::Text(text) if text.starts_with('='))
-            {
-                as_text.push(place());
+            let value = if rows.columns.is_ours(column) { Value::Blank } else { value_in(entry, row, can_parse) };
+            match &value {
+                Value::Text(text) if text.starts_with('=') => as_text.push(place()),
+                Value::Formula(text) if formula::has_table_reference(text) => plan.parsed.push((column, row)),
+                _ => {}
             }
             let index = plan.edits.binary_search_by_key(&row, |edit| edit.row).expect("every append has an edit");
-            write_entry(rows, entry, column, &mut plan.edits[index]);
+            write_entry(rows, entry, column, value, &mut plan.edits[index]);
             // A record's own cell takes the place of a Table's formula that would be filled down.
             plan.fills.retain(|fill| (fill.to, fill.column) != (row, column) || entry.cell.value.is_blank());
             fates.push((entry.row, Fate::Restored));
@@ -70,6 +78,14 @@ pub fn plan_restore(
         }
     }
     fates.sort_unstable();
+    plan.parsed.sort_unstable();
+    let may_be_hidden = copies::clear_the_way(rows, plan.parsed.clone(), plan);
+    if !may_be_hidden.is_empty() {
+        plan.warnings.push(format!(
+            "the formula in {} may have come back from `Removed` as text, since the Table's filter hides its row. If so, enter it again",
+            list_truncated(may_be_hidden.iter().map(|&(column, row)| column.a1(plan.as_committed(row))))
+        ));
+    }
     if !homeless.is_empty() {
         plan.warnings.push(format!(
             "people's cells for {} stay in `Removed`, since their column is gone, protected, or filled by an array formula",
@@ -112,10 +128,10 @@ fn column_of(
     (!rows.columns.is_ours(column) || entry.note.is_some()).then_some(column)
 }
 
-fn write_entry(rows: &RowClassifier<'_>, entry: &Entry, column: Column, edit: &mut Edit) {
+fn write_entry(rows: &RowClassifier<'_>, entry: &Entry, column: Column, value: Value, edit: &mut Edit) {
     let mut style = rows.defaults.style(column);
-    if !rows.columns.is_ours(column) && !entry.cell.value.is_blank() {
-        edit.set(column, value_in(entry, edit.row));
+    if !value.is_blank() {
+        edit.set(column, value);
         style.format = entry.cell.style().format.clone().or(style.format);
         style.runs.clone_from(&entry.cell.style().runs);
     }
@@ -126,10 +142,10 @@ fn write_entry(rows: &RowClassifier<'_>, entry: &Entry, column: Column, edit: &m
     }
 }
 
-/// What pointed at a formula's old row follows its record, as in a move. The API cannot write a formula that names a Table.
-fn value_in(entry: &Entry, row: PlannedRow) -> Value {
+/// What pointed at a formula's old row follows its record, as in a move. A Table formula stays text unless it can be parsed.
+fn value_in(entry: &Entry, row: PlannedRow, can_parse: bool) -> Value {
     match (&entry.cell.value, entry.formula_row.map(Row::index)) {
-        (Value::Text(text), Some(from)) if !formula::has_table_reference(text) => {
+        (Value::Text(text), Some(from)) if can_parse || !formula::has_table_reference(text) => {
             Value::Formula(formula::carried(text, PlannedRow::from_index(from), row).into())
         }
         _ => entry.cell.plain_value(),

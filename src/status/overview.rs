@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::TabStatus;
 use crate::commit::extras::Extra;
@@ -30,12 +31,24 @@ const TOP_ROWS: u32 = 3;
 const MIN_CELLS: u64 = (TOP_ROWS as u64 + 1) * HEADER.len() as u64;
 
 /// The Overview's part of the spreadsheet's entry.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Overview {
     pub sheet: i32,
-    /// How many streams the tab lists, so that a shorter list can blank the rest.
+    /// How many streams the tab lists.
     #[serde(default)]
     pub lines: usize,
+    /// The id of the stream in each of those rows, with spaces between. The tab is never read, so only this says which
+    /// stream a person's remark is beside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<String>,
+}
+
+/// One stream's row.
+#[derive(PartialEq)]
+struct Line {
+    /// A short digest of the tab's name.
+    id: String,
+    cells: Vec<Value>,
 }
 
 impl Section for Overview {
@@ -98,8 +111,8 @@ fn rewrite(draft: &mut Draft<'_>) {
         // A rival has committed, and may have changed a status that lies on a tab which we have not read since.
         return;
     }
-    let max_cells = draft.context.max_cells;
-    draft.add_extra(Extra::overview(), |requests, spreadsheet| write(requests, spreadsheet, max_cells));
+    let (before, max_cells) = (draft.context.spreadsheet, draft.context.max_cells);
+    draft.add_extra(Extra::overview(), |requests, spreadsheet| write(requests, spreadsheet, before, max_cells));
 }
 
 /// A stream that is failing or has a schedule keeps its status without a tab, until the notes' budget retires it.
@@ -114,7 +127,7 @@ fn forget_deleted_tabs(spreadsheet: &mut SpreadsheetState) {
 
 /// The line of each stream, in the order of their labels. A label is the stream's name, with the tab's title if
 /// another tab has the same stream.
-fn lines(spreadsheet: &SpreadsheetState) -> Vec<Vec<Value>> {
+fn lines(spreadsheet: &SpreadsheetState) -> Vec<Line> {
     let mut tabs_of = BTreeMap::<_, usize>::new();
     spreadsheet.tabs().for_each(|tab| *tabs_of.entry(&tab.stream).or_default() += 1);
     let label = |sheet: &Sheet| {
@@ -135,15 +148,16 @@ fn lines(spreadsheet: &SpreadsheetState) -> Vec<Vec<Value>> {
             failure.as_ref().map(|failure| failure.tab.clone()).or(spreadsheet.listed_at.is_none().then(|| tab.clone()))
         };
         let time = synced_at.and_then(|seconds| Timestamp::from_second(seconds).ok());
-        Some(vec![
+        let cells = vec![
             Value::text(labels.remove(&tab).or_else(unknown)?),
             Value::Number(rows.unwrap_or(0) as f64),
             time.map_or(Value::Blank, |time| Value::Number(Moment::Instant(time).serial(&TimeZone::UTC))),
             Value::text(failure.map(|failure| failure.error).unwrap_or_default()),
-        ])
+        ];
+        Some(Line { id: format!("{:x}", xxh3_64(tab.as_bytes()) >> 40), cells })
     };
     let mut lines: Vec<_> = TabStatus::all(spreadsheet).into_iter().filter_map(line).collect();
-    lines.sort_by_cached_key(|line| line[0].canonical_text());
+    lines.sort_by_cached_key(|line| line.cells[0].canonical_text());
     lines
 }
 
@@ -173,14 +187,54 @@ fn create(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
     onward(Column::FIRST).zip(HEADER).for_each(|(column, (_, pixels))| set_width(requests, id, column, pixels));
     warn_on_edit(requests, &ranges::columns(id, Row::FIRST, Span::first(width)));
     spreadsheet.put(Sheet { id, title, height, width, ..Sheet::default() });
-    spreadsheet.metadata.sections.set(Some(Overview { sheet: id, lines: 0 }));
+    spreadsheet.metadata.sections.set(Some(Overview { sheet: id, lines: 0, order: None }));
 }
 
-fn write(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, max_cells: u64) {
+/// The id of the stream in each row of the list, or `None` for a row that any stream may take. Without a stored order,
+/// the rows are the lines of the spreadsheet `before` the commit, unless their number has changed.
+fn listed(overview: &Overview, before: &SpreadsheetState) -> Vec<Option<String>> {
+    if let Some(order) = &overview.order {
+        return order.split_whitespace().map(|id| Some(id.into())).collect();
+    }
+    let ids: Vec<_> = lines(before).into_iter().map(|line| Some(line.id)).collect();
+    if overview.lines > 0 && ids.len() == overview.lines { ids } else { vec![None; overview.lines.max(1)] }
+}
+
+/// Rows are inserted and moved, and never pass to another stream, so that people's remarks stay beside theirs.
+fn write(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, before: &SpreadsheetState, max_cells: u64) {
     let Some(overview) = spreadsheet.metadata.sections.get::<Overview>() else { return };
-    let (used, lines) = (spreadsheet.cells(), lines(spreadsheet));
-    spreadsheet.metadata.sections.set(Some(Overview { lines: lines.len(), ..overview }));
+    let (used, mut unplaced) = (spreadsheet.cells(), lines(spreadsheet));
     let Some(sheet) = spreadsheet.sheet_mut(overview.sheet) else { return };
+    let row_at = |index: usize| Row::FIRST + TOP_ROWS + index as u32;
+    let mut ids = listed(&overview, before);
+    ids.truncate(sheet.height.saturating_sub(TOP_ROWS) as usize);
+
+    let mut rows = Vec::new();
+    for (index, id) in ids.iter().enumerate() {
+        match unplaced.iter().position(|line| id.as_ref().is_none_or(|id| *id == line.id)) {
+            Some(found) => rows.push(unplaced.remove(found)),
+            None => retire(requests, sheet, Span::new(row_at(rows.len()), row_at(rows.len() + ids.len() - index))),
+        }
+    }
+    let room = max_cells.saturating_sub(used) / u64::from(sheet.width.max(1));
+    for line in unplaced.into_iter().take(room as usize) {
+        let label = line.cells[0].canonical_text();
+        let index = rows.iter().position(|row| row.cells[0].canonical_text() > label).unwrap_or(rows.len());
+        if index == 0 && sheet.height > TOP_ROWS {
+            // The first stream must not inherit the header's format.
+            requests.insert_row_above(sheet.id, row_at(0));
+            sheet.height += 1;
+        } else {
+            // People may have deleted the rows at the top too.
+            let new = Span::new(row_at(index).min(Row::FIRST + sheet.height), row_at(index + 1));
+            requests.insert_rows(sheet.id, new);
+            sheet.height += new.len();
+        }
+        rows.insert(index, line);
+    }
+
+    let order = rows.iter().map(|line| line.id.as_str()).collect::<Vec<_>>().join(" ");
+    let overview = Overview { sheet: sheet.id, lines: rows.len(), order: Some(order) };
     let share = format!(
         "{:.1}% of the cell cap is used: {} of {} cells",
         used as f64 * 100.0 / max_cells as f64,
@@ -188,14 +242,18 @@ fn write(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, max_cells:
         grouped(max_cells)
     );
     let top = [vec![Value::text(share)], Vec::new(), HEADER.map(|(label, _)| Value::text(label)).to_vec()];
-    let mut rows: Vec<_> = top.into_iter().chain(lines).collect();
-    let wanted = rows.len() as u32;
-    rows.resize(rows.len().max(TOP_ROWS as usize + overview.lines), vec![Value::Blank; HEADER.len()]);
-    if wanted > sheet.height && used + u64::from((wanted - sheet.height) * sheet.width) <= max_cells {
-        requests.insert_rows(sheet.id, Span::new(Row::FIRST + sheet.height, Row::FIRST + wanted));
-        sheet.height = wanted;
+    let all = top.iter().chain(rows.iter().map(|line| &line.cells)).take(sheet.height as usize);
+    requests.values(sheet.id, Row::FIRST, Column::FIRST, all.map(|row| row.iter().take(sheet.width as usize)));
+    spreadsheet.metadata.sections.set(Some(overview));
+}
+
+/// Blanks the first of `rows`, whose stream has gone, and moves it below the others. It is not deleted, since it may hold
+/// a remark, and it keeps the stream's name if the tab has a column for one.
+fn retire(requests: &mut Requests, sheet: &Sheet, rows: Span<Row>) {
+    let ours = Span::<Column>::first(sheet.width.min(HEADER.len() as u32));
+    let blanked = Span::new(ours.start + u32::from(sheet.width > ours.len()), ours.end);
+    requests.clear(ranges::block(sheet.id, Span::one(rows.start), blanked), "userEnteredValue");
+    if rows.len() > 1 {
+        requests.move_row(sheet.id, rows.start, rows.end);
     }
-    rows.truncate(sheet.height as usize);
-    rows.iter_mut().for_each(|row| row.truncate(sheet.width as usize));
-    requests.values(sheet.id, Row::FIRST, Column::FIRST, &rows);
 }

@@ -1,6 +1,6 @@
 //! The row references in people's formulas. Nothing here evaluates one.
 
-use crate::model::grid::{Insertion, PlannedRow, Position, Row};
+use crate::model::grid::{Insertion, PlannedRow, Position, Row, Span};
 
 /// One end of an A1 reference.
 #[derive(Clone, Copy)]
@@ -9,6 +9,8 @@ struct Reference {
     pub row: i64,
     pub absolute: bool,
     pub on_another_tab: bool,
+    /// The row that the range starts in, if this is the end of one.
+    pub range_start: Option<i64>,
 }
 
 /// Whether a header's formula is that of our column of links or of the TypeScript connector's, however a locale or a
@@ -25,6 +27,7 @@ fn map_rows(formula: &str, mut new_row: impl FnMut(Reference) -> i64) -> String 
     let mut out = String::new();
     let mut rest = formula;
     let mut on_another_tab = false;
+    let mut last_row = None;
     while let Some(first) = rest.chars().next() {
         let length = match first {
             '"' | '\'' => rest[1..].find(first).map_or(rest.len(), |end| end + 2),
@@ -39,10 +42,12 @@ fn map_rows(formula: &str, mut new_row: impl FnMut(Reference) -> i64) -> String 
         let letters = prefix.trim_matches('$');
         let names_cell = (1..=3).contains(&letters.len()) && letters.bytes().all(|b| b.is_ascii_alphabetic());
         let names_row = letters.is_empty() && (ends_range || after.starts_with(':'));
+        let range_start = last_row.take_if(|_| token != ":").filter(|_| ends_range);
         match token[prefix.len()..].parse::<u32>() {
             Ok(number) if (names_cell || names_row) && !after.starts_with(['(', '!', '[']) => {
                 let row = i64::from(number) - 1;
-                match new_row(Reference { row, absolute: prefix.ends_with('$'), on_another_tab }) {
+                last_row = Some(row);
+                match new_row(Reference { row, absolute: prefix.ends_with('$'), on_another_tab, range_start }) {
                     ..0 => out.push_str("#REF!"),
                     row => out.push_str(&format!("{prefix}{}", row + 1)),
                 }
@@ -73,6 +78,15 @@ pub fn carried(formula: &str, from: PlannedRow, to: PlannedRow) -> String {
         } else {
             reference.row
         }
+    })
+}
+
+/// The formula with each range that covers all the `records` reaching down to the row above `end`.
+pub fn widened(formula: &str, records: Span<PlannedRow>, end: PlannedRow) -> String {
+    let [first, last, new_last] = [records.start, records.end - 1, end - 1].map(|row| i64::from(row.index()));
+    map_rows(formula, |Reference { row, on_another_tab, range_start, .. }| {
+        let covers_records = range_start.is_some_and(|start| start <= first) && row >= last.max(first);
+        if covers_records && !on_another_tab { row.max(new_last) } else { row }
     })
 }
 
@@ -158,6 +172,18 @@ mod tests {
         ] {
             let found = (is_per_row(formula, Row::FIRST), is_total(formula, Row::FIRST));
             assert_eq!(found, (is_row_formula, is_table_total), "{formula}");
+        }
+    }
+
+    #[test]
+    fn only_ranges_over_all_the_records_are_widened() {
+        let records = Span::new(PlannedRow::FIRST + 1, PlannedRow::FIRST + 5);
+        for (formula, wanted) in [
+            ("=SUM(B2:B5)/COUNT($B$1:$C$6)+SUM(2:5)", "=SUM(B2:B7)/COUNT($B$1:$C$7)+SUM(2:7)"),
+            ("=SUM(B3:B5;B2:B4;B2:B9;B2:B;B:B5)+B2+B5", "=SUM(B3:B5;B2:B4;B2:B9;B2:B;B:B5)+B2+B5"),
+            (r#"=SUM(Other!B2:B5;B2:INDEX(B5;1))&"B2:B5""#, r#"=SUM(Other!B2:B5;B2:INDEX(B5;1))&"B2:B5""#),
+        ] {
+            assert_eq!(widened(formula, records, PlannedRow::FIRST + 7), wanted);
         }
     }
 

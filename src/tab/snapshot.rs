@@ -14,6 +14,8 @@ pub struct Snapshot {
     pub width: u32,
     pub frozen_rows: u32,
     pub filter: TabFilter,
+    /// A filter that is not a Table's, with or without criteria: its range, and the filter as it can be set again.
+    pub basic_filter: Option<(Area, serde_json::Value)>,
     /// The rows read that the filter hides. The API refuses to copy them, and a paste skips them.
     pub hidden: BTreeSet<Row>,
     /// The rows read that a person hid by hand, and likewise the columns.

@@ -222,3 +222,71 @@ fn empty_text_in_the_header_costs_the_precondition_with_a_warning_until_it_is_cl
     assert_no_warning(rename("Newer"));
     assert_eq!(team.rows(), ["a,Newer", "b,B"]);
 }
+
+#[test]
+fn a_sort_that_puts_a_record_among_the_lines_below_leaves_no_gap() {
+    let team = Team::with_records("abc");
+    team.append("ROWS", 2);
+    team.edit(team.typing(1, "1\n5\n2\n3\n4"));
+    team.filter(&["a", "c"]);
+    // Only `b` and the two lines move, so the rows on either side of the end of the data keep their keys.
+    let by_notes = json!([{"dimensionIndex": 2, "sortOrder": "ASCENDING"}]);
+    team.race(json!({"sortRange": {"range": team.range(1..6, 0..3), "sortSpecs": by_notes}}));
+    team.sync("mirror", "bc").exits(0);
+    assert!(team.rows().iter().all(|row| !row.is_empty()), "{:?}", team.rows());
+}
+
+/// Two records, then `vacant` rows, and a row with `total` in column C.
+fn with_total(vacant: u32, total: &str) -> Team {
+    let team = Team::with_records("ab");
+    team.append("ROWS", vacant + 1);
+    team.enter(3 + vacant, 2, text(total));
+    team
+}
+
+#[test]
+fn a_total_takes_in_new_rows_whether_they_are_inserted_or_vacant() {
+    for (mode, vacant) in [("full_cdc", 0), ("full_cdc", 1), ("mirror", 3), ("replace", 1)] {
+        let team = with_total(vacant, "=SUM(C2:C3)/COUNTA($A$1:$A$3)+C3");
+        assert_no_warning(team.sync(mode, "abcd"));
+        let rows = team.rows();
+        assert_eq!(rows[..4], ["a,A", "b,B", "c,C", "d,D"]);
+        assert_eq!(rows.last().unwrap(), ",,=SUM(C2:C5)/COUNTA($A$1:$A$5)+C3", "{mode} with {vacant} vacant");
+    }
+}
+
+#[test]
+fn a_total_that_moves_just_before_the_write_is_followed() {
+    let team = with_total(1, "=SUM(C2:C3)");
+    team.append("ROWS", 1);
+    let row = json!({"sheetId": team.sheet, "dimension": "ROWS", "startIndex": 4, "endIndex": 5});
+    team.race(json!({"insertDimension": {"range": row}}));
+    assert_no_warning(team.sync("mirror", "abc"));
+    assert_eq!(team.rows()[2..], ["c,C", "", ",,=SUM(C2:C4)"]);
+}
+
+#[test]
+fn a_total_that_cannot_be_written_is_pointed_out() {
+    for (total, is_protected) in [("=SUM(C2:C3)", true), ("=SUM(C2:C3)*Rates[vat]", false)] {
+        let team = with_total(0, total);
+        team.edit(team.entering(3, 0, text("Total")));
+        if is_protected {
+            team.protect(team.range(3..4, 2..3));
+        }
+        assert_mentions(&team.sync("mirror", "abc").exits(0).stderr, &["formula in C5 leaves out the new rows"]);
+        assert_eq!(team.rows()[2..], ["c,C".into(), format!("Total,,{total}")]);
+    }
+}
+
+#[test]
+fn a_filter_takes_in_new_rows_with_or_without_criteria() {
+    for (vacant, hidden) in [(0, &[][..]), (0, &["a", "d"]), (1, &["d"]), (3, &[])] {
+        let team = with_total(vacant, "a line");
+        let specs = (!hidden.is_empty()).then(|| json!({"columnIndex": 0, "filterCriteria": {"hiddenValues": hidden}}));
+        let filter = json!({"range": team.range(0..3, 0..3), "filterSpecs": Vec::from_iter(specs)});
+        team.edit(json!({"setBasicFilter": {"filter": filter}}));
+        assert_no_warning(team.sync("mirror", "abcd"));
+        assert_eq!(team.read()["basicFilter"]["range"]["endRowIndex"], 5);
+        assert_eq!(team.flagged("hiddenByFilter"), hidden);
+    }
+}

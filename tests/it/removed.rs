@@ -5,9 +5,10 @@ use serde_json::{Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault, Value};
 
 use crate::support::bookkeeping::edit_entry;
-use crate::support::person::{enter, move_column, rename, sort};
+use crate::support::person::{enter, move_column, rename, sort, text};
 use crate::support::process::assert_mentions;
 use crate::support::stream::{annotated, calls, records, sync};
+use crate::support::team::Team;
 use crate::support::{Finished, Sandbox, lines};
 
 /// The entries of `Removed`, without their times.
@@ -184,4 +185,17 @@ fn an_entry_with_a_joined_key_returns_only_if_one_key_reads_that_way() {
     enter(&sandbox, "Removed", 1, 2, json!("x / y"));
     mirror_pairs(&sandbox, &[STAYING, ["x", "y"]]);
     assert_eq!(sorted_rows(&sandbox, "s"), ["p,q", "x,y,mine"]);
+}
+
+#[test]
+fn a_cell_that_returns_is_not_swallowed_by_a_merge_made_just_before_the_write() {
+    for mode in ["mirror", "replace"] {
+        let team = Team::with_records("ab");
+        team.enter(2, 2, text("about b"));
+        team.sync(mode, "a").exits(0);
+        team.enter(2, 1, text("a line"));
+        team.race(json!({"mergeCells": {"range": team.range(1..3, 2..3), "mergeType": "MERGE_ALL"}}));
+        team.sync(mode, "ab").exits(0);
+        assert_eq!(team.rows(), ["a,A", "b,B,about b", ",a line"], "{mode}");
+    }
 }

@@ -179,3 +179,61 @@ fn a_row_inserted_just_before_the_write_stays_in_it() {
     assert_no_warning(team.sync("mirror", "abcd"));
     assert_eq!((team.table_size(), team.rows()), ([5, 3], shouting("acbd")));
 }
+
+/// The record `b` has left a Table, and its `formula` is in `Removed`.
+fn after_a_formula_left(formula: &str) -> Team {
+    let team = Team::with_records("abc");
+    team.enter(2, 2, text(formula));
+    team.make_table(4, json!({}));
+    assert_no_warning(team.sync("mirror", "ac"));
+    team
+}
+
+#[track_caller]
+fn assert_parsed(team: &Team, row: usize, formula: &str) {
+    let cell = team.cell(row, 2);
+    assert_eq!(cell["userEnteredValue"], json!({"formulaValue": formula}));
+    assert_eq!(cell["effectiveValue"]["errorValue"], Json::Null);
+}
+
+#[test]
+fn its_formula_returns_from_removed_as_a_formula() {
+    for (mode, hidden) in [("mirror", &[][..]), ("replace", &[]), ("mirror", &["", "a", "b"])] {
+        let team = after_a_formula_left("=Table1[name]&B3&\"a,\t\"\"b\"\"\"\n&B1");
+        team.filter(hidden);
+        assert_no_warning(team.sync(mode, "acb"));
+        assert_parsed(&team, 3, "=Table1[name]&B4&\"a,\t\"\"b\"\"\"\n&B1");
+        assert_eq!((team.table_size(), team.rows().len()), ([4, 3], 3));
+        assert_eq!(team.sandbox.titles(), ["Sheet1", "s", "Removed"]);
+    }
+}
+
+#[test]
+fn a_formula_returns_to_its_own_row_under_a_basic_filter_however_new() {
+    for is_racing in [false, true] {
+        let team = Team::with_records("ab");
+        team.enter(2, 2, text("=Rates[vat]"));
+        team.sync("mirror", "a").exits(0);
+        team.enter(2, 1, text("a line"));
+        // The filter hides only the inserted row, which the precondition does not compare.
+        let specs = json!([{"columnIndex": 1, "filterCriteria": {"hiddenValues": ["", "B"]}}]);
+        let filter = json!({"setBasicFilter": {"filter": {"range": {"sheetId": team.sheet}, "filterSpecs": specs}}});
+        if is_racing {
+            team.race(filter)
+        } else {
+            team.edit(filter)
+        }
+        assert_no_warning(team.sync("mirror", "ab"));
+        assert_eq!(team.rows(), ["a,A", "b,B,=Rates[vat]", ",a line"]);
+        assert_parsed(&team, 2, "=Rates[vat]");
+    }
+}
+
+#[test]
+fn a_formula_returns_as_text_to_a_row_that_its_filter_hides() {
+    let team = after_a_formula_left(SHOUT);
+    team.filter(&["a", "b"]);
+    assert_mentions(&team.sync("replace", "bc").exits(0).stderr, &["formula in C2", "as text"]);
+    assert_eq!(team.cell(1, 2)["userEnteredValue"], json!({"stringValue": SHOUT}));
+    assert_eq!(team.rows()[1], "c,C");
+}

@@ -151,6 +151,10 @@ fn rows_to_compare(tab: Tab<'_>, plan: &Plan, is_staged: bool, ours: bool) -> BT
     if !changing_hands.is_empty() || !plan.inserted.is_empty() {
         plan.boundary.iter().for_each(|row| expect(row, Depth::KEY));
     }
+    // A total cannot be compared, so the cells around it show that it has not moved.
+    for &(row, ..) in &plan.totals {
+        Span::new(row - 1, row + 2).iter().for_each(|row| expect(row, Depth::WholeRow));
+    }
     // A stage is pasted over every record, changed or not.
     if is_staged {
         let is_scattered = runs(changing_hands).len() > MAX_STAGED_RUNS;

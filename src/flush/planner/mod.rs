@@ -122,7 +122,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     plan.warnings.extend(renames::emptied_columns(stream, &rows, chains, &changes));
 
     // 5. Bring people's cells back for the records that return, and save those that are deleted or overwritten.
-    let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, &mut plan);
+    let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, options.free_cells, &mut plan);
     let typed = typed_values(stream, &rows, baseline.follow(&changes, options.now));
     let archive = removed::plan_archive(&rows, &changes.deletes, typed, options.free_cells, &mut plan);
 

@@ -99,7 +99,13 @@ pub fn plan_copies(rows: &RowClassifier<'_>, layout: &Layout, plan: &mut Plan) -
         }
     }
     plan.fills.sort_unstable();
-    clear_the_way_for_fills(rows, plan);
+    let filled = plan.fills.iter().map(|fill| (fill.column, fill.to)).collect();
+    if let Some((column, _)) = clear_the_way(rows, filled, plan).first() {
+        plan.warnings.push(format!(
+            "new rows that the Table's filter hides may lack the formula of column {}. Clear the filter, and fill it down",
+            column.letters()
+        ));
+    }
     Ok(())
 }
 
@@ -137,24 +143,22 @@ fn leave_blank(plan: &mut Plan, column: Column, targets: &[PlannedRow]) {
 }
 
 /// A Table's filter cannot be lifted, and a paste skips the rows that it hides. But it hides none outside the Table.
-fn clear_the_way_for_fills(rows: &RowClassifier<'_>, plan: &mut Plan) {
+/// Returns those of the `cells` that a paste may still skip.
+pub fn clear_the_way(
+    rows: &RowClassifier<'_>,
+    mut cells: Vec<(Column, PlannedRow)>,
+    plan: &mut Plan,
+) -> Vec<(Column, PlannedRow)> {
     let snapshot = rows.tab.snapshot;
-    let Some(table) = rows.table.filter(|_| snapshot.filter == TabFilter::Fixed) else { return };
+    let Some(table) = rows.table.filter(|_| snapshot.filter == TabFilter::Fixed) else { return Vec::new() };
     let last_in_table = plan.as_planned(table.area.rows.end - 1);
     let data_end = plan.as_planned(rows.end - 1) + 1;
-    let may_be_hidden = |fill: &&CellCopy| {
-        fill.to <= last_in_table && plan.as_read(fill.to).is_none_or(|row| snapshot.hidden.contains(&row))
-    };
-    let (freed, stuck): (Vec<CellCopy>, Vec<_>) =
-        plan.fills.iter().filter(may_be_hidden).partition(|fill| fill.to >= data_end && !table.has_footer);
+    cells
+        .retain(|&(_, row)| row <= last_in_table && plan.as_read(row).is_none_or(|row| snapshot.hidden.contains(&row)));
+    let (freed, stuck): (Vec<_>, _) = cells.into_iter().partition(|&(_, row)| row >= data_end && !table.has_footer);
     if !freed.is_empty() {
         let resize = plan.table.take().unwrap_or_else(|| crate::plan::people::tables::as_it_is(table, plan));
         plan.table.insert(resize).end_while_filling = Some(data_end);
     }
-    plan.warnings.extend(stuck.first().map(|fill| {
-        format!(
-            "new rows that the Table's filter hides may lack the formula of column {}. Clear the filter, and fill it down",
-            fill.column.letters()
-        )
-    }));
+    stuck
 }
