@@ -153,7 +153,7 @@ fn rows_to_compare(tab: Tab<'_>, plan: &Plan, is_staged: bool, ours: bool) -> BT
     }
     // A total cannot be compared, so the cells around it show that it has not moved.
     for &(row, ..) in &plan.totals {
-        Span::new(row - 1, row + 2).iter().for_each(|row| expect(row, Depth::WholeRow));
+        Span::new(row - 1, row + 2).iter().for_each(|row| expect(row, Depth::WHOLE_ROW));
     }
     // A stage is pasted over every record, changed or not.
     if is_staged {
