@@ -1,11 +1,10 @@
 //! Versions keep late updates out of a tab.
 
-use std::fs;
 
 use pretty_assertions::assert_eq;
 use serde_json::json;
 
-use crate::support::engine::{cache_file, deletes, ids, puts, seeded, set, write};
+use crate::support::engine::{puts, seeded, set, write};
 use crate::support::person::text;
 
 #[test]
