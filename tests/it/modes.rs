@@ -185,7 +185,7 @@ fn replace_without_a_key_refuses_rows_with_remarks() {
 
 #[test]
 fn a_dry_run_lists_what_the_changelog_then_records() {
-    let (sandbox, input) = (annotated(json!({})), records([1], "old") + &records([2, 4], "new"));
+    let (sandbox, input) = (annotated(json!({"compaction": "swap"})), records([1], "old") + &records([2, 4], "new"));
     let listed = sync_input(&sandbox, "--mode mirror --key id --dry-run", &input).exits(0).stdout;
     assert_eq!(
         listed.lines().take(4).collect::<Vec<_>>(),

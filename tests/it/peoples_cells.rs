@@ -40,7 +40,8 @@ fn errors_chips_and_table_formulas_follow_their_records_in_any_order() {
 
 #[test]
 fn they_follow_a_tail_swap_and_reach_removed_as_text() {
-    let team = with_unwritable_cells();
+    let mut team = with_unwritable_cells();
+    team.sandbox.config["compaction"] = json!("swap");
     for (keys, first_row) in [
         ("bcde", "e,E,=B2&Rates[vat]"),
         ("bcd", &format!("d,D,{PLACE}")),
@@ -79,7 +80,7 @@ fn a_key_that_became_a_chip_or_an_error_does_not_stop_the_other_records() {
         std::fs::remove_dir_all(team.sandbox.folder().join("cache")).unwrap();
         assert_no_warning(team.sync("full_cdc", "d"));
         team.sync("mirror", "abcd");
-        assert_eq!(team.rows(), ["a,A", "b,B", "c,C", "d,D"]);
+        assert_eq!(team.rows(), ["a,A", "c,C", "d,D", "b,B"]);
     }
 }
 
@@ -146,7 +147,8 @@ fn one_records_dropdown_or_checkbox_follows_it_and_passes_to_no_other() {
         (json!({"stringValue": "late"}), dropdown, "late"),
         (json!({"boolValue": true}), json!({"condition": {"type": "BOOLEAN"}}), "TRUE"),
     ] {
-        let team = Team::with_records("abc");
+        let mut team = Team::with_records("abc");
+        team.sandbox.config["compaction"] = json!("swap");
         team.enter(3, 2, json!({"userEnteredValue": value, "dataValidation": rule}));
         let rows_with_rule = || (1..6).filter(|&row| team.cell(row, 2)["dataValidation"] == rule).collect::<Vec<_>>();
         for (mode, keys, wanted) in

@@ -127,7 +127,7 @@ fn a_protected_removed_tab_is_named() {
     team.sync("mirror", "bc").exits(0);
     team.protect(json!({"sheetId": team.sandbox.tab("Removed").id}));
     assert_mentions(&team.sync("mirror", "c").exits(1).stderr, &["tab \"Removed\"", "the whole tab"]);
-    assert_eq!(team.rows(), ["c,C", "b,B,two"]);
+    assert_eq!(team.rows(), ["b,B,two", "c,C"]);
 }
 
 #[test]

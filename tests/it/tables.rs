@@ -177,7 +177,7 @@ fn a_row_inserted_just_before_the_write_stays_in_it() {
     let row = json!({"sheetId": team.sheet, "dimension": "ROWS", "startIndex": 2, "endIndex": 3});
     team.race(json!({"insertDimension": {"range": row}}));
     assert_no_warning(team.sync("mirror", "abcd"));
-    assert_eq!((team.table_size(), team.rows()), ([5, 3], shouting("acbd")));
+    assert_eq!((team.table_size(), team.rows()), ([5, 3], shouting("abcd")));
 }
 
 /// The record `b` has left a Table, and its `formula` is in `Removed`.

@@ -1,6 +1,5 @@
 //! Versions keep late updates out of a tab.
 
-
 use pretty_assertions::assert_eq;
 use serde_json::json;
 

@@ -25,7 +25,7 @@ fn the_spec_has_airbytes_own_config_and_marks_its_secrets() {
     for secret in [&service["service_account_info"], &oauth["client_secret"], &oauth["refresh_token"]] {
         assert_eq!(secret["airbyte_secret"], true);
     }
-    assert_eq!(properties["compaction"]["enum"], json!(["swap", "shift"]));
+    assert_eq!(properties["compaction"]["enum"], json!(["auto", "swap", "shift"]));
     assert!(properties.as_object().unwrap().values().all(|property| property["type"].is_string()));
 }
 

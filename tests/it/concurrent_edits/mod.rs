@@ -30,7 +30,7 @@ fn assert_stops_until_mended(sandbox: &Sandbox, input: &str, parts: &[&str]) {
 
 #[test]
 fn a_remark_typed_during_a_write_to_a_large_filtered_tab_moves_with_its_record() {
-    let sandbox = seeded(json!({}), 6);
+    let sandbox = seeded(json!({"compaction": "swap"}), 6);
     sandbox.edit(json!([{"appendDimension": {"sheetId": 1, "dimension": "ROWS", "length": 70_000}}]));
     set(&sandbox, 6..7, 2..3, text("old"), "userEnteredValue");
     filter_out(&sandbox, 3);
@@ -63,7 +63,7 @@ fn a_full_spreadsheet_is_written_without_the_precondition_and_says_so_once() {
     sandbox.config["max_cells"] = json!(cells);
     let run = write(&sandbox, puts(1..3, 2) + &deletes(3..4, 2));
     assert_eq!(run.stderr.matches("too few free cells for the precondition").count(), 1);
-    assert_eq!(ids(&sandbox), [1, 2, 6, 4, 5]);
+    assert_eq!(ids(&sandbox), [1, 2, 4, 5, 6]);
 }
 
 #[test]
