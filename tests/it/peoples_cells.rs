@@ -107,7 +107,7 @@ fn a_staged_replace_keeps_chips_and_links_among_scattered_notes() {
 
 #[test]
 fn without_the_precondition_nothing_unwritable_is_moved() {
-    let sandbox = Sandbox::default();
+    let sandbox = Sandbox::default().with(json!({"compaction": "swap"}));
     // A self-test that is refused whole twice has failed.
     (0..2).for_each(|_| sandbox.emulator.inject(Fault { on: Calls::Write, skip: 0, effect: Effect::Refuse(400) }));
     let team = Team::in_sandbox(sandbox, records("abc"));
@@ -120,7 +120,7 @@ fn without_the_precondition_nothing_unwritable_is_moved() {
 
 #[test]
 fn a_table_formula_that_a_copy_would_change_is_not_moved() {
-    let team = Team::with_records("abc");
+    let team = Team::in_sandbox(Sandbox::default().with(json!({"compaction": "swap"})), records("abc"));
     team.enter(3, 2, text("=Rates[vat]*B1"));
     assert_no_warning(team.sync("mirror", "bc"));
     assert_eq!(team.rows(), ["b,B", "c,C,=Rates[vat]*B1"]);
