@@ -250,6 +250,11 @@ impl Inbox {
         self.wait_until(Shared::has_room).await;
     }
 
+    /// Waits until the spreadsheet has been read, or the run has ended.
+    pub async fn opened(&self) {
+        self.wait_until(|shared| shared.is_open || shared.outcome.is_some()).await;
+    }
+
     pub(super) async fn wait_until(&self, is_so: impl Fn(&Shared) -> bool) {
         loop {
             let woken = self.wake_source.notified();

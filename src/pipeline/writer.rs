@@ -27,8 +27,8 @@ const MAX_CURSOR_CHARACTERS: usize = 800;
 /// Takes the changes of some streams, and stores them in batches from a task of its own.
 ///
 /// `Ok` from [`upsert`](Self::upsert) and its like means that a change is *accepted*. Only a [`Receipt`] means that it
-/// is *durable*. Delivery is at least once: after a failure, send again all that no receipt covers. That leaves a tab
-/// with a key as it should be, but a stream without a key may get some rows twice.
+/// is *durable*. Delivery is at least once: after a failure, send again all that no receipt covers. That leaves each tab
+/// as it should be, provided that a stream without a key sends its records in the same order.
 ///
 /// The changes to one key apply in the order sent, unless their versions say otherwise. A writer that has failed
 /// refuses all further changes. One that is dropped stores what it has accepted if the runtime lives that long, and
@@ -210,9 +210,8 @@ impl Writer {
 
     /// Waits until the spreadsheet has been read.
     pub(crate) async fn opened(&self) -> Result<()> {
-        let inbox = &self.run.inbox;
-        inbox.wait_until(|shared| shared.is_open || shared.outcome.is_some()).await;
-        inbox.add(|_| {})
+        self.run.inbox.opened().await;
+        self.run.inbox.add(|_| {})
     }
 
     /// Waits for room in the buffer, and returns where to send the next event.

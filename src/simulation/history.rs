@@ -14,8 +14,26 @@ pub struct History {
     pub remarks: BTreeMap<String, Remark>,
     /// What the person wrote in rows without a key.
     pub lines: Vec<String>,
+    /// What the person typed over fields and in rows of their own, and the remarks that no one record has any more. Each
+    /// must be in the tab or in `Removed`.
+    pub typed: Vec<String>,
+    /// The person has changed a field's cell or column, so that `Removed` may get cells of our own columns.
+    pub has_edits: bool,
+    pub late: Late,
+    /// The stream has no key, so a record that the person deletes does not return with a replay.
+    pub is_append_only: bool,
     /// The version of each key in each snapshot that was sent whole.
     pub snapshots: Vec<BTreeMap<String, u32>>,
+}
+
+/// What the cells of the field `late` must hold.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Late {
+    #[default]
+    AsSent,
+    /// The person has deleted the column, or the field is being excluded.
+    AsSentOrBlank,
+    Blank,
 }
 
 pub struct Remark {
@@ -34,6 +52,10 @@ pub struct KeyHistory {
     acknowledged: Option<u32>,
     /// When the person last deleted the row, and the highest serial that a deleted row can have stood for.
     deleted_by_person: Option<(Tick, u32)>,
+    /// How many copies of its row the person has made.
+    pub copies: usize,
+    /// A change was on its way when the person filled a formula down, so its row may have been planned without one.
+    pub predates_formulas: bool,
 }
 
 impl History {
@@ -50,7 +72,9 @@ impl History {
         let key = self.keys.get_mut(&event.key).expect("the event was sent");
         key.pending.retain(|&serial| serial != event.serial);
         // The change was stored, and the person deleted its row before the acknowledgement came.
-        let was_undone = key.deleted_by_person.is_some_and(|(tick, serial)| sent_at < tick && event.serial <= serial);
+        let was_undone = key
+            .deleted_by_person
+            .is_some_and(|(tick, serial)| (sent_at < tick || self.is_append_only) && event.serial <= serial);
         if !was_undone {
             key.acknowledged = key.acknowledged.max(Some(event.serial));
         }
@@ -65,7 +89,19 @@ impl History {
         key.acknowledged = None;
     }
 
+    /// These remarks are no longer beside one record, and so need only be kept somewhere.
+    pub fn loosen(&mut self, is_loose: impl Fn(&str, &Remark) -> bool) {
+        self.typed.extend(self.remarks.extract_if(.., |text, remark| is_loose(text, remark)).map(|(text, _)| text));
+    }
+
+    pub fn is_typed(&self, text: &str) -> bool {
+        self.typed.iter().any(|typed| typed == text)
+    }
+
     pub fn add_remark(&mut self, text: String, key: &str) {
+        if self.keys.get(key).is_some_and(|key| key.copies > 0) {
+            return self.typed.push(text);
+        }
         let may_be_archived = self.is_being_deleted(key);
         self.remarks.insert(text, Remark { key: key.into(), may_be_archived });
     }
@@ -93,8 +129,8 @@ impl KeyHistory {
         self.acknowledged.is_none() || self.current().any(|event| event.deletes)
     }
 
-    pub fn times_sent(&self) -> usize {
-        self.sent.len()
+    pub fn sent(&self) -> impl Iterator<Item = &SourceChange> {
+        self.sent.iter()
     }
 
     pub fn was_deleted_by_person(&self) -> bool {

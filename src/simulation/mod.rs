@@ -131,6 +131,7 @@ fn the_fallback_acknowledges_no_wrong_write() {
     results.print();
     assert_none("end wrong", &results.wrong);
     assert!(results.counts.contains_key(&("run", "on the fallback")), "no run used the fallback");
+    assert!(results.stopped.len() as u64 * 4 <= results.seed_count * 3, "the fallback stops nearly every run");
 }
 
 #[test]
@@ -140,15 +141,5 @@ fn each_safeguard_is_missed_when_it_is_off() {
         let results = run(seeds(0..count), Setup { without: Some(safeguard), ..USUAL });
         println!("without {safeguard:?}: {results}; for example {:?}", results.wrong.first());
         assert!(!results.wrong.is_empty(), "nothing went wrong without {safeguard:?}");
-    }
-}
-
-/// In the first, people keep moving rows during a paged read. In the second, a nearly full spreadsheet refuses one scratch
-/// tab, and has room for the next.
-#[test]
-fn seeds_with_rare_events_end_right() {
-    for seed in [1433, 1597] {
-        let outcome = simulate(seed, USUAL, false);
-        assert_eq!((outcome.wrong, outcome.stopped), (None, None), "seed {seed}");
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
-use super::history::History;
-use super::script::{FIELDS, SourceChange};
+use super::history::{History, KeyHistory, Late};
+use super::person::{FORMULAS, OWNER, REMARKS};
+use super::script::{FIELDS, GENERATION, SourceChange};
 use super::view::{View, tab_of, text};
 use crate::emulator::{Cell, Tab, Value};
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::{Compaction, Mode, Stream};
 
 /// The error says what is wrong.
 pub type Verdict = Result<(), String>;
@@ -26,10 +27,11 @@ pub fn check(tabs: &[Tab], stream: &Stream, history: &History) -> Verdict {
             && history.lines.is_empty();
         return ensure(is_blank && may_be_blank, || "the tab or its header is gone".into());
     };
-    check_records(&view, stream, history)?;
+    check_records(&view, history)?;
     check_snapshot_is_whole(&view, stream, history)?;
     check_nothing_is_astray(&view)?;
-    check_additions(&view, tabs, history)
+    check_additions(&view, tabs, history)?;
+    check_typed(&view, tabs, stream, history)
 }
 
 /// What one write must preserve, even where the tab after it is right in itself.
@@ -38,43 +40,106 @@ pub fn check_write(before: &[Tab], after: &[Tab], stream: &Stream, history: &His
         return Ok(());
     };
     for (_, key) in before.records().filter(|(_, key)| after.records().all(|(_, kept)| kept != *key)) {
-        let is_deleted = history.keys.get(key).is_some_and(|key| key.current().any(|event| event.deletes));
+        let is_deleted =
+            history.keys.get(key).is_some_and(|key| key.copies > 0 || key.current().any(|event| event.deletes));
         ensure(is_deleted, || format!("the write removed {key}, which nobody deleted"))?;
     }
+    check_order(&before, &after, stream)?;
+    check_formulas(&before, &after, stream, history)?;
+    check_patches(&before, &after, history)?;
     ensure(after.gaps().count() <= before.gaps().count(), || "the write left a gap".into())?;
     ensure(after.tab.filtered || !before.tab.filtered, || "the write removed the filter".into())
 }
 
-fn check_records(view: &View, stream: &Stream, history: &History) -> Verdict {
-    let mut row_counts = BTreeMap::<&str, usize>::new();
-    for (row, key) in view.records() {
-        let mut current = history.keys.get(key).into_iter().flat_map(|key| key.current());
-        ensure(current.any(|event| shows(view, row, event)), || {
-            format!("row {} is no current version of {key}", row + 1)
+/// Only a swap or a `replace` may change the order of the records that stay.
+fn check_order(before: &View, after: &View, stream: &Stream) -> Verdict {
+    let has_peoples_column = [REMARKS, OWNER, FORMULAS].iter().any(|label| before.column(label).is_some());
+    let may_swap = match stream.options.compaction {
+        Compaction::Swap => !stream.key.is_empty(),
+        Compaction::Auto => !stream.key.is_empty() && !has_peoples_column,
+        Compaction::Shift => false,
+    };
+    let shared = |view: &View, other: &View| -> Vec<String> {
+        let has_one_row = |view: &View, key| view.records().filter(|(_, shown)| *shown == key).count() == 1;
+        let keys = view.records().map(|(_, key)| key.to_owned());
+        keys.filter(|key| has_one_row(view, key.clone()) && has_one_row(other, key.clone())).collect()
+    };
+    let is_kept = may_swap || stream.mode == Mode::Replace || shared(before, after) == shared(after, before);
+    ensure(is_kept, || "the write changed the order".into())
+}
+
+/// A record keeps its formula, and a new one gets the formula that the records before it all had.
+fn check_formulas(before: &View, after: &View, stream: &Stream, history: &History) -> Verdict {
+    let has_formula = |view: &View, row| matches!(view.field(row, FORMULAS), Value::Formula(_));
+    let mut old = (0..before.end()).filter(|&row| before.id(row).is_some());
+    let is_filled_down = before.records().count() > 1 && old.all(|row| has_formula(before, row));
+    // A Table's filter can keep a paste from reaching a row, as docs/tabs.md says.
+    let names_table = |row| matches!(before.field(row, FORMULAS), Value::Formula(formula) if formula.contains('['));
+    let may_be_hidden = before.tab.filtered && (0..before.end()).any(names_table);
+    for (row, key) in after.records().filter(|&(row, _)| !has_formula(after, row)) {
+        let had_one = before.records().any(|(row, old)| old == key && has_formula(before, row));
+        let KeyHistory { copies, predates_formulas, .. } = history.keys[key];
+        // Without a key a formula belongs to its row, and a copy of a row had none.
+        let is_due = is_filled_down || (had_one && !stream.key.is_empty() && copies == 0);
+        let is_new_row = !had_one || row >= before.end();
+        ensure(!is_due || (is_new_row && (predates_formulas || may_be_hidden)), || {
+            format!("{key} lacks its formula in row {}", row + 1)
         })?;
-        *row_counts.entry(key).or_default() += 1;
-    }
-    for (key, history) in &history.keys {
-        let count = row_counts.get(key.as_str()).copied().unwrap_or(0);
-        let fewest = usize::from(!history.may_be_absent());
-        // A replayed append has no key to be known by.
-        let most = if stream.mode == Mode::AppendOnly { history.times_sent() } else { 1 };
-        ensure((fewest..=most).contains(&count), || format!("{key} has {count} rows"))?;
     }
     Ok(())
 }
 
-fn shows(view: &View, row: usize, event: &SourceChange) -> bool {
+/// While a key has only patches on their way, its cell of `late` stays as it is.
+fn check_patches(before: &View, after: &View, history: &History) -> Verdict {
+    for (row, key) in before.records().filter(|_| history.late == Late::AsSent) {
+        let is_patched =
+            history.keys.get(key).is_some_and(|key| key.copies == 0 && key.pending().all(|event| event.is_patch));
+        let is_current = history.keys[key]
+            .current()
+            .filter(|event| !event.is_patch)
+            .all(|event| Some(event.version) <= before.version(row));
+        let mut rows = after.records().filter(|(_, shown)| *shown == key && is_patched && is_current);
+        ensure(rows.all(|(now, _)| after.field(now, "late") == before.field(row, "late")), || {
+            format!("a patch changed `late` of {key}")
+        })?;
+    }
+    Ok(())
+}
+
+fn check_records(view: &View, history: &History) -> Verdict {
+    // For each key, how many rows it has, and how many of those are current.
+    let mut row_counts = BTreeMap::<&str, (usize, usize)>::new();
+    for (row, key) in view.records() {
+        let known = history.keys.get(key).ok_or_else(|| format!("nobody sent {key}"))?;
+        let is_current = known.current().any(|event| shows(view, row, event, history));
+        // A copy that is made between a read and its write misses that write.
+        let is_copy = known.copies > 0 && known.sent().any(|event| shows(view, row, event, history));
+        ensure(is_current || is_copy, || format!("row {} is no current version of {key}", row + 1))?;
+        let counts = row_counts.entry(key).or_default();
+        *counts = (counts.0 + 1, counts.1 + usize::from(is_current));
+    }
+    for (key, history) in &history.keys {
+        let (count, current) = row_counts.get(key.as_str()).copied().unwrap_or_default();
+        let is_right = count <= 1 + history.copies && (current > 0 || history.may_be_absent());
+        ensure(is_right, || format!("{key} has {count} rows, of which {current} are current"))?;
+    }
+    Ok(())
+}
+
+fn shows(view: &View, row: usize, event: &SourceChange, history: &History) -> bool {
     if event.deletes || view.version(row) != Some(event.version) {
         return false;
     }
     let fields = event.fields();
-    FIELDS.iter().all(|field| {
-        let sent = fields.iter().find(|(name, _)| name == field).map(|(_, value)| value);
+    let is_copied = history.keys[&event.key].copies > 0;
+    FIELDS.iter().filter(|field| **field != GENERATION).all(|&field| {
+        let sent = fields.iter().find(|(name, _)| *name == field).map(|(_, value)| value);
         match (view.field(row, field), sent) {
-            (Value::Blank, None) => true,
-            (Value::Text(shown), Some(Json::String(sent))) => shown == sent,
-            (Value::Number(shown), Some(sent)) => Some(*shown) == sent.as_f64(),
+            (Value::Blank, sent) => sent.is_none() || (field == "late" && history.late != Late::AsSent),
+            _ if field == "late" && history.late == Late::Blank && !is_copied => false,
+            (Value::Text(shown), None) => event.is_patch && *shown == format!("{} late", event.key),
+            (Value::Text(shown), Some(Json::String(sent))) => shown == sent || history.is_typed(shown),
+            (Value::Number(shown), Some(sent)) => Some(*shown) == sent.as_f64() || history.is_typed(&shown.to_string()),
             _ => false,
         }
     })
@@ -98,7 +163,7 @@ fn check_nothing_is_astray(view: &View) -> Verdict {
             let is_field = view.field_columns.contains(&Some(column));
             let belongs = match &cell.value {
                 Value::Blank => true,
-                _ if is_field && (row == view.header || view.key(row).is_some()) => true,
+                _ if is_field && (row == view.header || view.id(row).is_some()) => true,
                 // The person's formulas refer to their own row.
                 Value::Formula(formula) => {
                     let is_parsed = cell.shown == *formula;
@@ -129,7 +194,8 @@ fn check_additions(view: &View, tabs: &[Tab], history: &History) -> Verdict {
     for (written, remark) in &history.remarks {
         let key = remark.key.as_str();
         let archived = archive().filter(|row| !is_restored(row) && row.iter().any(|cell| text(cell) == written));
-        let archived: Vec<_> = archived.map(|row| text(&row[2])).collect();
+        let archived: Vec<_> =
+            archived.filter_map(|row| text(&row[2]).split(" / ").find(|part| *part != "p")).collect();
         let beside = places.remove(written.as_str()).unwrap_or_default();
         let is_kept = beside == [Some(key)] && archived.is_empty();
         let has_row = view.records().any(|(_, shown)| shown == key);
@@ -142,5 +208,22 @@ fn check_additions(view: &View, tabs: &[Tab], history: &History) -> Verdict {
         let beside = places.remove(line.as_str()).unwrap_or_default();
         ensure(beside == [None], || format!("{line} has no key, but is beside {beside:?}"))?;
     }
+    places.retain(|text, _| !history.is_typed(text));
     ensure(places.is_empty(), || format!("what the person erased is back: {places:?}"))
+}
+
+/// What the person typed in our columns is in the tab or in `Removed`, and nothing of those columns goes there without cause.
+fn check_typed(view: &View, tabs: &[Tab], stream: &Stream, history: &History) -> Verdict {
+    let archive = tabs.iter().filter(|tab| tab.title == "Removed").flat_map(|tab| &tab.rows);
+    let entries: Vec<_> = archive.filter(|entry| text(&entry[1]).starts_with(&stream.name)).collect();
+    for typed in &history.typed {
+        let mut cells = view.tab.rows.iter().chain(entries.iter().copied()).flatten();
+        let is_kept =
+            cells.any(|cell| cell.shown.split(" / ").any(|part| part == typed) || cell.note.as_ref() == Some(typed));
+        ensure(is_kept, || format!("{typed} is in neither the tab nor Removed"))?;
+    }
+    let needless = entries.iter().find(|entry| text(&entry[3]).ends_with("by sheetsync)") && !history.has_edits);
+    ensure(needless.is_none(), || {
+        format!("nobody typed {:?}, which is in Removed", needless.map(|entry| &entry[4].shown))
+    })
 }

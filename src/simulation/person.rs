@@ -1,24 +1,23 @@
 //! Someone in finance. They act on what a tab shows at that moment, and the tab's history remembers what they wrote.
 //!
-//! They do nothing that the docs list as unprotected. They overwrite no field of a record, and add no note to a row
-//! that is being deleted or that `replace` is moving. On the fallback they enter nothing that a write on its way could
-//! overwrite without a trace.
+//! They do nothing that the docs list as unprotected: they add no note to a row that is being deleted or that `replace`
+//! is moving. On the fallback they enter nothing that a write on its way could overwrite without a trace.
 
 use std::ops::Range;
 
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use super::history::{History, Tick};
-use super::script::{Script, one_in};
-use super::view::{Layout, RENAMED_LABEL, View, text};
+use super::history::{History, Late, Tick};
+use super::script::{FIELDS, Script, one_in};
+use super::view::{Layout, RENAMED_LABEL, TYPED_VERSIONS, View, text};
 use crate::emulator::{Tab, Value};
 use crate::model::stream::{Mode, Stream};
 
 /// The labels of the person's columns.
 pub const REMARKS: &str = "Remarks#";
-const OWNER: &str = "Owner#";
-const FORMULAS: &str = "Row#";
+pub const OWNER: &str = "Owner#";
+pub const FORMULAS: &str = "Row#";
 /// Each is used once in the spreadsheet, so that it counts as a remark. The tabs share them out, as they share `Removed`.
 const ERRORS: [&str; 4] = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!"];
 
@@ -30,10 +29,23 @@ pub struct Edit {
 }
 
 pub enum Effect {
-    Remark { text: String, key: String },
+    Remark {
+        text: String,
+        key: String,
+    },
     Line(String),
     Erased(String),
-    RecordDeleted { key: String, version: u32 },
+    RecordDeleted {
+        key: String,
+        version: u32,
+    },
+    /// Typing in one of sheetsync's columns.
+    Typed(String),
+    /// A remark whose row has lost its key.
+    Loosened(String),
+    Copied(String),
+    LateDeleted,
+    FilledDown,
 }
 
 impl Effect {
@@ -44,8 +56,26 @@ impl Effect {
             Self::Erased(text) => {
                 history.remarks.remove(&text);
                 history.lines.retain(|line| *line != text);
+                history.typed.retain(|typed| *typed != text);
             }
             Self::RecordDeleted { key, version } => history.delete_row(&key, version, now),
+            Self::Typed(text) => {
+                history.typed.push(text);
+                history.has_edits = true;
+            }
+            Self::Loosened(text) => history.loosen(|remark, _| remark == text),
+            Self::Copied(key) => {
+                history.loosen(|_, remark| remark.key == key);
+                history.keys.entry(key).or_default().copies += 1;
+                history.has_edits = true;
+            }
+            Self::FilledDown => {
+                history.keys.values_mut().for_each(|key| key.predates_formulas = key.pending().count() > 0)
+            }
+            Self::LateDeleted => {
+                history.late = if history.late == Late::Blank { Late::Blank } else { Late::AsSentOrBlank };
+                history.has_edits = true;
+            }
         }
     }
 }
@@ -84,7 +114,7 @@ pub fn sort_removed(rng: &mut Rng, removed: &Tab) -> Json {
 impl Person<'_> {
     /// `None` if the act that they thought of makes no sense in this tab.
     pub fn choose(mut self) -> Option<Edit> {
-        match self.rng.u8(0..36) {
+        match self.rng.u8(0..if self.script.retypes { 46 } else { 36 }) {
             0..=5 => self.sort(),
             6..=11 => self.type_remark(),
             12 => self.add_note(),
@@ -100,6 +130,12 @@ impl Person<'_> {
             29 | 30 if self.script.has_merges => self.merge(),
             31..=33 if self.script.has_tables => self.add_table(),
             34 | 35 => self.paste_error(),
+            36.. if self.risks_overwrite() => None,
+            36..=39 => self.retype_field(),
+            40 => self.retype_key(),
+            41 | 42 => self.type_row(),
+            43 => self.copy_row(),
+            44 | 45 => self.delete_column(),
             _ => None,
         }
     }
@@ -144,7 +180,7 @@ impl Person<'_> {
             .into_iter()
             .skip(first)
             .step_by(streams.len())
-            .find(|error| !self.history.remarks.contains_key(*error))?;
+            .find(|error| !self.history.remarks.contains_key(*error) && !self.history.is_typed(error))?;
         let column = self.view.column(REMARKS)?;
         let is_free =
             self.view.cell(row, column).is_none_or(|cell| cell.value == Value::Blank) && !self.is_merged(row, column);
@@ -187,6 +223,92 @@ impl Person<'_> {
         (!self.splits_merge(row)).then(|| edit.with([Effect::Line(line)]))
     }
 
+    fn retype_field(&mut self) -> Option<Edit> {
+        let (row, key) = self.any_record()?;
+        // The other one of the two cells must still show which version the row is.
+        if *self.view.field(row, "name") != Value::Text(format!("{key} at {}", self.view.version(row)?))
+            || *self.view.field(row, "version") != Value::Number(self.view.version(row)?.into())
+        {
+            return None;
+        }
+        let (name, version) = (format!("name#{}", self.now), TYPED_VERSIONS + self.now);
+        Some(if self.rng.bool() {
+            Edit::new("retype a name", [self.enter(row, self.view.column("name")?, &name)]).with([Effect::Typed(name)])
+        } else {
+            let request =
+                self.set(row, self.view.column("version")?, json!({"userEnteredValue": {"numberValue": version}}));
+            Edit::new("retype a version", [request]).with([Effect::Typed(version.to_string())])
+        })
+    }
+
+    /// To the source, the record's row is gone, and a row of the person's has taken its place.
+    fn retype_key(&mut self) -> Option<Edit> {
+        let (row, key) = self.any_record()?;
+        let (id, version) = (format!("id#{}", self.now), self.view.version(row)?);
+        let loosened = self.texts_in(row).map(Effect::Loosened);
+        let edit = Edit::new("retype a key", [self.enter(row, self.view.column("id")?, &id)]).with(loosened);
+        Some(edit.with([Effect::Typed(id), Effect::RecordDeleted { key, version }]))
+    }
+
+    /// They type a record of their own, with enough cells that nobody could take it for a footnote.
+    fn type_row(&mut self) -> Option<Edit> {
+        let row = self.rng.usize(self.view.header + 1..=self.view.end());
+        let mut edit = Edit::new("type a row", []);
+        let is_merged = self.layout.merges.iter().any(|merge| merge.rows.contains(&row));
+        if row >= self.view.tab.row_count || !self.view.is_vacant(row) || is_merged {
+            edit.requests.push(self.insert("ROWS", row));
+        }
+        for field in ["id", "name", "version", "part"] {
+            let text = format!("{field}#{}", self.now);
+            edit.requests.push(self.enter(row, self.view.column(field)?, &text));
+            edit.effects.push(Effect::Typed(text));
+        }
+        (!self.splits_merge(row)).then_some(edit)
+    }
+
+    /// They copy a record's fields into a new row under it. Under `replace` or without a key, no change would reach both.
+    fn copy_row(&mut self) -> Option<Edit> {
+        let (row, key) = self.any_record().filter(|_| matches!(self.stream.mode, Mode::FullCdc | Mode::Mirror))?;
+        let is_plain = self.texts_in(row).all(|text| !self.history.is_typed(&text));
+        let copy = |column: usize| {
+            let entered = match &self.view.cell(row, column)?.value {
+                Value::Text(text) => json!({"stringValue": text}),
+                Value::Number(number) => json!({"numberValue": number}),
+                _ => return None,
+            };
+            Some(self.set(row + 1, column, json!({"userEnteredValue": entered})))
+        };
+        let copies = FIELDS.iter().filter_map(|field| copy(self.view.column(field)?));
+        let edit = Edit::new("copy a row", [self.insert("ROWS", row + 1)].into_iter().chain(copies));
+        (is_plain && !self.splits_merge(row + 1)).then(|| edit.with([Effect::Copied(key)]))
+    }
+
+    /// They delete a column of their own, or that of the field `late`.
+    fn delete_column(&mut self) -> Option<Edit> {
+        let label = ["late", OWNER][self.rng.usize(0..2)];
+        let column = self.view.column(label)?;
+        let cells = self.view.tab.rows.iter().filter_map(|cells| cells.get(column));
+        let erased = cells.map(|cell| Effect::Erased(text(cell).into()));
+        let edit = Edit::new("delete a column", [json!({"deleteDimension": {"range": self.span("COLUMNS", column)}})]);
+        // The entries of `Removed` from a deleted column stay there, though their record returns.
+        let is_absent = |key: &str| self.view.records().all(|(_, shown)| shown != key);
+        let archived = self.history.remarks.iter().filter(|(_, remark)| label == OWNER && is_absent(&remark.key));
+        let edit = edit.with(erased).with(archived.map(|(text, _)| Effect::Loosened(text.clone())));
+        let is_merged = self.layout.merges.iter().any(|merge| merge.columns.contains(&column));
+        (!is_merged).then(|| edit.with((label == "late").then_some(Effect::LateDeleted)))
+    }
+
+    /// What a row shows in its cells and notes.
+    fn texts_in(&self, row: usize) -> impl Iterator<Item = String> {
+        let cells = self.view.tab.rows.get(row).into_iter().flatten();
+        cells.flat_map(|cell| [cell.shown.clone(), cell.note.clone().unwrap_or_default()])
+    }
+
+    fn any_record(&mut self) -> Option<(usize, String)> {
+        let records: Vec<_> = self.view.records().collect();
+        self.rng.choice(records).map(|(row, key)| (row, key.into()))
+    }
+
     fn insert_row(&mut self) -> Edit {
         let row = self.rng.usize(self.view.header + 1..=self.view.end());
         Edit::new("insert a blank row", [self.insert("ROWS", row)])
@@ -200,11 +322,10 @@ impl Person<'_> {
         if self.risks_overwrite() && is_overwritten {
             return None;
         }
-        let cells = self.view.tab.rows.get(row).into_iter().flatten();
-        let erased = cells.flat_map(|cell| [text(cell), cell.note.as_deref().unwrap_or("")]);
+
         let record = self.view.key(row).zip(self.view.version(row));
         let edit = Edit::new("delete a row", [json!({"deleteDimension": {"range": self.span("ROWS", row)}})])
-            .with(erased.map(|text| Effect::Erased(text.into())))
+            .with(self.texts_in(row).map(Effect::Erased))
             .with(record.map(|(key, version)| Effect::RecordDeleted { key: key.into(), version }));
         (!self.splits_merge(row + 1)).then_some(edit)
     }
@@ -280,9 +401,10 @@ impl Person<'_> {
         }
         let (column, mut edit) = self.own_column(FORMULAS, "fill a formula down");
         let start = if self.script.has_tables { "=Orders[id]&ROW" } else { "=ROW" };
-        let formulas = self.view.records().map(|(row, _)| self.enter(row, column, &format!("{start}($A{})", row + 1)));
+        let records = (0..self.view.end()).filter(|&row| self.view.id(row).is_some());
+        let formulas = records.map(|row| self.enter(row, column, &format!("{start}($A{})", row + 1)));
         edit.requests.extend(formulas);
-        Some(edit)
+        Some(edit.with([Effect::FilledDown]))
     }
 
     /// They merge a blank cell into its neighbour: in their own columns, in one of their lines, or in a vacant row.
@@ -320,9 +442,7 @@ impl Person<'_> {
     }
 
     fn record_to_annotate(&mut self) -> Option<(usize, String)> {
-        let records: Vec<_> = self.view.records().collect();
-        let (row, key) = self.rng.choice(records)?;
-        (!self.refuses_remarks()).then(|| (row, key.into()))
+        self.any_record().filter(|_| !self.refuses_remarks())
     }
 
     /// Finds a column of theirs, and starts an edit that inserts it if it is missing.

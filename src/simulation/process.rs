@@ -103,10 +103,24 @@ impl ScriptedInput<'_> {
 
     pub fn push(&self, stream: &Arc<Stream>, event: &SourceChange) -> Result<()> {
         let json = Json::from_iter(event.fields()).to_string();
-        let op = if event.deletes && !event.is_left_out { Op::Delete } else { Op::Put };
+        let op = match event {
+            SourceChange { deletes: true, is_left_out: false, .. } => Op::Delete,
+            SourceChange { is_patch: true, .. } => Op::Patch,
+            _ => Op::Put,
+        };
         let change =
             RecordConverter::new(stream.clone(), &Warnings::default()).change(op, &Fields::parse(&json).unwrap())?;
         self.0.accept(Event::Change { stream, change })
+    }
+
+    /// Says that a numbered load is whole.
+    pub fn retire(&self, stream: &Arc<Stream>) -> Result<()> {
+        self.0.accept(Event::Retire { stream, is_confirmed: true })
+    }
+
+    /// A stream with generations can be sent only once the spreadsheet has been read.
+    pub async fn opened(&self) {
+        self.0.opened().await;
     }
 
     pub fn checkpoint(&self, number: usize) -> Result<()> {

@@ -16,6 +16,8 @@ const BALLAST: i32 = 0;
 const ROWS_FOR_ONE_CHANGE: usize = 5;
 const REMOVED_WIDTH: usize = 7;
 const OVERVIEW_CELLS: usize = 100;
+/// What one commit can add to the baseline's tab, where every column is as long as the longest.
+const BASELINE_CELLS: usize = 24;
 
 /// Makes the ballast one column that fills the spreadsheet.
 pub fn fill(sheets: &Emulator) {
@@ -53,9 +55,10 @@ fn needed(tabs: &[Tab], script: &Script, stream: &Stream, history: &History) -> 
 
     // The first restore adds a column to `Removed`.
     let entries = tabs.iter().find(|tab| tab.title == "Removed").map_or(0, |tab| tab.row_count);
-    let archive = if history.remarks.is_empty() { 0 } else { (history.remarks.len() + 2) * REMOVED_WIDTH + entries };
+    let kept = history.remarks.len() + if history.has_edits { height * width } else { 0 };
+    let archive = if kept == 0 { 0 } else { (kept + 2) * REMOVED_WIDTH + entries };
     let overview = if stream.options.style == Style::Rich { OVERVIEW_CELLS } else { 0 };
-    let growth = new_height * new_width - height * width + archive + overview;
+    let growth = new_height * new_width - height * width + archive + overview + BASELINE_CELLS;
 
     // A replace is one commit, after a stage. A Table's hidden rows are read from a copy of the tab.
     let is_replace = stream.mode == Mode::Replace;

@@ -78,7 +78,15 @@ impl Transport for Service {
 fn events(writer: u32) -> Vec<SourceChange> {
     let event = |serial| {
         let key = format!("k{}", writer * KEYS_PER_WRITER + fastrand::u32(0..KEYS_PER_WRITER));
-        SourceChange { stream: 0, key, serial, version: serial, is_left_out: false, deletes: fastrand::u8(0..10) == 0 }
+        SourceChange {
+            stream: 0,
+            key,
+            serial,
+            version: serial,
+            is_left_out: false,
+            is_patch: false,
+            deletes: fastrand::u8(0..10) == 0,
+        }
     };
     (0..CHECKPOINTS as u32).map(event).collect()
 }

@@ -13,6 +13,9 @@ use crate::emulator::{Cell, Emulator, Tab, Value};
 /// What the person may retype the label `name` as.
 pub const RENAMED_LABEL: &str = "Customer";
 
+/// The versions that the person types are above this, and so above all of the source's.
+pub const TYPED_VERSIONS: u64 = 100_000;
+
 pub struct View<'a> {
     pub tab: &'a Tab,
     pub header: usize,
@@ -57,16 +60,23 @@ impl<'a> View<'a> {
         self.column(field).and_then(|column| self.cell(row, column)).map_or(&Value::Blank, |cell| &cell.value)
     }
 
+    /// The key of the source's record in a row. One that the person has typed has a `#`.
     pub fn key(&self, row: usize) -> Option<&'a str> {
+        self.id(row).filter(|id| !id.contains('#'))
+    }
+
+    pub fn id(&self, row: usize) -> Option<&'a str> {
         match self.field(row, "id") {
-            Value::Text(key) if row > self.header => Some(key),
+            Value::Text(id) if row > self.header => Some(id),
             _ => None,
         }
     }
 
+    /// The version that the source gave the row. The person retypes its cell or the name, and never both.
     pub fn version(&self, row: usize) -> Option<u32> {
-        match self.field(row, "version") {
-            Value::Number(version) => Some(*version as u32),
+        match (self.field(row, "version"), self.field(row, "name")) {
+            (Value::Number(version), _) if *version < TYPED_VERSIONS as f64 => Some(*version as u32),
+            (_, Value::Text(name)) => name.rsplit(' ').next()?.parse().ok(),
             _ => None,
         }
     }
@@ -76,9 +86,9 @@ impl<'a> View<'a> {
         (self.header + 1..self.tab.rows.len()).filter_map(|row| Some((row, self.key(row)?)))
     }
 
-    /// The row after the last record.
+    /// The row after the last record, be it the source's or the person's.
     pub fn end(&self) -> usize {
-        self.records().next_back().map_or(self.header, |(row, _)| row) + 1
+        (self.header + 1..self.tab.rows.len()).rfind(|&row| self.id(row).is_some()).unwrap_or(self.header) + 1
     }
 
     /// Whether the row holds nothing but filled-down formulas.

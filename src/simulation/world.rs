@@ -9,7 +9,7 @@ use hyper::{Request, Response};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::history::{History, Tick};
+use super::history::{History, Late, Tick};
 use super::person::{self, Person, REMARKS};
 use super::script::{Input, Run, Script, SourceChange, is_snapshot, one_in};
 use super::view::{Layout, View, tab_of};
@@ -17,7 +17,7 @@ use super::{BOOK, MAX_CELLS, Setup, oracle, room, wire, writer};
 use crate::emulator::{Emulator, Options, Tab};
 use crate::error::{ErrorKind, Result};
 use crate::model::batch::Batch;
-use crate::model::stream::Mode;
+use crate::model::stream::{Mode, Stream};
 use crate::store::Store;
 
 /// How often each thing happened, by its kind and name.
@@ -90,7 +90,11 @@ impl World {
             is_calm: false,
             is_verbose,
             now: 0,
-            histories: script.streams.iter().map(|_| History::default()).collect(),
+            histories: script
+                .streams
+                .iter()
+                .map(|stream| History { is_append_only: stream.mode == Mode::AppendOnly, ..History::default() })
+                .collect(),
             harmed: BTreeMap::new(),
             outcome: Outcome::default(),
         };
@@ -145,6 +149,25 @@ impl World {
         state.say(|| format!("sent {event:?}"));
         state.histories[event.stream].send(event);
         state.tick()
+    }
+
+    /// Records what a run's settings may do to the rows. Returns the deletes that they imply, and when each was sent.
+    pub fn begin_run<'a>(&self, run: &'a Run) -> Vec<(&'a SourceChange, Tick)> {
+        for (stream, history) in run.streams.iter().zip(&mut self.state().histories) {
+            if !stream.exclude.is_empty() && history.late == Late::AsSent {
+                history.late = Late::AsSentOrBlank;
+            }
+        }
+        run.outdated.iter().map(|event| (event, self.send(event))).collect()
+    }
+
+    /// Records that a run of the `known` streams has succeeded, and so has cleared what they exclude.
+    pub fn end_run(&self, run: &Run, known: &[Arc<Stream>]) {
+        for (stream, history) in run.streams.iter().zip(&mut self.state().histories) {
+            if !stream.exclude.is_empty() && known.contains(stream) {
+                history.late = Late::Blank;
+            }
+        }
     }
 
     /// Records that a run's snapshots have been sent whole.
@@ -307,7 +330,7 @@ impl World {
             let verdict = self.check_tab(state, &tabs, index);
             state.judge("at the end", verdict);
             let view = tab_of(&tabs, &stream.name).and_then(View::new);
-            if let Some(view) = view.filter(|_| has_finished && stream.mode == Mode::FullCdc) {
+            if let Some(view) = view.filter(|_| has_finished && stream.mode == Mode::FullCdc && !is_snapshot(stream)) {
                 // A row with merged cells is the person's, even if it is blank.
                 let merges = Layout::read(&self.sheets, view.tab).merges;
                 let has_gap = view.gaps().any(|row| merges.iter().all(|merge| !merge.rows.contains(&row)));

@@ -68,15 +68,17 @@ async fn store_run(
     run: &Run,
     resume_at: &Cell<usize>,
 ) -> Result<()> {
-    let streams = &world.script.streams;
+    let streams = &run.streams;
     // Each event that is sent and not acknowledged, with its index in the input.
     let unacknowledged = RefCell::new(VecDeque::<(usize, &SourceChange, Tick)>::new());
+    let outdated = world.begin_run(run);
     let acknowledge = |end: usize| {
         let mut waiting = unacknowledged.borrow_mut();
         let count = waiting.partition_point(|(index, ..)| *index < end);
         world.acknowledge(writer, waiting.drain(..count).map(|(_, event, sent_at)| (event, sent_at)).collect());
     };
     let source = async |source: ScriptedInput<'_>| {
+        source.opened().await;
         run.snapshots.iter().try_for_each(|&stream| source.declare(&streams[stream]))?;
         for (index, input) in run.inputs.iter().enumerate().skip(resume_at.get()) {
             source.room().await;
@@ -92,7 +94,9 @@ async fn store_run(
         let implied = run.implied.iter().map(|event| (run.inputs.len(), event, world.send(event)));
         unacknowledged.borrow_mut().extend(implied);
         world.end_snapshots(run);
-        Ok(())
+        let mut numbered =
+            run.snapshots.iter().map(|&stream| &streams[stream]).filter(|stream| stream.generation.is_some());
+        numbered.try_for_each(|stream| source.retire(stream))
     };
     let release = |checkpoints: Vec<usize>| {
         for index in checkpoints {
@@ -104,6 +108,8 @@ async fn store_run(
     let known: Vec<_> = (0..streams.len()).filter(is_in_run).map(|stream| streams[stream].clone()).collect();
     process::run(sheet, &known, source, release).await?;
     // A run that succeeds vouches for all of its input.
+    world.end_run(run, &known);
+    unacknowledged.borrow_mut().extend(outdated.into_iter().map(|(event, sent_at)| (0, event, sent_at)));
     acknowledge(usize::MAX);
     Ok(())
 }
