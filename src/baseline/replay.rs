@@ -57,7 +57,10 @@ impl Replay<'_> {
         if sent.is_empty() {
             return Seen::Never;
         }
-        let start = if run.id == mark.id { run.next } else { self.find_start(&run, &sent) };
+        // An attempt at a load that replaces the tab's rows may end cleanly and still be tried again.
+        let is_retried = run.id != mark.id && stream.generation.is_some_and(|load| load.minimum == load.current.max(1));
+        let start = if run.id == mark.id { run.next } else { self.find_start(&run, &sent, run.is_open || is_retried) };
+        run.is_open |= is_retried && start.is_some();
         // A tab that people have emptied is to be filled again.
         let matched = start.map(|start| self.matched(&run, start, &sent).count()).filter(|_| has_rows);
         let (seen, skipped) = match matched {
@@ -94,9 +97,9 @@ impl Replay<'_> {
 
     /// Finds the place in the last run from which `sent` repeats it. A source resumes only at its start or after a
     /// checkpoint. Where records repeat anyway, a match proves little, so more is asked of it.
-    fn find_start(&self, run: &LastRun, sent: &[Record]) -> Option<u64> {
+    fn find_start(&self, run: &LastRun, sent: &[Record], may_resume: bool) -> Option<u64> {
         let (mut starts, mut copies, mut follows_boundary) = (Vec::new(), 0, true);
-        for place in 0..if run.is_open { run.records } else { run.records.min(1) } {
+        for place in 0..if may_resume { run.records } else { run.records.min(1) } {
             let (record, boundary) = self.stored(place)?;
             copies += u64::from(record == sent[0].0);
             starts.extend((record == sent[0].0 && follows_boundary).then_some(place));

@@ -33,7 +33,11 @@ struct Wire {
 
 impl Transport for Wire {
     fn send(&self, request: Request<Bytes>, _: Duration) -> Sending {
-        if request.uri().path().ends_with("ByDataFilter") {
+        // A replace that changes nothing ends with its read of the baseline, and an edit before that one is after it.
+        let baseline = self.sheets.tabs(BOOK).into_iter().find(|tab| tab.title == crate::baseline::TITLE);
+        let reads_baseline =
+            baseline.is_some_and(|tab| String::from_utf8_lossy(request.body()).contains(&tab.id.to_string()));
+        if request.uri().path().ends_with("ByDataFilter") && !reads_baseline {
             let mut edit = self.edit.lock().unwrap();
             if let Some((_, requests)) = edit.take_if(|(reads, _)| *reads == 0) {
                 self.sheets.edit(BOOK, requests).unwrap();

@@ -81,7 +81,7 @@ pub enum Identity {
 ///
 /// Delivery is at least once. After a failure a source starts again from its last released checkpoint or stored cursor,
 /// and changes after that point may be stored already. Replaying them leaves a keyed tab the same. A tab without a key
-/// would get them twice, so when the input fails, its buffered rows that no checkpoint covers are dropped.
+/// can recognise only an exact replay, so when the input fails, its buffered rows that no checkpoint covers are dropped.
 pub trait Sink {
     /// Blocks while the buffer is full. An error means that the source must stop: the run is over, or a bad record may
     /// not be skipped.

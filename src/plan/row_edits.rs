@@ -86,7 +86,7 @@ impl RowEditor<'_> {
             let is_there = if is_pasted {
                 wanted == self.pasted_value(&cell.value, source, target.row)
             } else {
-                // The precondition does not compare our columns, so the row's old values there count for nothing.
+                // A large `replace` cannot compare our columns, so the row's old values there count for nothing.
                 !is_ours && wanted == *old.value(column) && old.cell(column).style().chips.is_empty()
             };
             if !is_there {

@@ -43,7 +43,10 @@ fn removed(sandbox: &Sandbox) -> Vec<String> {
 }
 
 fn forget_cache(sandbox: &Sandbox) {
-    std::fs::remove_dir_all(sandbox.folder().join("cache")).unwrap();
+    let cache = sandbox.folder().join("cache");
+    if cache.exists() {
+        std::fs::remove_dir_all(cache).unwrap();
+    }
 }
 
 #[test]

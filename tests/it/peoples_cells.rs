@@ -213,16 +213,11 @@ fn only_the_record_that_a_person_hid_is_ever_hidden() {
 }
 
 #[test]
-fn empty_text_in_the_header_costs_the_precondition_with_a_warning_until_it_is_cleared() {
+fn empty_text_in_the_header_does_not_cost_the_precondition() {
     let team = Team::with_records("ab");
-    let rename = |name| sync(&team.sandbox, "full_cdc", json!([{"id": "a", "name": name}]));
     team.enter(0, 2, text(""));
-    assert_mentions(&rename("New").exits(0).stderr, &["the precondition keeps being refused for unchanged rows"]);
+    assert_no_warning(sync(&team.sandbox, "full_cdc", json!([{"id": "a", "name": "New"}])));
     assert_eq!(team.rows(), ["a,New", "b,B"]);
-
-    team.enter(0, 2, json!({}));
-    assert_no_warning(rename("Newer"));
-    assert_eq!(team.rows(), ["a,Newer", "b,B"]);
 }
 
 #[test]

@@ -190,7 +190,8 @@ fn an_entry_with_a_joined_key_returns_only_if_one_key_reads_that_way() {
 #[test]
 fn a_cell_that_returns_is_not_swallowed_by_a_merge_made_just_before_the_write() {
     for mode in ["mirror", "replace"] {
-        let team = Team::with_records("ab");
+        let mut team = Team::with_records("ab");
+        team.sandbox.config["compaction"] = json!("swap");
         team.enter(2, 2, text("about b"));
         team.sync(mode, "a").exits(0);
         team.enter(2, 1, text("a line"));

@@ -211,7 +211,8 @@ fn its_formula_returns_from_removed_as_a_formula() {
 #[test]
 fn a_formula_returns_to_its_own_row_under_a_basic_filter_however_new() {
     for is_racing in [false, true] {
-        let team = Team::with_records("ab");
+        let mut team = Team::with_records("ab");
+        team.sandbox.config["compaction"] = json!("swap");
         team.enter(2, 2, text("=Rates[vat]"));
         team.sync("mirror", "a").exits(0);
         team.enter(2, 1, text("a line"));

@@ -246,3 +246,12 @@ fn a_stream_that_was_cleared_may_change_its_mode_or_its_key() {
         assert_eq!(ids(&sandbox), expected);
     }
 }
+
+#[test]
+fn a_refresh_without_a_key_that_is_tried_again_holds_each_row_once() {
+    let sandbox = Sandbox::default();
+    write(&sandbox, &generation("append", 1, 1), &completed(1..=3)).exits(0);
+    write(&sandbox, &generation("append", 2, 2), &records(1..=2)).exits(0);
+    write(&sandbox, &generation("append", 2, 2), &completed(1..=3)).exits(0);
+    assert_eq!(ids(&sandbox), [1, 2, 3]);
+}
