@@ -94,6 +94,18 @@ pub const PROBES: &[Probe] = &[
         impact: Impact::Limited("A write that adds rows to a Table may fail. Convert it to a plain range."),
     },
     Probe {
+        name: "a formula with a structured reference can be pasted",
+        run: |tab| Box::pin(pasted_formula(tab)),
+        expected: "true",
+        impact: Impact::Limited("A formula that names a Table may return from `Removed` as text."),
+    },
+    Probe {
+        name: "a filter can be given a longer range",
+        run: |tab| Box::pin(widened_filter(tab)),
+        expected: "4",
+        impact: Impact::Limited("New rows may land outside a filter. Remove it, and create it again."),
+    },
+    Probe {
         name: "a filter can be lifted and restored in one batch",
         run: |tab| Box::pin(lifted_filter(tab)),
         expected: r#"{"copied": "b", "same_filter": true, "hides_row": true}"#,
@@ -201,15 +213,41 @@ async fn error_through_a_copy(tab: &Scratch<'_>) -> Reply {
     Ok(tab.read(1, 2).await?.1["data"][0]["rowData"][0]["values"][0]["effectiveValue"]["errorValue"]["type"].clone())
 }
 
+fn first_column(tab: &Scratch<'_>, end: u32) -> Json {
+    json!({"sheetId": tab.id, "startRowIndex": 0, "endRowIndex": end, "startColumnIndex": 0, "endColumnIndex": 1})
+}
+
 async fn grown_table(tab: &Scratch<'_>) -> Reply {
     let id = title(tab.id);
-    let range = |end: u32| json!({"sheetId": tab.id, "startRowIndex": 0, "endRowIndex": end, "startColumnIndex": 0, "endColumnIndex": 1});
+    let range = |end| first_column(tab, end);
     let requests = json!([
         {"addTable": {"table": {"tableId": id, "name": id, "range": range(3)}}},
         {"updateTable": {"table": {"tableId": id, "range": range(4)}, "fields": "range"}},
     ]);
     tab.api.batch(requests).await?;
     Ok(tab.read(0, 4).await?.1["tables"][0]["range"]["endRowIndex"].clone())
+}
+
+/// The formula has quotes of its own, so it is quoted as a field of a CSV file.
+async fn pasted_formula(tab: &Scratch<'_>) -> Reply {
+    let id = title(tab.id);
+    let formula = format!(r#"=COUNTIF({id}[h],"a")"#);
+    let data = format!("\"{}\"", formula.replace('"', "\"\""));
+    let coordinate = json!({"sheetId": tab.id, "rowIndex": 3, "columnIndex": 1});
+    let requests = json!([
+        {"addTable": {"table": {"tableId": id, "name": id, "range": first_column(tab, 3)}}},
+        {"pasteData": {"coordinate": coordinate, "data": data, "delimiter": "\t", "type": "PASTE_FORMULA"}},
+    ]);
+    tab.api.batch(requests).await?;
+    let (_, own) = tab.read(3, 4).await?;
+    let cell = &own["data"][0]["rowData"][0]["values"][1];
+    Ok((cell["userEnteredValue"]["formulaValue"] == formula && cell["effectiveValue"]["errorValue"].is_null()).into())
+}
+
+async fn widened_filter(tab: &Scratch<'_>) -> Reply {
+    let filter = |end| json!({"setBasicFilter": {"filter": {"range": first_column(tab, end)}}});
+    tab.api.batch(json!([filter(3), filter(4)])).await?;
+    Ok(tab.read(0, 4).await?.1["basicFilter"]["range"]["endRowIndex"].clone())
 }
 
 async fn lifted_filter(tab: &Scratch<'_>) -> Reply {

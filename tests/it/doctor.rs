@@ -71,6 +71,8 @@ const MISBEHAVIOURS: &[Misbehaviour] = &[
         &["a column and a row"],
     ),
     ("#N/A", "n/a", 0, &["error value"]),
+    ("=COUNTIF", "COUNTIF", 0, &["structured reference"]),
+    (r#"(\{"setBasicFilter".*),\{"setBasicFilter".*\]\}$"#, "$1]}", 0, &["longer range"]),
     (r#""updateTable""#, r#""unknown""#, 0, &["a Table"]),
     (r#""values":\[\{\}\](\}\],"fields")"#, r#""values":[]$1"#, 1, &["empty cell"]),
     (r#""includeSpreadsheetInResponse":true"#, r#""includeSpreadsheetInResponse":false"#, 1, &["batch's reply"]),
