@@ -26,7 +26,7 @@ impl Existing {
     pub async fn skip(&mut self, store: &mut Store, batch: &mut Batch, stamps: &[&str]) -> Result<u64> {
         let stream = batch.stream.clone();
         let appends = stream.key.is_empty() && matches!(batch.intent, Intent::Changes | Intent::Snapshot);
-        if !stream.options.skip_existing || !appends || batch.chains().is_empty() {
+        if !stream.skips_existing() || !appends || batch.chains().is_empty() {
             return Ok(0);
         }
         if !self.0.contains_key(&stream.name) {

@@ -115,8 +115,9 @@ impl Baselines {
             // A missing header is put back first, in a commit that changes no record.
             let header = tx.maps().get(state.sheet).outline.header.row();
             if let Some(header) = header.filter(|_| summary.unread.is_some() && !tx.is_read_only()) {
-                let positions = snapshot.positions.clone();
-                let snapshot = Snapshot { positions, height: snapshot.height, ..Snapshot::default() };
+                let (title, positions) = (snapshot.title.clone(), snapshot.positions.clone());
+                let rows = [(header, snapshot.row_or_keys(header).clone())].into();
+                let snapshot = Snapshot { title, positions, rows, height: snapshot.height, ..Snapshot::default() };
                 self.take_in_rows(tx, TabShape { state: state.clone(), header, snapshot }, summary).await?;
                 is_ready = false;
             }

@@ -1,6 +1,8 @@
 //! Recognises a replay of a stream without a key. Such records have nothing to be known by but their values and their
 //! order, so the baseline keeps the digests of the last run's records, in order. Nothing here does I/O.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -8,8 +10,12 @@ use super::fact::{Boundary, Fact, Id, digest, short};
 use super::home::Summary;
 use super::log::{Facts, Log};
 use crate::model::batch::{Chain, RunMark};
-use crate::model::change::Field;
+use crate::model::change::{Field, Write};
+use crate::model::grid::{Row, Span};
+use crate::model::key::Key;
 use crate::model::stream::Stream;
+use crate::plan::columns::Columns;
+use crate::plan::edits::Tab;
 use crate::tab::metadata::TabState;
 
 /// This many records in a row, of which the first is the only one of its kind, are no coincidence.
@@ -50,19 +56,18 @@ pub struct Replay<'a> {
 type Record = ([u8; 4], Boundary);
 
 impl Replay<'_> {
-    /// Takes the next records of the run `mark`, for a tab that `has_rows` or not. `is_last` says that they end its batch.
-    pub fn follow(self, stream: &Stream, mark: RunMark, chains: &[Chain], has_rows: bool, is_last: bool) -> Seen {
+    /// Takes the next records of the run `mark`. `is_last` says that they end its batch.
+    pub fn follow(self, stream: &Stream, mark: RunMark, chains: &[Chain], is_last: bool) -> Seen {
         let sent: Vec<_> = chains.iter().map(|chain| record(stream, chain)).collect();
         let mut run = self.run.clone().unwrap_or_default();
         if sent.is_empty() {
             return Seen::Never;
         }
         // An attempt at a load that replaces the tab's rows may end cleanly and still be tried again.
-        let is_retried = run.id != mark.id && stream.generation.is_some_and(|load| load.minimum == load.current.max(1));
+        let is_retried = run.id != mark.id && stream.is_numbered_load();
         let start = if run.id == mark.id { run.next } else { self.find_start(&run, &sent, run.is_open || is_retried) };
         run.is_open |= is_retried && start.is_some();
-        // A tab that people have emptied is to be filled again.
-        let matched = start.map(|start| self.matched(&run, start, &sent).count()).filter(|_| has_rows);
+        let matched = start.map(|start| self.matched(&run, start, &sent).count());
         let (seen, skipped) = match matched {
             Some(matched @ 1..) if run.is_open => (Seen::Unconfirmed(matched), matched),
             Some(1..) if start == Some(0) => (Seen::Confirmed, 0),
@@ -116,6 +121,23 @@ impl Replay<'_> {
         let latest = &starts[starts.len().saturating_sub(MAX_STARTS)..];
         starts.first().into_iter().chain(latest).copied().find(is_replay)
     }
+}
+
+/// The records of a replay whose rows are no longer in the tab, as when people have cleared a partial import. The row
+/// map has each row's first cell, and every row above `end` stands for one record.
+pub fn without_rows<'c>(stream: &Stream, tab: Tab<'_>, end: Row, replayed: &'c [Chain]) -> Vec<&'c Chain> {
+    let columns = Columns::side_by_side(tab.state);
+    let first_cell = |chain: &Chain| {
+        let values = columns.values(stream, Write { changes: chain.changes(), whole: true });
+        Some(Key::from_parts([&values.first()?.1])?.digest())
+    };
+    let firsts: Vec<_> = replayed.iter().map(first_cell).collect();
+    let mut unclaimed: HashMap<_, usize> = firsts.iter().map(|&first| (first, 0)).collect();
+    for row in Span::new(tab.map.outline.header.first_data_row(), end).iter() {
+        unclaimed.entry(tab.map.key(row).map(|key| key.digest())).and_modify(|rows| *rows += 1);
+    }
+    let mut claims_row = |first| unclaimed.get_mut(&first).filter(|rows| **rows > 0).map(|rows| *rows -= 1).is_some();
+    replayed.iter().zip(firsts).filter(|(_, first)| !claims_row(*first)).map(|(chain, _)| chain).collect()
 }
 
 fn id_at(place: u64) -> Id {
@@ -175,7 +197,7 @@ mod tests {
                 }
                 let (mut facts, mark) = (Facts::new(), RunMark { id, is_confirmed: commit.ends_with('.') });
                 let replay = Replay { log: &log, run: &mut run, facts: &mut facts };
-                let seen = replay.follow(&stream, mark, batch.chains(), !rows.is_empty(), true);
+                let seen = replay.follow(&stream, mark, batch.chains(), true);
                 rows += &letters[if let Seen::Unconfirmed(count) = seen { count } else { 0 }..];
                 log.apply(log.revise(facts, 0, Room::for_requests_of(5000)));
             }

@@ -81,7 +81,10 @@ impl<'a> Baseline<'a> {
     pub fn follow(&mut self, changes: &RowChanges<'_>, now: Timestamp) -> TypedCells {
         let mut typed = TypedCells::new();
         for &row in &changes.deletes {
-            typed.insert(row, self.doubted_cells(row, self.doubted(row, &[]), |_, _| true));
+            typed.insert(
+                row,
+                self.doubted_cells(row, self.doubted(row, &[]), |_, column| !is_empty(self.cells(row).value(column))),
+            );
             self.remove(row);
         }
         for tombstone in &changes.tombstones {
@@ -165,7 +168,7 @@ impl<'a> Baseline<'a> {
     /// The filled cells of a row that are `doubted`, and that `is_lost` accepts by their ordinal and column.
     fn doubted_cells(&self, row: Row, doubted: Ordinals, is_lost: impl Fn(usize, Column) -> bool) -> Vec<Column> {
         let is_typed = |&&(ordinal, column): &&(usize, Column)| {
-            doubted.contains(ordinal) && !is_empty(self.cells(row).value(column)) && is_lost(ordinal, column)
+            doubted.contains(ordinal) && !self.cells(row).value(column).is_blank() && is_lost(ordinal, column)
         };
         let mut cells: Vec<_> = self.covered.iter().filter(is_typed).map(|&(_, column)| column).collect();
         // The key names each entry of `Removed`, so it needs one of its own only where nothing else is typed.
@@ -196,17 +199,18 @@ impl<'a> Baseline<'a> {
     fn store(&mut self, row: Option<Row>, write: Write<'_>, values: &[(Column, Value)], doubted: Ordinals) {
         let old = row.map_or(&EMPTY_ROW, |row| self.cells(row));
         let after = self.digest(|column| value_in(values, column).unwrap_or(old.value(column)));
+        let is_left = |&&(ordinal, column): &&(usize, Column)| {
+            doubted.contains(ordinal) && value_in(values, column).is_none() && !old.value(column).is_blank()
+        };
+        let doubted = self.covered.iter().filter(is_left).map(|&(ordinal, _)| ordinal).collect();
         if self.stream.key.is_empty() {
             row.into_iter().for_each(|row| self.remove(row));
-            return self.count(Id::from_digest(after), 1);
+            // Without a key, a row that is not counted is in doubt as a whole.
+            return self.count(Id::from_digest(after), i32::from(doubted == Ordinals::NONE));
         }
         let Some(id) = row.map(|row| self.id_of(row)).or_else(|| Some(Id::of_key(write.key()?.borrowed()))) else {
             return;
         };
-        let is_left = |&&(ordinal, column): &&(usize, Column)| {
-            doubted.contains(ordinal) && value_in(values, column).is_none() && !is_empty(old.value(column))
-        };
-        let doubted = self.covered.iter().filter(is_left).map(|&(ordinal, _)| ordinal).collect();
         let before = self.log.get(id);
         let version = match (write.changes.iter().rev().find_map(|change| change.version.as_ref()), &before) {
             (None, Fact::Written { version, .. }) if !write.whole => version.clone(),
@@ -301,6 +305,7 @@ fn is_empty(value: &Value) -> bool {
 /// and other programs may give a value another form than ours, and such a cell is nobody's typing.
 fn reads_alike(old: &Value, new: &Value, kind: Option<CellKind>, zone: &TimeZone) -> bool {
     match (old, new) {
+        (Value::Bool(false), Value::Blank) => true,
         (Value::Text(text), Value::Bool(_)) => text.eq_ignore_ascii_case(&new.canonical_text()),
         (Value::Text(_) | Value::Number(_), Value::Number(_)) if old != new => {
             old.canonical_text() == new.canonical_text()

@@ -312,10 +312,12 @@ struct ValueRange {
 pub type Lines = Vec<Vec<Value>>;
 
 /// What tells one data filter's echo from another's. An echo leaves zeros out.
-fn identity(filter: &DataFilter) -> (Option<&str>, [i32; 3]) {
+fn identity(filter: &DataFilter) -> (Option<&str>, [i32; 4]) {
     let tag = filter.developer_metadata_lookup.as_ref().and_then(|lookup| lookup.metadata_value.as_deref());
-    let corner =
-        filter.grid_range.as_ref().map(|range| [range.sheet_id, range.start_row_index, range.start_column_index]);
+    let corner = filter
+        .grid_range
+        .as_ref()
+        .map(|range| [range.sheet_id, range.start_row_index, range.start_column_index, range.end_column_index]);
     (tag, corner.unwrap_or_default().map(Option::unwrap_or_default))
 }
 

@@ -40,12 +40,14 @@ impl Loss {
     pub fn check(self, store: &Store, stream: &Stream) -> Result<()> {
         let before = store.known().own_tab(stream).and_then(|(_, state)| state.sections.get());
         let Self { cause, rows, going, keys } = self;
-        let rows = before.map_or(rows, |RowsBeforeLoad(before)| before.min(rows));
-        if stream.options.allow_mass_delete || rows <= SMALL_TAB || going * 2 <= rows {
+        let counted = before.map_or(rows, |RowsBeforeLoad(before)| before.min(rows));
+        if stream.options.allow_mass_delete || counted <= SMALL_TAB || going * 2 <= counted {
             return Ok(());
         }
         let which = if keys.is_empty() { String::new() } else { format!(": {keys}") };
-        let problem = format!("{cause} would delete {going} of the tab's {}{which}", count(rows, "row"));
+        let failed =
+            if counted < rows { format!(", of which failed loads added {}", rows - counted) } else { String::new() };
+        let problem = format!("{cause} would delete {going} of the tab's {}{failed}{which}", count(rows, "row"));
         let refusal = Error::new(ErrorKind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
             "Nothing was deleted. If the input is complete, pass `--allow-mass-delete` or set `allow_mass_delete: true`.",
         );

@@ -294,3 +294,15 @@ pub struct Generation {
     /// The first that it named in this run, which becomes the base of a tab that has none.
     pub(crate) first: i64,
 }
+
+impl Stream {
+    /// Whether its records are a numbered load that takes the place of the tab's rows.
+    pub(crate) fn is_numbered_load(&self) -> bool {
+        self.generation.is_some_and(|load| load.minimum > 0)
+    }
+
+    /// A numbered load must mark the equal rows as its own, or they would be deleted at its end.
+    pub(crate) fn skips_existing(&self) -> bool {
+        self.options.skip_existing && !self.is_numbered_load()
+    }
+}

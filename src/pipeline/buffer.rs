@@ -95,8 +95,7 @@ impl Buffer {
         let batches = &mut self.pending.batches;
         let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
             let mut batch = Batch::with_intent(self.loads.of(stream).intent, stream.clone());
-            let may_be_replayed =
-                stream.key.is_empty() && batch.intent == Intent::Changes && !stream.options.skip_existing;
+            let may_be_replayed = stream.key.is_empty() && batch.intent == Intent::Changes && !stream.skips_existing();
             batch.run = may_be_replayed.then_some(RunMark { id: self.run, is_confirmed: false });
             batches.push(batch);
             batches.len() - 1

@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 
 use super::Archived;
 use super::format::{self, RemovedTab};
+use crate::baseline::TypedCells;
 use crate::commit::{Draft, TabCommit};
 use crate::google::requests::{Place, cell_data};
 use crate::google::state::SpreadsheetState;
@@ -47,21 +48,24 @@ pub struct Archive {
     new_tags: Vec<(usize, Column)>,
 }
 
-/// What people have typed in our own columns, and a plan destroys: each cell's row, column and value.
-pub type Typed = Vec<(Row, Column, Value)>;
+/// Returns what of a field's value may be copied, which is neither a secret nor an excluded part.
+type Copyable<'a> = &'a dyn Fn(&str, Value) -> Value;
 
 /// Collects people's cells from the `deleted` rows, and the `typed` ones. `free_cells` is how many cells the spreadsheet can still take.
 pub fn plan_archive(
     rows: &RowClassifier<'_>,
     deleted: &BTreeSet<Row>,
-    typed: Typed,
+    typed: TypedCells,
+    copyable: Copyable<'_>,
     free_cells: Option<u64>,
     plan: &mut Plan,
 ) -> Archive {
     let has_room = plan.state.characters() + MIN_ROOM <= metadata::TAB_CHARACTERS;
     let room = if has_room { metadata::TAB_CHARACTERS - plan.state.characters() - MIN_ROOM } else { 0 };
-    let mut archiver = Archiver { rows, state: Archived::of(&plan.state), room, archive: Archive::default() };
+    let mut archiver = Archiver { rows, copyable, state: Archived::of(&plan.state), room, archive: Archive::default() };
     deleted.iter().for_each(|&row| archiver.add_row(row));
+    let cells = typed.into_iter().flat_map(|(row, columns)| columns.into_iter().map(move |column| (row, column)));
+    let typed: Vec<_> = cells.filter_map(|(row, column)| Some((row, column, archiver.copy_of(row, column)?))).collect();
     if !typed.is_empty() {
         plan.warnings.push(format!(
             "cells that people had typed in sheetsync's columns were overwritten or deleted. Their values are in the tab `{}`",
@@ -94,6 +98,7 @@ pub fn plan_archive(
 
 struct Archiver<'a> {
     rows: &'a RowClassifier<'a>,
+    copyable: Copyable<'a>,
     state: Archived,
     /// How many characters of the tab's metadata new labels may take.
     room: usize,
@@ -136,15 +141,20 @@ impl Archiver<'_> {
         });
     }
 
-    /// Without a key, a row is named by its first cell that is filled.
+    /// What may be copied of a cell in one of our columns, unless that is nothing.
+    fn copy_of(&self, row: Row, column: Column) -> Option<Value> {
+        let (field, _) = self.rows.columns.all().find(|(_, ours)| ours.position == column)?;
+        Some((self.copyable)(field, self.rows.cells_or_empty(row).cell(column).plain_value()))
+            .filter(|value| !value.is_blank())
+    }
+
+    /// Without a key, a row is named by its first cell that is filled and may be copied.
     fn record_name(&self, row: Row) -> String {
         let (columns, cells) = (self.rows.columns, self.rows.cells_or_empty(row));
-        if self.rows.tab.map.key(row).is_some() {
+        if self.rows.tab.map.key(row).is_some() && !self.rows.tab.state.key.is_empty() {
             return format::record_name(columns.keys.iter().map(|&key| cells.value(key)));
         }
-        format::record_name(
-            columns.positions.iter().map(|&ours| cells.value(ours)).find(|value| !value.is_blank()).into_iter(),
-        )
+        format::record_name(columns.positions.iter().find_map(|&ours| self.copy_of(row, ours)).iter())
     }
 
     /// Returns the column's header, with a number after it if that has named another column that is still there.

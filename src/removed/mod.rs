@@ -15,7 +15,7 @@ mod format;
 mod index;
 mod restore;
 
-pub use self::archive::{Archive, Typed, plan_archive};
+pub use self::archive::{Archive, plan_archive};
 pub use self::format::{Archived, sheet_id, splits_one_way};
 pub use self::index::{Index, Returns, read_names};
 pub use self::restore::{Fates, Returning, expectation, mark_entries, plan_restore};

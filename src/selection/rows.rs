@@ -16,13 +16,13 @@ use crate::model::change::{Field, Op, Write};
 use crate::model::decimal::number_cell;
 use crate::model::dialect::{self, is_secret_field};
 use crate::model::grid::Column;
-use crate::model::key::Version;
+use crate::model::key::{Key, Version};
 use crate::model::paths;
 use crate::model::stream::{Money, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::columns::{Columns, FieldColumn};
 use crate::plan::edits::Tab;
-use crate::plan::resolve::{Cause, RowChanges, Tombstone};
+use crate::plan::resolve::{Cause, History, RowChanges, Tombstone};
 use crate::tab::metadata::{Section, TabState};
 
 /// The `where` and `exclude` that all of a tab's rows were last held to, as digests.
@@ -155,6 +155,7 @@ pub fn review_rows<'a>(
     now: Timestamp,
     rows: &RowClassifier<'_>,
     chains: &'a [Chain],
+    history: &dyn History,
     changes: &mut RowChanges<'a>,
 ) {
     let reviewer = RowReviewer::for_columns(stream, rows.columns);
@@ -167,13 +168,10 @@ pub fn review_rows<'a>(
             changes.deletes.insert(row);
             let version = rows.columns.version(stream);
             let version = version.and_then(|it| Version::from_cell(cell(it.position), it.kind, &stream.zone));
-            let left = rows.tab.map.key(row).zip(version);
-            changes.tombstones.extend(left.map(|(key, version)| Tombstone {
-                key: key.owned(),
-                version: Some(version),
-                position: None,
-                cause: Cause::Left,
-            }));
+            let version = history.version(row, version);
+            let key = rows.tab.map.key(row).filter(|_| !stream.key.is_empty()).map(Key::owned);
+            let key = key.filter(|key| version.is_some() || history.position(key).is_some());
+            changes.tombstones.extend(key.map(|key| Tombstone { key, version, position: None, cause: Cause::Left }));
         } else if !proposed.is_empty() && reviewer.cleared(cell) == *proposed {
             changes.updates.insert(row, Write { changes: chain.changes(), whole: false });
         }

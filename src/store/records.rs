@@ -134,6 +134,15 @@ impl FoundRecords {
     }
 }
 
+/// Fails unless these columns have the labels that they had when the tab's shape was read.
+fn check_labels(shape: &TabShape, labels: &[Value], mut columns: impl Iterator<Item = Column>) -> Step<()> {
+    let entered = shape.snapshot.row_or_keys(shape.header);
+    if columns.all(|column| is_same(entered.cell(column), value_at(labels, column.index()))) {
+        return Ok(());
+    }
+    Err(Reason::RowsMoved(shape.snapshot.title.clone()).into())
+}
+
 /// How many of a tab's first columns tell its rows apart.
 fn identifying(state: &TabState) -> usize {
     if state.key.is_empty() { state.columns.len() } else { state.key.len() }
@@ -224,13 +233,22 @@ impl Transaction<'_> {
         Ok(FoundRecords::new(state, header, positions, Row::FIRST, columns))
     }
 
+    /// Fails if the header has changed, since the columns may then have moved.
     async fn read_block(&self, shape: &TabShape, rows: Span<Row>, columns: &BTreeSet<Column>) -> Step<FoundRecords> {
         let TabShape { state, header, snapshot } = shape;
         // The first column and the wanted ones are enough to show that a row without a key is in use.
         let mut positions = snapshot.positions.clone();
         positions.retain(|&ordinal, column| ordinal < state.mapped_columns() || columns.contains(column));
         let filter = |&column: &Column| ranges::by_range(ranges::block(state.sheet, rows, Span::one(column)));
-        let mut values = self.read_values(positions.values().map(filter).collect(), Dimension::Columns).await?;
+        let header_filter = ranges::by_range(ranges::rows(state.sheet, Span::one(*header)));
+        let filters = positions.values().map(filter).chain([header_filter.clone()]).collect();
+        let mut values = self.read_values(filters, Dimension::Columns).await?;
+        let labels = values.take(&header_filter).unwrap_or_default();
+        check_labels(
+            shape,
+            &labels.iter().map(|line| value_at(line, 0).clone()).collect::<Vec<_>>(),
+            positions.values().copied(),
+        )?;
         let columns =
             positions.values().filter_map(|column| Some((*column, values.take_line(&filter(column))?))).collect();
         Ok(FoundRecords::new(state, *header, positions, rows.start, columns))
@@ -253,13 +271,7 @@ impl Transaction<'_> {
             |line: &Vec<Value>| value_at(line, if has_header { header.offset_from(top) as u32 } else { 0 }).clone();
         let apart = header_apart.map(|filter| values.take(&filter).unwrap_or_default());
         let labels: Vec<_> = apart.as_ref().unwrap_or(&lines).iter().map(label).collect();
-        let entered = snapshot.row_or_keys(*header);
-        if !Span::first(snapshot.width)
-            .iter()
-            .all(|column: Column| is_same(entered.cell(column), value_at(&labels, column.index())))
-        {
-            return Err(Reason::RowsMoved(snapshot.title.clone()).into());
-        }
+        check_labels(shape, &labels, Span::first(snapshot.width).iter())?;
         let columns = onward(Column::FIRST).zip(lines).collect();
         Ok(FoundRecords {
             labels,

@@ -290,8 +290,52 @@ fn a_failed_load_does_not_disarm_the_mass_delete_rule() {
     }
     assert_mentions(
         &sync_by_id(&sandbox, "--mode mirror", records(100).chain(records(200))).exits(1).stderr,
-        &["30 of the tab's 30"],
+        &["30 of the tab's 90 rows, of which failed loads added 60"],
     );
     sync_by_id(&sandbox, "--mode mirror --allow-mass-delete", records(100).chain(records(200))).exits(0);
     sync_by_id(&sandbox, "--mode mirror", records(100)).exits(0);
+}
+
+#[test]
+fn a_failed_append_whose_rows_were_deleted_is_stored_again() {
+    let sandbox = Sandbox::default().with(json!({"max_request_bytes": 5000}));
+    sync_input(&sandbox, "--mode append_only", &lines([json!({"n": -1})])).exits(0);
+    let input = lines((0..300).map(|n| json!({"n": n})));
+    sandbox.emulator.inject(Fault { on: Calls::Write, skip: 2, effect: Effect::Refuse(403) });
+    sync_input(&sandbox, "--mode append_only", &input).exits(1);
+    let range = json!({"sheetId": sandbox.tab("s").id, "dimension": "ROWS", "startIndex": 2});
+    sandbox.edit(json!([{"deleteDimension": {"range": range}}]));
+    sync_input(&sandbox, "--mode append_only", &input).exits(0);
+    assert_eq!(sandbox.rows("s")[1..], (-1..300).map(|n| n.to_string()).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_retyped_version_does_not_keep_out_a_record_that_left_by_where() {
+    let mut sandbox = seeded();
+    enter(&sandbox, "s", 1, 2, json!(500));
+    configure(&mut sandbox, json!({"where": {"name": ["B", "A2"]}}));
+    sync(&sandbox, "--mode full_cdc --newer-than v", "b=B");
+    assert_eq!(sandbox.rows("s")[1..], ["b,B,1"]);
+    sync(&sandbox, "--mode full_cdc --newer-than v", "a=A2@2");
+    assert_eq!(sandbox.by_id("s", "name")["a"], "A2");
+}
+
+#[test]
+fn an_unticked_box_is_kept_when_it_is_overwritten() {
+    let sandbox = Sandbox::default();
+    let send = || sync_by_id(&sandbox, "--mode mirror", [json!({"id": "a", "paid": true})]).exits(0);
+    send();
+    enter(&sandbox, "s", 1, 1, json!(false));
+    send();
+    assert_eq!(removed(&sandbox), ["a,paid (overwritten),FALSE"]);
+}
+
+#[test]
+fn an_excluded_value_does_not_name_a_row_without_a_key() {
+    let (mut sandbox, input) = (Sandbox::default(), lines([json!({"ssn": "078-05-1120", "name": "A"})]));
+    sync_input(&sandbox, "--mode replace", &input).exits(0);
+    enter(&sandbox, "s", 1, 1, json!("Alder"));
+    configure(&mut sandbox, json!({"exclude": ["ssn"]}));
+    sync_input(&sandbox, "--mode replace", &input).exits(0);
+    assert_eq!(removed(&sandbox), ["Alder,name (overwritten),Alder"]);
 }

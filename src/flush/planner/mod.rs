@@ -3,17 +3,19 @@
 #[cfg(test)]
 pub mod tests;
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 
-use crate::baseline::replay::Seen;
-use crate::baseline::{Baseline, Log, Revision, Room, TypedCells};
+use crate::baseline::replay::{self, Seen};
+use crate::baseline::{Baseline, Log, Revision, Room};
 use crate::commit::Origin;
 use crate::error::Result;
 use crate::load::mass_delete;
 use crate::load::old_rows::{self, OldRows};
 use crate::model::batch::{Chain, Intent, RunMark};
 use crate::model::change::Op;
-use crate::model::grid::{Column, Row, Span};
+use crate::model::grid::{Row, Span};
 use crate::model::stream::{Compaction, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::edits::{Plan, Tab};
@@ -23,7 +25,7 @@ use crate::plan::people::{protected, tables};
 use crate::plan::render::{self, RowWriting};
 use crate::plan::resolve::{self, Overruled, RowChanges};
 use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace};
-use crate::removed::{self, Archive, Fates, Returning, Typed};
+use crate::removed::{self, Archive, Fates, Returning};
 use crate::selection::rows as selected;
 
 #[derive(Clone, Copy)]
@@ -101,10 +103,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     tables::check_values(&rows, chains)?;
 
     // 3. Sort the changes into appends, updates and deletes, and decide where every record ends up.
-    let seen =
-        options.run.map(|run| baseline.replay().follow(stream, run, chains, stored_rows > 0, options.end.is_some()));
-    let replayed = seen.map_or(0, |seen| count_replayed(seen, &mut plan.warnings));
-    let chains = &chains[replayed..];
+    let seen = options.run.map(|run| baseline.replay().follow(stream, run, chains, options.end.is_some()));
+    let fresh = without_replayed(stream, &rows, chains, seen, &mut plan.warnings);
+    let (replayed, chains) = (chains.len() - fresh.len(), &*fresh);
     let Some((changes, mut layout)) = lay_out(stream, &rows, &baseline, chains, options, &mut plan.warnings)? else {
         return Ok(None);
     };
@@ -123,8 +124,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
 
     // 5. Bring people's cells back for the records that return, and save those that are deleted or overwritten.
     let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, options.free_cells, &mut plan);
-    let typed = typed_values(stream, &rows, baseline.follow(&changes, options.now));
-    let archive = removed::plan_archive(&rows, &changes.deletes, typed, options.free_cells, &mut plan);
+    let typed = baseline.follow(&changes, options.now);
+    let copyable = |field: &str, value| selected::copyable(stream, field, value);
+    let archive = removed::plan_archive(&rows, &changes.deletes, typed, &copyable, options.free_cells, &mut plan);
 
     // 6. Record what the tab must remember.
     plan.tally.left_out = selected::count_left_out(chains, tab);
@@ -171,7 +173,7 @@ fn lay_out<'a>(
     };
     let mut changes = resolve::resolve(stream, options.intent, rows, chains, baseline, overruled);
     if let Intent::Review(now) = options.intent {
-        selected::review_rows(stream, now, rows, chains, &mut changes);
+        selected::review_rows(stream, now, rows, chains, baseline, &mut changes);
     }
     old_rows::amend(stream, rows, chains, &mut changes);
     if protected::needs_all_rows(rows, &changes.deletes) {
@@ -189,29 +191,32 @@ fn rows_named_by(chains: &[Chain], tab: Tab<'_>) -> Vec<Row> {
     keys.flat_map(|key| tab.map.rows_of(key)).collect()
 }
 
-/// How many of a batch's first records get no row, since the tab has them from a run that failed.
-fn count_replayed(seen: Seen, warnings: &mut Vec<String>) -> usize {
-    let (replayed, warning) = match seen {
-        Seen::Never => return 0,
-        Seen::Unconfirmed(count) => {
-            (count, "records that a failed or killed run had stored have come again, and are not added twice")
+/// Leaves out the records that a failed run has stored, and whose rows are still there.
+fn without_replayed<'a>(
+    stream: &Stream,
+    rows: &RowClassifier<'_>,
+    chains: &'a [Chain],
+    seen: Option<Seen>,
+    warnings: &mut Vec<String>,
+) -> Cow<'a, [Chain]> {
+    match seen {
+        Some(Seen::Unconfirmed(count)) => {
+            let lost = replay::without_rows(stream, rows.tab, rows.end, &chains[..count]);
+            if lost.len() < count {
+                warnings.push(
+                    "records that a failed or killed run had stored have come again, and are not added twice".into(),
+                );
+            }
+            if lost.is_empty() {
+                chains[count..].into()
+            } else {
+                lost.into_iter().chain(&chains[count..]).cloned().collect()
+            }
         }
-        Seen::Confirmed => (
-            0,
-            "this input starts as the last one did, and its rows are added again. To add only new rows, use `--skip-existing` or `skip_existing: true`",
-        ),
-    };
-    warnings.push(warning.into());
-    replayed
-}
-
-/// The values of the typed cells, less what no cell may hold.
-fn typed_values(stream: &Stream, rows: &RowClassifier<'_>, cells: TypedCells) -> Typed {
-    let cells = cells.into_iter().flat_map(|(row, columns)| columns.into_iter().map(move |column| (row, column)));
-    let value = |(row, column): (Row, Column)| {
-        let (field, _) = rows.columns.all().find(|(_, ours)| ours.position == column)?;
-        let value = selected::copyable(stream, field, rows.cells_or_empty(row).cell(column).plain_value());
-        (!value.is_blank()).then_some((row, column, value))
-    };
-    cells.filter_map(value).collect()
+        Some(Seen::Confirmed) if rows.end > rows.header + 1 => {
+            warnings.push("this input starts as the last one did, and its rows are added again. To add only new rows, use `--skip-existing` or `skip_existing: true`".into());
+            chains.into()
+        }
+        _ => chains.into(),
+    }
 }

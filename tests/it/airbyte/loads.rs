@@ -255,3 +255,11 @@ fn a_refresh_without_a_key_that_is_tried_again_holds_each_row_once() {
     write(&sandbox, &generation("append", 2, 2), &completed(1..=3)).exits(0);
     assert_eq!(ids(&sandbox), [1, 2, 3]);
 }
+
+#[test]
+fn skip_existing_does_not_cost_a_refresh_its_rows() {
+    let sandbox = Sandbox::default().with(json!({"skip_existing": true}));
+    write(&sandbox, &generation("append", 1, 1), &completed(1..=3)).exits(0);
+    write(&sandbox, &generation("append", 2, 2), &completed(1..=4)).exits(0);
+    assert_eq!(ids(&sandbox), [1, 2, 3, 4]);
+}

@@ -412,7 +412,10 @@ fn a_refused_mirror_is_still_judged_by_the_size_before_it() {
     let input: Json = (101..=140).map(|id| json!({"id": id, "name": "new"})).collect();
     for sandbox in before_and_after_a_write("refused-mirror") {
         for _ in 0..2 {
-            assert_mentions(&sandbox.run_line(STOCK, input.to_string()).exits(1).stderr, &["21 of the tab's 21 rows"]);
+            assert_mentions(
+                &sandbox.run_line(STOCK, input.to_string()).exits(1).stderr,
+                &["21 of the tab's 59 rows, of which failed loads added 38"],
+            );
         }
         assert!((1..=21).all(|id| sandbox.by_id("stock", "id").contains_key(&id.to_string())));
         sandbox.run_line(&format!("{STOCK} --allow-mass-delete"), input.to_string()).exits(0);
