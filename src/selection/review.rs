@@ -50,7 +50,8 @@ impl Changed {
 /// What one pass over a tab has found.
 #[derive(Default)]
 struct Pass {
-    proposed: Vec<Row>,
+    /// The rows that seem to need a change, each with the digest of its key.
+    proposed: Vec<(Row, Option<u64>)>,
     has_changed_rows: bool,
     /// How many rows do not show whether they match.
     unknown: u64,
@@ -169,9 +170,13 @@ impl Reviews {
                 break;
             }
             let Some(pass) = review.pass(flusher).await? else { return Ok(review.flushed) };
-            // Rows that are proposed twice and not changed are people's own. What a rolling window misses, the next
-            // review finds.
-            let is_repeat = !pass.has_changed_rows && pass.proposed == last.proposed;
+            // Rows that are proposed twice and not changed are people's own, unless they were sorted away both times.
+            // What a rolling window misses, the next review finds.
+            let map = flusher.store.maps().find(sheet);
+            let has_stayed =
+                |&(row, key): &(Row, _)| map.is_some_and(|map| map.key(row).map(|key| key.digest()) == key);
+            let is_repeat =
+                !pass.has_changed_rows && pass.proposed == last.proposed && pass.proposed.iter().all(has_stayed);
             is_settled = pass.proposed.is_empty() || is_repeat || !changed.any() || flusher.store.is_dry_run();
             last = pass;
         }
@@ -259,7 +264,7 @@ impl Review {
             pass.unknown += u64::from(verdict == Verdict::Unknown);
             let fields = if verdict == Verdict::Leaves { Vec::new() } else { reviewer.cleared(cell) };
             if verdict == Verdict::Leaves || !fields.is_empty() {
-                pass.proposed.push(row);
+                pass.proposed.push((row, records.key(row).map(|key| key.digest())));
                 batch.push(Change {
                     op: Op::Propose(row),
                     key: None,

@@ -1,7 +1,8 @@
 //! Someone in finance. They act on what a tab shows at that moment, and the tab's history remembers what they wrote.
 //!
 //! They do nothing that the docs list as unprotected: they add no note to a row that is being deleted or that `replace`
-//! is moving. On the fallback they enter nothing that a write on its way could overwrite without a trace.
+//! is moving, and no record below the last row of the grid. On the fallback they enter nothing that a write on its
+//! way could overwrite without a trace.
 
 use std::ops::Range;
 
@@ -255,7 +256,10 @@ impl Person<'_> {
         let row = self.rng.usize(self.view.header + 1..=self.view.end());
         let mut edit = Edit::new("type a row", []);
         let is_merged = self.layout.merges.iter().any(|merge| merge.rows.contains(&row));
-        if row >= self.view.tab.row_count || !self.view.is_vacant(row) || is_merged {
+        if row >= self.view.tab.row_count {
+            return None;
+        }
+        if !self.view.is_vacant(row) || is_merged {
             edit.requests.push(self.insert("ROWS", row));
         }
         for field in ["id", "name", "version", "part"] {
@@ -280,7 +284,8 @@ impl Person<'_> {
         };
         let copies = FIELDS.iter().filter_map(|field| copy(self.view.column(field)?));
         let edit = Edit::new("copy a row", [self.insert("ROWS", row + 1)].into_iter().chain(copies));
-        (is_plain && !self.splits_merge(row + 1)).then(|| edit.with([Effect::Copied(key)]))
+        (is_plain && row + 1 < self.view.tab.row_count && !self.splits_merge(row + 1))
+            .then(|| edit.with([Effect::Copied(key)]))
     }
 
     /// They delete a column of their own, or that of the field `late`.

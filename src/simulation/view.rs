@@ -99,10 +99,7 @@ impl<'a> View<'a> {
 
     /// The vacant rows above the last record.
     pub fn gaps(&self) -> impl Iterator<Item = usize> {
-        // The person may put a copy or a row of their own as far down as they like.
-        let is_first = |&(row, key): &(usize, &str)| self.records().all(|(other, shown)| other >= row || shown != key);
-        let end = self.records().filter(is_first).last().map_or(0, |(row, _)| row);
-        (self.header + 1..end).filter(|&row| self.is_vacant(row))
+        (self.header + 1..self.end()).filter(|&row| self.is_vacant(row))
     }
 }
 

@@ -299,7 +299,7 @@ fn a_failed_load_does_not_disarm_the_mass_delete_rule() {
 #[test]
 fn a_failed_append_whose_rows_were_deleted_is_stored_again() {
     let sandbox = Sandbox::default().with(json!({"max_request_bytes": 5000}));
-    sync_input(&sandbox, "--mode append_only", &lines([json!({"n": -1})])).exits(0);
+    sync_input(&sandbox, "--mode append_only", lines([json!({"n": -1})])).exits(0);
     let input = lines((0..300).map(|n| json!({"n": n})));
     sandbox.emulator.inject(Fault { on: Calls::Write, skip: 2, effect: Effect::Refuse(403) });
     sync_input(&sandbox, "--mode append_only", &input).exits(1);
