@@ -239,7 +239,16 @@ impl Transaction<'_> {
         // The first column and the wanted ones are enough to show that a row without a key is in use.
         let mut positions = snapshot.positions.clone();
         positions.retain(|&ordinal, column| ordinal < state.mapped_columns() || columns.contains(column));
-        let filter = |&column: &Column| ranges::by_range(ranges::block(state.sheet, rows, Span::one(column)));
+        // The last block is open at the bottom, since people may have inserted rows after the tab's size was read.
+        let is_last = rows.end >= Row::FIRST + snapshot.height;
+        let filter = |&column: &Column| {
+            let column = Span::one(column);
+            ranges::by_range(if is_last {
+                ranges::columns(state.sheet, rows.start, column)
+            } else {
+                ranges::block(state.sheet, rows, column)
+            })
+        };
         let header_filter = ranges::by_range(ranges::rows(state.sheet, Span::one(*header)));
         let filters = positions.values().map(filter).chain([header_filter.clone()]).collect();
         let mut values = self.read_values(filters, Dimension::Columns).await?;
