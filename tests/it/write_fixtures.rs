@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use sheetsync::emulator::{Calls, Cell, Effect, Fault, Value};
 
-use crate::support::{Sandbox, requests, table};
+use crate::support::{Sandbox, check_each_folder, requests, table};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 
@@ -123,13 +123,5 @@ fn check(folder: &Path) -> Vec<String> {
 #[test]
 fn every_fixture_holds() {
     let entries = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
-    let mut folders: Vec<_> = entries.filter(|path| path.join("case.yaml").exists()).collect();
-    folders.sort();
-    assert!(!folders.is_empty());
-    let mut report = String::new();
-    for folder in folders {
-        let faults = std::panic::catch_unwind(|| check(&folder)).unwrap_or_else(|_| vec!["it panicked".into()]);
-        report.extend(faults.iter().map(|fault| format!("{}\n{fault}\n", folder.display())));
-    }
-    assert!(report.is_empty(), "{report}\nIf a difference is intended, run `UPDATE_EXPECT=1 cargo test`.");
+    check_each_folder(entries.filter(|path| path.join("case.yaml").exists()), check);
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use sheetsync::emulator::{Calls, Effect, Fault};
 
-use crate::support::{Finished, Sandbox, table};
+use crate::support::{Finished, Sandbox, check_each_folder, table};
 
 const RACES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/races");
 const CATALOG: &str = include_str!("../../../fixtures/catalog.json");
@@ -115,13 +115,5 @@ fn check(folder: &Path) -> Vec<String> {
 
 #[test]
 fn every_race_ends_right() {
-    let mut folders: Vec<_> = fs::read_dir(RACES).unwrap().map(|entry| entry.unwrap().path()).collect();
-    folders.sort();
-    assert!(!folders.is_empty());
-    let mut report = String::new();
-    for folder in folders {
-        let faults = std::panic::catch_unwind(|| check(&folder)).unwrap_or_else(|_| vec!["it panicked".into()]);
-        report.extend(faults.iter().map(|fault| format!("{}: {fault}\n\n", folder.display())));
-    }
-    assert!(report.is_empty(), "{report}");
+    check_each_folder(fs::read_dir(RACES).unwrap().map(|entry| entry.unwrap().path()), check);
 }

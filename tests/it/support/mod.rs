@@ -218,3 +218,16 @@ impl Sandbox {
         rows.iter().map(|row| row.iter().map(|cell| &*cell.shown).collect::<Vec<_>>().join(",")).collect()
     }
 }
+
+/// Checks every fixture folder, and then fails with all that `check` found wrong.
+pub fn check_each_folder(folders: impl Iterator<Item = PathBuf>, check: fn(&Path) -> Vec<String>) {
+    let mut folders: Vec<_> = folders.collect();
+    folders.sort();
+    assert!(!folders.is_empty());
+    let mut report = String::new();
+    for folder in folders {
+        let faults = std::panic::catch_unwind(|| check(&folder)).unwrap_or_else(|_| vec!["it panicked".into()]);
+        report.extend(faults.iter().map(|fault| format!("{}\n{fault}\n", folder.display())));
+    }
+    assert!(report.is_empty(), "{report}\nIf a difference is intended, run `UPDATE_EXPECT=1 cargo test`.");
+}
