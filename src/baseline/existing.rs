@@ -16,6 +16,8 @@ pub struct Existing(HashMap<String, Unmatched>);
 
 struct Unmatched {
     state: TabState,
+    /// The ordinals of the columns that tell rows apart. One that people have deleted is not among them.
+    compared: Vec<usize>,
     /// How many rows have each digest.
     rows: HashMap<u64, u32>,
 }
@@ -32,14 +34,14 @@ impl Existing {
         if !self.0.contains_key(&stream.name) {
             self.0.insert(stream.name.clone(), Unmatched::read(store, batch, stamps).await?);
         }
-        let Unmatched { state, rows } = self.0.get_mut(&stream.name).expect("it was just read");
+        let Unmatched { state, compared, rows } = self.0.get_mut(&stream.name).expect("it was just read");
         let columns = Columns::side_by_side(state);
         let mut has_row = |write: Write<'_>| {
             let mut fields = columns.pair(&write.changes[0].fields);
             let fits = fields
                 .all(|(field, column)| column.is_some() || field.value.is_blank() || stamps.contains(&&*field.name));
             let values = columns.values(&stream, write);
-            let cells = digest(compared(state, stamps).map(|(ordinal, _)| (ordinal, &values[ordinal].1)));
+            let cells = digest(compared.iter().map(|&ordinal| (ordinal, &values[ordinal].1)));
             rows.get_mut(&cells).filter(|copies| fits && **copies > 0).map(|copies| *copies -= 1).is_some()
         };
         let is_stored: Vec<_> =
@@ -58,7 +60,9 @@ impl Unmatched {
             Ok((binding.state, records))
         })
         .await?;
-        let columns: Vec<_> = compared(&state, stamps)
+        let fields = state.columns.iter().map(|column| column.0.as_str()).enumerate();
+        let columns: Vec<_> = fields
+            .filter(|(_, field)| !stamps.contains(field))
             .filter_map(|(ordinal, field)| Some((ordinal, records.column_of(field)?)))
             .collect();
         let mut rows = HashMap::new();
@@ -67,11 +71,6 @@ impl Unmatched {
                 .entry(digest(columns.iter().map(|&(ordinal, column)| (ordinal, records.cell(row, column)))))
                 .or_default() += 1;
         }
-        Ok(Self { state, rows })
+        Ok(Self { compared: columns.iter().map(|&(ordinal, _)| ordinal).collect(), state, rows })
     }
-}
-
-/// The fields that tell rows apart, each with its ordinal.
-fn compared<'a>(state: &'a TabState, stamps: &'a [&str]) -> impl Iterator<Item = (usize, &'a str)> {
-    state.columns.iter().map(|column| column.0.as_str()).enumerate().filter(|(_, field)| !stamps.contains(field))
 }

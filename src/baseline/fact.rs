@@ -37,8 +37,8 @@ pub enum Fact {
     /// Cancels the earlier facts with its id.
     #[default]
     Nothing,
-    /// A key's row, as sheetsync left it.
-    Written { cells: [u8; 4], doubted: Ordinals, version: StoredVersion, position: Option<StoredPosition> },
+    /// A key's row, as sheetsync left it. `load` is the number of the full load that added it before its end, or else 0.
+    Written { cells: [u8; 4], doubted: Ordinals, version: StoredVersion, position: Option<StoredPosition>, load: u32 },
     /// A tombstone: the key has had no row since this day of the Unix epoch.
     Gone { cause: Cause, day: u16, version: StoredVersion, position: Option<StoredPosition> },
     /// A tab without a key has this many rows whose cells have the id as their digest.

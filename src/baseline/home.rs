@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::fact::{Fact, Id, StoredVersion, day_of};
-use super::log::{Log, Revision, Room, Slot};
+use super::log::{Facts, Log, Revision, Room, Slot};
 use super::replay::LastRun;
 use crate::commit::Draft;
 use crate::error::Result;
@@ -48,12 +48,15 @@ pub struct Summary {
     /// The log positions of this epoch count. It is odd once there are any, and a full load then ends it.
     #[serde(skip_serializing_if = "is_zero")]
     pub epoch: u32,
+    /// The number of the full load under way. It is odd once that, or a failed one before it, has added rows.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub load: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<LastRun>,
 }
 
-fn is_zero(epoch: &u32) -> bool {
-    *epoch == 0
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl Section for Summary {
@@ -64,6 +67,11 @@ impl Summary {
     /// A tab that is ours and has no summary has all its rows to take in.
     pub fn of(state: &TabState) -> Self {
         state.sections.get().unwrap_or_else(Self::unstarted)
+    }
+
+    /// The number of the load that has added rows and has not completed.
+    pub fn unfinished_load(&self) -> Option<u32> {
+        Some(self.load).filter(|load| load % 2 == 1)
     }
 
     pub(super) fn unstarted() -> Self {
@@ -180,14 +188,18 @@ fn write_cells(requests: &mut Requests, sheet: i32, column: Column, Update { rev
     }
 }
 
-/// Starts a tab's baseline with these deletes, each under the top 56 bits of its key's digest. Its rows are taken in
-/// before its next write.
+/// Starts a tab's baseline with these deletes, each under the top 56 bits of its key's digest.
 pub fn start(draft: &mut Draft<'_>, tab: i32, deletes: impl Iterator<Item = (u64, Version, Cause)>) -> Result<()> {
     let day = day_of(draft.context.now);
     let fact = |(id, version, cause)| {
         (Id(id), Fact::Gone { cause, day, version: StoredVersion::new(Some(&version)), position: None })
     };
-    let revision = Log::default().revise(deletes.map(fact).collect(), day, Room::for_requests_of(usize::MAX));
+    start_with(draft, tab, deletes.map(fact).collect())
+}
+
+/// Starts a tab's baseline anew. The rows that `facts` do not cover are taken in before its next write.
+pub fn start_with(draft: &mut Draft<'_>, tab: i32, facts: Facts) -> Result<()> {
+    let revision = Log::default().revise(facts, day_of(draft.context.now), Room::for_requests_of(usize::MAX));
     draft.update_tab(tab, |state| state.sections.set(Some(Summary::unstarted().after(&revision))));
     write(draft, &[Update { tab, revision: &revision, stage: None }])
 }

@@ -7,7 +7,7 @@ use std::io::BufRead;
 use super::fact::day_of;
 use super::home::{self, Home, Summary, TITLE, Update};
 use super::log::{Log, Revision, Room, SEGMENT_BYTES, Segment};
-use super::rows::facts_of_stored_rows;
+use super::stored::StoredRows;
 use crate::commit::Origin;
 use crate::google::ranges::{self, Dimension};
 use crate::google::state::SpreadsheetState;
@@ -125,6 +125,19 @@ impl Baselines {
         Ok(is_ready)
     }
 
+    /// The tab's log, for work outside a flush. It is `None` if the tab has no whole one, and its rows then count as ours.
+    pub async fn fetch(&mut self, tx: &mut Transaction<'_>, state: &TabState) -> Step<Option<&Log>> {
+        let summary = Summary::of(state);
+        if self.current(state).is_none() && summary.unread.is_none() {
+            let home = Home::of(tx.known()).and_then(|home| Some((home.column_of(state.sheet)?, home)));
+            match (cached(tx, state, &summary), home) {
+                (None, Some((column, home))) => _ = self.read(tx, &home, &[(state, column)]).await?,
+                (log, _) => _ = self.logs.insert(state.sheet, log.unwrap_or_default()),
+            }
+        }
+        Ok(self.current(state))
+    }
+
     /// Reads the logs in these columns, and returns the tabs whose log is damaged.
     async fn read(&mut self, tx: &mut Transaction<'_>, home: &Home, tabs: &[(&TabState, Column)]) -> Step<Vec<i32>> {
         let page_slots = (tx.settings().page_bytes / (SEGMENT_BYTES / 3 * 4)).max(100) as u32;
@@ -189,7 +202,7 @@ impl Baselines {
             if tx.known().metadata.sequence != sequence {
                 return Err(Reason::RivalCommitted.into());
             }
-            let facts = facts_of_stored_rows(self.get(sheet), &shape, &records);
+            let facts = StoredRows::new(&records, &shape.state).facts(self.get(sheet));
             let revision = self.get(sheet).revise(facts, day_of(tx.now()), Room::for_requests_of(tx.max_bytes()));
             summary = Summary { unread: (rows.end < end).then_some(rows.end), ..summary.after(&revision) };
             tx.commit(|draft| {

@@ -339,7 +339,7 @@ mod tests {
 
     fn written(version: u32) -> Fact {
         let (cells, version) = (version.to_le_bytes(), StoredVersion::Integer(1_760_000_001 + i128::from(version)));
-        Fact::Written { cells, doubted: Ordinals::NONE, version, position: None }
+        Fact::Written { cells, doubted: Ordinals::NONE, version, position: None, load: 0 }
     }
 
     fn store(log: &mut Log, facts: Facts, today: u16) {

@@ -6,6 +6,7 @@
 //! | `fact.rs` | What is remembered of one record, and the digest of a row | |
 //! | `log.rs` | A tab's facts as a log of packed segments, which each commit revises | |
 //! | `rows.rs` | Tells people's cells from ours, and works out the facts that a plan leaves | |
+//! | `stored.rs` | Compares whole rows of plain values with the log, or makes them its facts | |
 //! | `replay.rs` | Recognises the records without a key that a failed run has stored | |
 //! | `home.rs` | The hidden tab's layout, and the requests that write to it | |
 //! | `loaded.rs` | Reads and caches the logs, and starts one for a tab that has none | Yes |
@@ -18,9 +19,11 @@ mod loaded;
 mod log;
 pub mod replay;
 mod rows;
+pub mod stored;
 
 pub use self::existing::Existing;
-pub use self::home::{Summary, TITLE, Update, hidden_tab, start, write};
+pub use self::home::{Summary, TITLE, Update, hidden_tab, start, start_with, write};
 pub use self::loaded::{Baselines, forget};
 pub use self::log::{Log, Revision, Room};
-pub use self::rows::{Baseline, TypedCells, holds};
+pub use self::rows::{Baseline, TypedCells};
+pub use self::stored::{StoredRows, holds, is_of_load};

@@ -12,7 +12,6 @@ use super::log::{Facts, Log};
 use crate::model::batch::{Chain, RunMark};
 use crate::model::change::{Field, Write};
 use crate::model::grid::{Row, Span};
-use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::plan::columns::Columns;
 use crate::plan::edits::Tab;
@@ -127,10 +126,8 @@ impl Replay<'_> {
 /// map has each row's first cell, and every row above `end` stands for one record.
 pub fn without_rows<'c>(stream: &Stream, tab: Tab<'_>, end: Row, replayed: &'c [Chain]) -> Vec<&'c Chain> {
     let columns = Columns::side_by_side(tab.state);
-    let first_cell = |chain: &Chain| {
-        let values = columns.values(stream, Write { changes: chain.changes(), whole: true });
-        Some(Key::from_parts([&values.first()?.1])?.digest())
-    };
+    let first_cell =
+        |chain: &Chain| Some(columns.first_cell(stream, Write { changes: chain.changes(), whole: true })?.digest());
     let firsts: Vec<_> = replayed.iter().map(first_cell).collect();
     let mut unclaimed: HashMap<_, usize> = firsts.iter().map(|&first| (first, 0)).collect();
     for row in Span::new(tab.map.outline.header.first_data_row(), end).iter() {

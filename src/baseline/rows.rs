@@ -14,14 +14,12 @@ use crate::commit::Origin;
 use crate::model::batch::Intent;
 use crate::model::cell::{CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::change::{LogPosition, Write};
-use crate::model::dates;
 use crate::model::grid::{Column, Row};
 use crate::model::key::{Key, Version};
 use crate::model::stream::Stream;
 use crate::plan::columns::Columns;
 use crate::plan::edits::Tab;
 use crate::plan::resolve::{Cause, History, RowChanges};
-use crate::store::{FoundRecords, TabShape};
 use crate::tab::metadata::TabState;
 
 /// The cells of our own columns that a plan destroys and that people may have typed, by row.
@@ -77,15 +75,16 @@ impl<'a> Baseline<'a> {
         Replay { log: self.log, run: &mut self.summary.run, facts: &mut self.facts }
     }
 
-    /// Notes what the changes leave in each row, and returns the cells of people's that they destroy.
-    pub fn follow(&mut self, changes: &RowChanges<'_>, now: Timestamp) -> TypedCells {
+    /// Notes what the changes leave in each row, and returns the cells of people's that they destroy. `is_mid_load`
+    /// says that they are part of a full load which may still fail.
+    pub fn follow(&mut self, changes: &RowChanges<'_>, is_mid_load: bool, now: Timestamp) -> TypedCells {
         let mut typed = TypedCells::new();
         for &row in &changes.deletes {
             typed.insert(
                 row,
                 self.doubted_cells(row, self.doubted(row, &[]), |_, column| !is_empty(self.cells(row).value(column))),
             );
-            self.remove(row);
+            self.remove(row, now);
         }
         for tombstone in &changes.tombstones {
             let id = Id::of_key(tombstone.key.borrowed());
@@ -104,10 +103,12 @@ impl<'a> Baseline<'a> {
                 };
                 typed.insert(row, self.doubted_cells(row, doubted, is_replaced));
             }
-            self.store(Some(row), write, &values, doubted);
+            self.store(Some(row), write, &values, doubted, 0);
         }
+        self.summary.load |= u32::from(is_mid_load && !changes.appends.is_empty());
+        let load = if is_mid_load { self.summary.load } else { 0 };
         for &write in &changes.appends {
-            self.store(None, write, &self.columns.values(self.stream, write), Ordinals::NONE);
+            self.store(None, write, &self.columns.values(self.stream, write), Ordinals::NONE, load);
         }
         // A row without a key is not lost if the same cells land in another.
         let is_moved =
@@ -121,6 +122,9 @@ impl<'a> Baseline<'a> {
     pub fn revise(mut self, completes: bool, now: Timestamp, room: Room, state: &mut TabState) -> Revision {
         if completes && self.intent.is_full_load() {
             self.summary.epoch = self.summary.epoch.next_multiple_of(2);
+        }
+        if completes && self.intent != Intent::Snapshot {
+            self.summary.load = self.summary.load.next_multiple_of(2);
         }
         let revision = self.log.revise(self.facts, day_of(now), room);
         state.sections.set(Some(self.summary.after(&revision)));
@@ -179,15 +183,25 @@ impl<'a> Baseline<'a> {
         cells
     }
 
-    fn remove(&mut self, row: Row) {
-        let id = self.id_of(row);
+    fn remove(&mut self, row: Row, now: Timestamp) {
         if self.stream.key.is_empty() {
-            // A row that people typed was never counted.
-            if self.log.get(id) != Fact::Nothing {
-                self.count(id, -1);
+            return self.uncount(row);
+        }
+        let id = self.id_of(row);
+        let fact = match self.log.get(id) {
+            Fact::Written { version, position, .. } if version != StoredVersion::None => {
+                Fact::Gone { cause: Cause::Lacked, day: day_of(now), version, position }
             }
-        } else {
-            self.facts.insert(id, Fact::Nothing);
+            _ => Fact::Nothing,
+        };
+        self.facts.insert(id, fact);
+    }
+
+    /// A row without a key that people typed was never counted.
+    fn uncount(&mut self, row: Row) {
+        let id = self.id_of(row);
+        if self.log.get(id) != Fact::Nothing {
+            self.count(id, -1);
         }
     }
 
@@ -196,7 +210,7 @@ impl<'a> Baseline<'a> {
     }
 
     /// Notes that `values` are written to a row, or to a new one. Doubt stays with the cells that they leave alone.
-    fn store(&mut self, row: Option<Row>, write: Write<'_>, values: &[(Column, Value)], doubted: Ordinals) {
+    fn store(&mut self, row: Option<Row>, write: Write<'_>, values: &[(Column, Value)], doubted: Ordinals, load: u32) {
         let old = row.map_or(&EMPTY_ROW, |row| self.cells(row));
         let after = self.digest(|column| value_in(values, column).unwrap_or(old.value(column)));
         let is_left = |&&(ordinal, column): &&(usize, Column)| {
@@ -204,7 +218,7 @@ impl<'a> Baseline<'a> {
         };
         let doubted = self.covered.iter().filter(is_left).map(|&(ordinal, _)| ordinal).collect();
         if self.stream.key.is_empty() {
-            row.into_iter().for_each(|row| self.remove(row));
+            row.into_iter().for_each(|row| self.uncount(row));
             // Without a key, a row that is not counted is in doubt as a whole.
             return self.count(Id::from_digest(after), i32::from(doubted == Ordinals::NONE));
         }
@@ -218,7 +232,11 @@ impl<'a> Baseline<'a> {
         };
         let position = write.changes.iter().rev().find_map(|change| change.position.as_deref().copied());
         let position = self.position_after(&before, position);
-        self.facts.insert(id, Fact::Written { cells: short(after), doubted, version, position });
+        let load = match before {
+            Fact::Written { load, .. } if row.is_some() => load,
+            _ => load,
+        };
+        self.facts.insert(id, Fact::Written { cells: short(after), doubted, version, position, load });
     }
 
     /// A full load leaves the positions as they are, since its end makes them all lapse.
@@ -231,8 +249,12 @@ impl<'a> Baseline<'a> {
 
 impl History for Baseline<'_> {
     fn tombstone(&self, key: &Key) -> Option<(Version, Cause)> {
-        let Fact::Gone { cause, version, .. } = self.log.get(Id::of_key(key.borrowed())) else { return None };
-        Some((version.get()?, cause))
+        let (version, cause) = match self.log.get(Id::of_key(key.borrowed())) {
+            Fact::Gone { cause, version, .. } => (version, cause),
+            Fact::Written { version, .. } => (version, Cause::Lacked),
+            _ => return None,
+        };
+        Some((version.get()?, cause)).filter(|_| cause != Cause::Lacked || !self.intent.is_full_load())
     }
 
     fn position(&self, key: &Key) -> Option<LogPosition> {
@@ -248,42 +270,8 @@ impl History for Baseline<'_> {
     }
 }
 
-/// Whether the baseline has a key's row exactly as it is. `cells` are its values after the key's, each with its ordinal.
-pub fn holds<'v>(log: &Log, key: &Key, cells: impl Iterator<Item = (usize, &'v Value)>) -> bool {
-    let fact = log.get(Id::of_key(key.borrowed()));
-    matches!(fact, Fact::Written { cells: written, doubted: Ordinals::NONE, .. } if written == short(digest(cells)))
-}
-
-/// The facts that make some rows of a tab ours, as they stand.
-pub(super) fn facts_of_stored_rows(
-    log: &Log,
-    TabShape { state, snapshot, .. }: &TabShape,
-    records: &FoundRecords,
-) -> Facts {
-    let zone = state.zone.as_deref().and_then(|name| dates::zone(name).ok()).unwrap_or(TimeZone::UTC);
-    let versions = state
-        .version
-        .as_deref()
-        .and_then(|field| Some((records.column_of(field)?, state.columns[state.ordinal(field)?].1)));
-    let mut facts = Facts::new();
-    for &row in &records.rows {
-        let covered = snapshot.positions.range(state.key.len()..);
-        let cells = digest(covered.map(|(&ordinal, &column)| (ordinal, records.cell(row, column))));
-        if state.key.is_empty() {
-            count(&mut facts, log, Id::from_digest(cells), 1);
-        } else if let Some(key) = records.key(row) {
-            let version =
-                versions.and_then(|(column, kind)| Version::from_cell(records.cell(row, column), kind, &zone));
-            let version = StoredVersion::new(version.as_ref());
-            let fact = Fact::Written { cells: short(cells), doubted: Ordinals::NONE, version, position: None };
-            facts.entry(Id::of_key(key.borrowed())).or_insert(fact);
-        }
-    }
-    facts
-}
-
 /// Changes how many rows without a key have the cells with this digest.
-fn count(facts: &mut Facts, log: &Log, id: Id, change: i32) {
+pub(super) fn count(facts: &mut Facts, log: &Log, id: Id, change: i32) {
     let fact = facts.entry(id).or_insert_with(|| log.get(id));
     let before = if let Fact::Copies(copies) = fact { *copies } else { 0 };
     *fact = match before.saturating_add_signed(change) {

@@ -324,19 +324,25 @@ fn check_cap(context: &Context<'_>, after: &SpreadsheetState) -> Result<()> {
     ))
 }
 
+/// Marks a column as that of the field with this ordinal.
+pub fn tag_column(
+    requests: &mut Requests,
+    spreadsheet: &mut SpreadsheetState,
+    tab: i32,
+    column: Column,
+    ordinal: usize,
+) {
+    let (id, value) = (spreadsheet.metadata.new_tag_id(), metadata::column_tag(tab, ordinal));
+    requests.create_metadata(id, metadata::COLUMN, value, Place::Column(tab, column));
+}
+
 fn tag(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, part: &TabCommit<'_>) {
     let id = part.plan.state.sheet;
     let adopted = part.tab.snapshot.positions.iter().filter(|_| part.origin == Origin::Adopted);
     for (ordinal, position) in
         adopted.map(|(&ordinal, &position)| (ordinal, position)).chain(part.plan.tags.iter().copied())
     {
-        let place = Place::Column(id, position);
-        requests.create_metadata(
-            spreadsheet.metadata.new_tag_id(),
-            metadata::COLUMN,
-            metadata::column_tag(id, ordinal),
-            place,
-        );
+        tag_column(requests, spreadsheet, id, position, ordinal);
     }
     if let (Header::Untagged(_), Some(row)) = (part.plan.header, part.plan.header_row()) {
         if part.origin == Origin::Ours {

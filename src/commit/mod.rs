@@ -10,6 +10,6 @@ pub mod precondition;
 pub mod reply_check;
 pub mod style;
 
-pub use self::builder::{Commit, Context, Draft, Guard};
+pub use self::builder::{Commit, Context, Draft, Guard, tag_column};
 pub use self::edits::{Origin, TabCommit};
 pub use self::notes::Renewal;

@@ -23,10 +23,11 @@ use self::progress::FlushingBatch;
 pub use self::progress::{Flushed, Stored, total};
 pub use self::rekey::{KeyChange, describe_key};
 use self::round::{Flush, Memory};
-use crate::baseline::replay;
+use crate::baseline::{self, Summary, replay};
 use crate::commit::Draft;
 use crate::error::Result;
 use crate::model::batch::{Batch, Intent};
+use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::store::{Retry, Store, transact};
 
@@ -98,9 +99,29 @@ impl Flusher {
     /// Gives the stream's tab the stream's key.
     pub async fn rekey(&mut self, stream: &Stream) -> Result<()> {
         self.store.mark_stale();
-        let sheet = transact!(self.store.begin(), Retry::until_timeout(), |tx| rekey::rekey(tx, stream).await).await?;
+        let baselines = &mut self.memory.baselines;
+        let sheet = transact!(self.store.begin(), Retry::until_timeout(), |tx| rekey::rekey(tx, baselines, stream)
+            .await)
+        .await?;
         sheet.into_iter().for_each(|sheet| self.memory.prefilters.forget(sheet));
         Ok(())
+    }
+
+    /// Those of the keys in a stream's tab whose rows were not added by a load that has yet to complete.
+    pub async fn settled_keys(&mut self, stream: &Stream, keys: &[Key]) -> Result<Vec<Key>> {
+        let baselines = &mut self.memory.baselines;
+        transact!(self.store.begin(), Retry::until_timeout(), |tx| {
+            let state = tx.known().own_tab(stream).map(|(_, state)| state.clone());
+            let mut settled = keys.to_vec();
+            if let Some(state) = state.filter(|_| !keys.is_empty())
+                && let Some(load) = Summary::of(&state).unfinished_load()
+                && let Some(log) = baselines.fetch(tx, &state).await?
+            {
+                settled.retain(|key| !baseline::is_of_load(log, load, key));
+            }
+            Ok(settled)
+        })
+        .await
     }
 
     /// Records that the run with this id has ended cleanly, in each tab that it has appended to.

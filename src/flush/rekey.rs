@@ -1,14 +1,14 @@
 //! Changes of a tab's key. Its rows mean what they did under the old key, so each caller decides whether it may change.
 
-use crate::baseline::Summary;
+use crate::baseline::{self, Baselines, StoredRows};
+use crate::commit::{Draft, tag_column};
 use crate::error::{Error, ErrorKind};
 use crate::google::ranges;
-use crate::google::requests::{Place, Requests};
 use crate::google::state::SpreadsheetState;
 use crate::model::grid::{Column, Span};
 use crate::model::stream::Stream;
-use crate::store::{Step, Transaction};
-use crate::tab::metadata::{self, ColumnState, CommitStamp};
+use crate::store::{Binding, Select, Step, Transaction};
+use crate::tab::metadata::{self, ColumnState, TabState};
 
 /// A stream has another key than its tab was made with.
 pub struct KeyChange<'a> {
@@ -39,14 +39,26 @@ pub fn describe_key(key: &[String]) -> String {
 }
 
 /// Gives the stream's tab the stream's key. Returns the tab's sheet id, unless it had that key already.
-pub async fn rekey(tx: &mut Transaction<'_>, stream: &Stream) -> Step<Option<i32>> {
+pub async fn rekey(tx: &mut Transaction<'_>, baselines: &mut Baselines, stream: &Stream) -> Step<Option<i32>> {
     tx.catch_up_with_tab_list().await?;
     let tab = tx.known().own_tab(stream).filter(|(_, state)| state.key != stream.key);
     let Some(old) = tab.map(|(_, state)| state.clone()) else { return Ok(None) };
+    let keys = stream.key.iter().map(|field| {
+        old.ordinal(field).map_or(ColumnState(field.clone(), None), |ordinal| old.columns[ordinal].clone())
+    });
+    let columns = keys.chain(old.columns.iter().filter(|column| !stream.key.contains(&column.0)).cloned()).collect();
+    let new = TabState { key: stream.key.clone(), columns, ..old.clone() };
+
+    // The baseline knows rows by the old key. It starts again, and carries over which of them hold typing.
+    let fields: Vec<_> = old.columns.iter().map(|column| column.0.as_str()).collect();
+    let records = tx.records(Select::Fields(&Binding::ours(old.clone()), &fields)).await?;
+    let edited = baselines.fetch(tx, &old).await?.map(|log| StoredRows::new(&records, &old).edited(log));
+    let doubts = StoredRows::new(&records, &new).doubts(&edited.unwrap_or_default());
+
     tx.forget_map(&old);
     tx.commit(|draft| {
-        renumber_columns(&mut draft.requests, &mut draft.spreadsheet, old.sheet, &stream.key, &draft.context.stamp);
-        Ok(())
+        renumber_columns(draft, &old, new);
+        baseline::start_with(draft, old.sheet, doubts)
     })
     .await?;
     Ok(Some(old.sheet))
@@ -54,22 +66,9 @@ pub async fn rekey(tx: &mut Transaction<'_>, stream: &Stream) -> Step<Option<i32
 
 /// No cell is touched: the columns are renumbered, since a tab's state lists its key first.
 /// A key field that has no column gets one at the grid's edge, which the next flush labels.
-fn renumber_columns(
-    requests: &mut Requests,
-    spreadsheet: &mut SpreadsheetState,
-    id: i32,
-    key: &[String],
-    stamp: &CommitStamp,
-) {
+fn renumber_columns(draft: &mut Draft<'_>, old: &TabState, state: TabState) {
+    let (id, key, Draft { requests, spreadsheet, .. }) = (old.sheet, &state.key, &mut *draft);
     let Some(mut sheet) = spreadsheet.sheet(id).cloned() else { return };
-    let (Some(old), Some(state_id)) = (sheet.state.clone(), sheet.state_id) else { return };
-    let keys = key.iter().map(|field| {
-        old.ordinal(field).map_or(ColumnState(field.clone(), None), |ordinal| old.columns[ordinal].clone())
-    });
-    let columns = keys.chain(old.columns.iter().filter(|column| !key.contains(&column.0)).cloned()).collect();
-    let mut state = metadata::TabState { key: key.to_vec(), columns, stamp: stamp.clone(), ..old.clone() };
-    // The baseline knows rows by the old key, so it starts again from the rows as they stand.
-    state.sections.set::<Summary>(None);
 
     let mut retag = |from: String, to: String| {
         requests.update_metadata_where(ranges::by_lookup(ranges::on_tab(id, metadata::COLUMN, Some(from))), &to);
@@ -88,17 +87,12 @@ fn renumber_columns(
     for ordinal in (0..key.len()).filter(|&ordinal| old.ordinal(&key[ordinal]).is_none()) {
         let column = Column::FIRST + sheet.width;
         requests.insert_blank_columns(id, Span::one(column));
-        let place = Place::Column(id, column);
-        requests.create_metadata(
-            spreadsheet.metadata.new_tag_id(),
-            metadata::COLUMN,
-            metadata::column_tag(id, ordinal),
-            place,
-        );
+        tag_column(requests, spreadsheet, id, column, ordinal);
         sheet.width += 1;
     }
 
-    requests.update_metadata(state_id, &metadata::encode(&state));
-    sheet.state = Some(state);
     spreadsheet.put(sheet);
+    // The new stamp tells other processes that their row maps are outdated.
+    let stamp = draft.context.stamp.clone();
+    draft.update_tab(id, |stored| (stored.key, stored.columns, stored.stamp) = (state.key, state.columns, stamp));
 }

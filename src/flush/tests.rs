@@ -13,11 +13,10 @@ use super::Flusher;
 use crate::convert::{Fields, RecordConverter};
 use crate::emulator::{Emulator, Options};
 use crate::error::Warnings;
-use crate::google::{Client, Connection, GoogleCredentials};
+use crate::google::{Client, Connection};
 use crate::model::batch::Batch;
 use crate::model::stream::{Mode, Stream, StreamOptions, Style};
 use crate::net::http::{Sending, Transport};
-use crate::net::secret::Secret;
 use crate::store::{Settings, Store};
 
 const BOOK: &str = "book";
@@ -58,14 +57,7 @@ impl Wire {
     }
 
     async fn replace(self: &Arc<Self>, key: &[&str], records: impl Iterator<Item = Json>) {
-        let connection = Connection {
-            api_url: "http://127.0.0.1".into(),
-            token_url: None,
-            quota_project: None,
-            credentials: GoogleCredentials::AccessToken(Secret::new("emulator")),
-            reads_per_minute: 100_000,
-            writes_per_minute: 100_000,
-        };
+        let connection = Connection::emulated(100_000);
         let settings = Settings { page_bytes: PAGE_BYTES, ..Settings::new(4_000_000, 1_000_000, None) };
         let store = Store::new(Client::new(connection, self.clone()), BOOK.into(), settings, crate::migrate::run);
         let key = key.iter().map(|&field| field.into()).collect();

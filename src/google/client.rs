@@ -36,6 +36,21 @@ pub struct Connection {
     pub writes_per_minute: u32,
 }
 
+#[cfg(test)]
+impl Connection {
+    /// For a transport that leads to the emulator.
+    pub fn emulated(calls_per_minute: u32) -> Self {
+        Self {
+            api_url: "http://127.0.0.1".into(),
+            token_url: None,
+            credentials: GoogleCredentials::AccessToken(crate::net::secret::Secret::new("emulator")),
+            quota_project: None,
+            reads_per_minute: calls_per_minute,
+            writes_per_minute: calls_per_minute,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Call {
     pub spreadsheet: String,

@@ -10,7 +10,7 @@ use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::plan::{Plan, Tally};
 use crate::store::Store;
-use crate::tab::metadata::Section;
+use crate::tab::metadata::{Section, TabState};
 use crate::text::{count, list_truncated};
 
 /// In a tab of up to this many rows, any share may go.
@@ -71,8 +71,7 @@ impl Section for RowsBeforeLoad {
 /// Keeps [`RowsBeforeLoad`] in the same commit as the rows. `rows` is how many the tab has before the plan.
 pub fn track(stream: &Stream, intent: Intent, completes: bool, rows: u64, plan: &mut Plan) {
     let Tally { added, deleted, .. } = plan.tally;
-    let generations = stream.generation.zip(plan.state.sections.get::<TabGenerations>());
-    let is_load = intent == Intent::Mirror || generations.is_some_and(|(load, held)| load.current > held.base);
+    let is_load = is_load(stream, intent, &plan.state);
     let before = match plan.state.sections.get().map(|RowsBeforeLoad(rows)| rows) {
         _ if completes && intent != Intent::Snapshot => None,
         None => (is_load && added > 0).then_some(rows),
@@ -80,4 +79,10 @@ pub fn track(stream: &Stream, intent: Intent, completes: bool, rows: u64, plan: 
         Some(before) => Some((before + added).saturating_sub(deleted)),
     };
     plan.state.sections.set(before.map(RowsBeforeLoad));
+}
+
+/// Whether a batch is part of a load that deletes what it lacks when it completes.
+pub fn is_load(stream: &Stream, intent: Intent, state: &TabState) -> bool {
+    let generations = stream.generation.zip(state.sections.get::<TabGenerations>());
+    intent == Intent::Mirror || generations.is_some_and(|(load, held)| load.current > held.base)
 }

@@ -59,8 +59,7 @@ pub fn with_old_rows(
     let mut first_cells = swept(chains);
     if TabGenerations::of(load, state, true).base < load.minimum {
         let columns = Columns::side_by_side(state);
-        let first_cell = |write| Key::from_parts([&whole_row(stream, &columns, write)[0].1]);
-        first_cells.extend(records(chains).map(first_cell));
+        first_cells.extend(records(chains).map(|write| columns.first_cell(stream, write)));
     }
     if first_cells.is_empty() {
         return spans;
@@ -112,16 +111,12 @@ fn renew(stream: &Stream, rows: &RowClassifier<'_>, old: impl Iterator<Item = Ro
         by_content.entry(content(&mut ours)).or_default().push_back(row);
     }
     changes.appends.retain(|&write| {
-        let cells = whole_row(stream, rows.columns, write);
+        let cells = rows.columns.values(stream, Write { whole: true, ..write });
         let twins = by_content.get_mut(&content(&mut cells.iter().map(|(column, value)| (*column, value))));
         let twin = twins.and_then(VecDeque::pop_front);
         changes.updates.extend(twin.map(|row| (row, write)));
         twin.is_none()
     });
-}
-
-fn whole_row(stream: &Stream, columns: &Columns, write: Write<'_>) -> Vec<(Column, Value)> {
-    columns.values(stream, Write { whole: true, ..write })
 }
 
 /// What the row map holds for the rows that a sweep deletes: their key, or their first cell in a tab that has none.

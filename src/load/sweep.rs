@@ -18,7 +18,7 @@ use crate::store::Store;
 use crate::text::count;
 
 /// Completes the loads whose source has said that they are whole. It marks their last batches, and adds a mirror's deletes.
-pub async fn complete(store: &mut Store, batches: &mut Vec<Batch>, loads: Vec<Load>) -> Result<()> {
+pub async fn complete(flusher: &mut Flusher, batches: &mut Vec<Batch>, loads: Vec<Load>) -> Result<()> {
     // An atomic batch has stored nothing yet, so all of them are checked before any mirror deletes a row.
     for load in loads.iter().filter(|load| load.intent.is_atomic()) {
         let Some(batch) = batches.iter_mut().find(|batch| batch.stream.name == load.stream.name) else { continue };
@@ -31,21 +31,22 @@ pub async fn complete(store: &mut Store, batches: &mut Vec<Batch>, loads: Vec<Lo
                 .advise("The input may be cut off. The tab is as it was; mend the input and run again."));
         }
         if load.ending == Some(LoadEnd::Presumed) {
-            check_overwrite(store, batch).await?;
+            check_overwrite(flusher, batch).await?;
         }
         batch.completes = true;
     }
     for load in loads.iter().filter(|load| load.intent == Intent::Mirror && load.has_records) {
         let Load { stream, tally, .. } = load;
         if load.may_lack_records {
-            store.warnings().warn(format!(
+            flusher.store.warnings().warn(format!(
                 "stream {:?}: mirror deletes nothing this time, since the key of a skipped record could not be read",
                 stream.name
             ));
             continue;
         }
-        let (unseen, records) = keys_lacking(store, stream, |key| load.has_seen(key)).await?;
-        Loss::of_keys("mirror", rows_at_start(records, *tally), &unseen).check(store, stream)?;
+        let (unseen, records) = keys_lacking(&mut flusher.store, stream, |key| load.has_seen(key)).await?;
+        let going = flusher.settled_keys(stream, &unseen).await?;
+        Loss::of_keys("mirror", rows_at_start(records, *tally), &going).check(&flusher.store, stream)?;
         let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
             batches.push(Batch::with_intent(Intent::Mirror, stream.clone()));
             batches.len() - 1
@@ -57,16 +58,16 @@ pub async fn complete(store: &mut Store, batches: &mut Vec<Batch>, loads: Vec<Lo
 }
 
 /// Applies the mass-delete rule to a `replace`.
-async fn check_overwrite(store: &mut Store, batch: &Batch) -> Result<()> {
-    let stream = &batch.stream;
+async fn check_overwrite(flusher: &mut Flusher, batch: &Batch) -> Result<()> {
+    let (stream, store) = (&batch.stream, &mut flusher.store);
     let loss = if stream.key.is_empty() {
         Loss::by_size("overwriting", store.records(stream, &[]).await?.count(), batch.chains().len() as u64)
     } else {
         let sent: HashSet<_> = batch.chains().iter().filter_map(Chain::key).collect();
         let (unseen, records) = keys_lacking(store, stream, |key| sent.contains(key)).await?;
-        Loss::of_keys("overwriting", records, &unseen)
+        Loss::of_keys("overwriting", records, &flusher.settled_keys(stream, &unseen).await?)
     };
-    loss.check(store, stream)
+    loss.check(&flusher.store, stream)
 }
 
 /// The keys in the stream's tab that a load lacks, and how many records the tab has in all.
@@ -119,9 +120,12 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
         let loss = match stream.key.is_empty() {
             // A changed record is a new row there, so only the sizes of the two loads can be compared.
             true => Loss::by_size(cause, old_count + so_far.updated, current),
-            false => Loss::of_keys(cause, rows_at_start(old_count + current, so_far), &keys),
+            false => {
+                let going = flusher.settled_keys(stream, &keys).await?;
+                Loss::of_keys(cause, rows_at_start(old_count + current, so_far), &going)
+            }
         };
-        loss.check(store, stream)?;
+        loss.check(&flusher.store, stream)?;
     }
 
     let mut sweep = Batch::with_intent(Intent::Upkeep, stream.clone());

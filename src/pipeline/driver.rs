@@ -179,7 +179,7 @@ impl Run {
         let streams = self.check_streams(flusher, &batches, &loads)?;
 
         // 1. A full load that has ended gets the deletes of the rows that it lacks.
-        load::complete(&mut flusher.store, &mut batches, loads).await?;
+        load::complete(flusher, &mut batches, loads).await?;
         // 2. The rows that are stored already are held to `where` and `exclude`, if that is due.
         let mut flushed =
             if goes_on || is_settling { reviews.before_flush(flusher, &streams).await? } else { Flushed::new() };

@@ -64,6 +64,7 @@ impl<'a> RowClassifier<'a> {
         };
         classifier.end = classifier.find_end()?;
         classifier.defaults = ColumnDefaults::from_sample(&classifier.sample(), columns);
+        classifier.find_formulas_below();
         if !tab.snapshot.locks.is_empty() && classifier.is_all_read() {
             classifier.find_protected_formulas();
         }
@@ -73,6 +74,17 @@ impl<'a> RowClassifier<'a> {
     /// Whether every row was read, down to the last record.
     pub fn is_all_read(&self) -> bool {
         Span::new(self.header, self.end).iter().all(|row| self.cells(row).is_some())
+    }
+
+    /// A formula that only half of the last records have is filled down if the vacant row below them has it too.
+    fn find_formulas_below(&mut self) {
+        let Some(below) = self.cells(self.end).filter(|_| self.is_vacant(self.end)) else { return };
+        let sample = [self.sample(), vec![(self.end, below)]].concat();
+        for (column, _) in
+            below.cells().filter(|(column, cell)| cell.value.formula().is_some() && !self.columns.is_ours(*column))
+        {
+            self.defaults.add_formula(column, &sample);
+        }
     }
 
     /// We cannot fill a formula down a protected column, so the records that we added there say nothing of it.

@@ -11,6 +11,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Write};
 use crate::model::dates::{self, Moment};
 use crate::model::grid::{Column, onward};
+use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::tab::metadata::{ColumnState, TabState};
 
@@ -100,6 +101,11 @@ impl Columns {
             cells.retain(|_| is_untouched.next() == Some(false));
         }
         cells
+    }
+
+    /// What the row map of a tab without a key holds for a record, if these columns are side by side.
+    pub fn first_cell(&self, stream: &Stream, write: Write<'_>) -> Option<Key> {
+        Key::from_parts([&self.values(stream, Write { whole: true, ..write }).first()?.1])
     }
 
     pub fn is_ours(&self, position: Column) -> bool {

@@ -60,6 +60,7 @@ pub fn lay_out<'a>(rows: &RowClassifier<'_>, chains: &'a [Chain]) -> Result<(Row
 
 /// If some cell cannot follow its record to the `ordered` layout, the records keep their rows, as under `mirror`.
 pub fn keep_rows_if_stuck(
+    compaction: Compaction,
     rows: &RowClassifier<'_>,
     changes: &RowChanges<'_>,
     ordered: Layout,
@@ -68,7 +69,7 @@ pub fn keep_rows_if_stuck(
 ) -> Result<Layout, Unread> {
     let Some(obstacle) = copies::obstacle(rows, &ordered, copy_limits) else { return Ok(ordered) };
     warnings.push(format!("the records keep their rows and are not put in the input's order, because {obstacle}"));
-    Ok(Layout { placed: Vec::new(), ..compact(Compaction::Swap, rows, changes, copy_limits)? })
+    Ok(Layout { placed: Vec::new(), ..compact(compaction, rows, changes, copy_limits)? })
 }
 
 /// Counts a record as an update of its `source` row, which then is not deleted, or else as an append.

@@ -40,6 +40,8 @@ pub enum Cause {
     Deleted,
     /// The record is not selected, so one of the same version that is may bring its row back.
     Left,
+    /// A full load lacked it, or a person deleted its row. The same version brings it back, and so does any full load.
+    Lacked,
 }
 
 /// What the [baseline](crate::baseline) knows of a tab's records.

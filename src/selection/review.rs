@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::filter::{Bound, Clock};
 use super::rows::{Reviewed, RowReviewer, Verdict};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed, Flusher};
 use crate::model::batch::{Batch, Intent};
 use crate::model::change::{Change, Op};
@@ -27,7 +27,7 @@ const WINDOW_SECONDS: i64 = 3600;
 const PAGE_CELLS: u32 = 200_000;
 const JSON_PAGE_CELLS: u32 = 10_000;
 /// Rows that people move during a pass can escape it, so a change of the options is followed by up to this many.
-const MAX_PASSES: usize = 5;
+const MAX_PASSES: usize = 25;
 
 /// Which of the options differ from those that the tab's rows were last held to.
 #[derive(Clone, Copy)]
@@ -182,21 +182,18 @@ impl Reviews {
         }
 
         let store = &mut flusher.store;
-        if is_settled {
-            if changed.filter && matches!(stream.mode, Mode::FullCdc | Mode::AppendOnly) {
-                warn_of_changed_filter(store, stream, last.unknown);
-            }
-            store
-                .update(Retry::until_timeout(), |draft| {
-                    draft.update_tab(sheet, |state| state.sections.set(Reviewed::new(stream, now.as_second())))
-                })
-                .await?;
-        } else {
-            let tab = &stream.tab;
-            store.warnings().warn(format!(
-                "tab {tab:?} kept changing while it was held to `where` and `exclude`; the next run goes on"
-            ));
+        if !is_settled {
+            let problem = format!("tab {:?} kept changing while it was held to `where` and `exclude`", stream.tab);
+            return Err(Error::new(ErrorKind::Unavailable, problem).advise("Run again when nobody is sorting it."));
         }
+        if changed.filter && matches!(stream.mode, Mode::FullCdc | Mode::AppendOnly) {
+            warn_of_changed_filter(store, stream, last.unknown);
+        }
+        store
+            .update(Retry::until_timeout(), |draft| {
+                draft.update_tab(sheet, |state| state.sections.set(Reviewed::new(stream, now.as_second())))
+            })
+            .await?;
         self.0.insert(sheet, Reviewed::new(stream, now.as_second()));
         Ok(review.flushed)
     }

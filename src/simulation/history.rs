@@ -54,7 +54,7 @@ pub struct KeyHistory {
     deleted_by_person: Option<(Tick, u32)>,
     /// How many copies of its row the person has made.
     pub copies: usize,
-    /// A change was on its way when the person filled a formula down, so its row may have been planned without one.
+    /// On the fallback, a change was on its way when the person filled a formula down, so its row may have been planned without one.
     pub predates_formulas: bool,
 }
 
@@ -72,9 +72,10 @@ impl History {
         let key = self.keys.get_mut(&event.key).expect("the event was sent");
         key.pending.retain(|&serial| serial != event.serial);
         // The change was stored, and the person deleted its row before the acknowledgement came.
-        let was_undone = key
-            .deleted_by_person
-            .is_some_and(|(tick, serial)| (sent_at < tick || self.is_append_only) && event.serial <= serial);
+        // An older change may stay out of a row that they deleted, as it would have stayed out of the row.
+        let was_undone = key.deleted_by_person.is_some_and(|(tick, serial)| {
+            event.serial < serial || ((sent_at < tick || self.is_append_only) && event.serial == serial)
+        });
         if !was_undone {
             key.acknowledged = key.acknowledged.max(Some(event.serial));
         }

@@ -1,7 +1,7 @@
 //! Someone in finance. They act on what a tab shows at that moment, and the tab's history remembers what they wrote.
 //!
 //! They do nothing that the docs list as unprotected: they add no note to a row that is being deleted or that `replace`
-//! is moving, and no record below the last row of the grid. On the fallback they enter nothing that a write on its
+//! is moving. On the fallback they enter nothing that a write on its
 //! way could overwrite without a trace.
 
 use std::ops::Range;
@@ -256,10 +256,7 @@ impl Person<'_> {
         let row = self.rng.usize(self.view.header + 1..=self.view.end());
         let mut edit = Edit::new("type a row", []);
         let is_merged = self.layout.merges.iter().any(|merge| merge.rows.contains(&row));
-        if row >= self.view.tab.row_count {
-            return None;
-        }
-        if !self.view.is_vacant(row) || is_merged {
+        if row >= self.view.tab.row_count || !self.view.is_vacant(row) || is_merged {
             edit.requests.push(self.insert("ROWS", row));
         }
         for field in ["id", "name", "version", "part"] {
@@ -284,8 +281,7 @@ impl Person<'_> {
         };
         let copies = FIELDS.iter().filter_map(|field| copy(self.view.column(field)?));
         let edit = Edit::new("copy a row", [self.insert("ROWS", row + 1)].into_iter().chain(copies));
-        (is_plain && row + 1 < self.view.tab.row_count && !self.splits_merge(row + 1))
-            .then(|| edit.with([Effect::Copied(key)]))
+        (is_plain && !self.splits_merge(row + 1)).then(|| edit.with([Effect::Copied(key)]))
     }
 
     /// They delete a column of their own, or that of the field `late`.
@@ -300,7 +296,11 @@ impl Person<'_> {
         let archived = self.history.remarks.iter().filter(|(_, remark)| label == OWNER && is_absent(&remark.key));
         let edit = edit.with(erased).with(archived.map(|(text, _)| Effect::Loosened(text.clone())));
         let is_merged = self.layout.merges.iter().any(|merge| merge.columns.contains(&column));
-        (!is_merged).then(|| edit.with((label == "late").then_some(Effect::LateDeleted)))
+        // Their formulas would turn into errors.
+        let name = format!("${}", char::from(b'A' + column as u8));
+        let mut cells = self.view.tab.rows.iter().flatten();
+        let is_named = cells.any(|cell| matches!(&cell.value, Value::Formula(formula) if formula.contains(&name)));
+        (!is_merged && !is_named).then(|| edit.with((label == "late").then_some(Effect::LateDeleted)))
     }
 
     /// What a row shows in its cells and notes.
@@ -409,7 +409,7 @@ impl Person<'_> {
         let records = (0..self.view.end()).filter(|&row| self.view.id(row).is_some());
         let formulas = records.map(|row| self.enter(row, column, &format!("{start}($A{})", row + 1)));
         edit.requests.extend(formulas);
-        Some(edit.with([Effect::FilledDown]))
+        Some(edit.with(self.is_on_fallback.then_some(Effect::FilledDown)))
     }
 
     /// They merge a blank cell into its neighbour: in their own columns, in one of their lines, or in a vacant row.

@@ -14,12 +14,11 @@ use super::script::SourceChange;
 use crate::convert::{Fields, RecordConverter};
 use crate::error::{Result, Warnings};
 use crate::flush::{Flushed, Flusher};
-use crate::google::{Client, Connection, GoogleCredentials};
+use crate::google::{Client, Connection};
 use crate::model::change::Op;
 use crate::model::event::Event;
 use crate::model::stream::{OnBadRecord, Stream};
 use crate::net::http::Transport;
-use crate::net::secret::Secret;
 use crate::pipeline::{End, FlushPolicy, Inbox, Rejects, Run, RunOptions, Spreadsheet};
 use crate::status::Alerts;
 use crate::store::{Settings, Store};
@@ -34,14 +33,7 @@ pub fn on_paused_clock<T>(future: impl Future<Output = T>) -> T {
 
 /// `start` is the instant of [`EPOCH`].
 pub fn flusher(wire: Arc<dyn Transport>, calls_per_minute: u32, start: Instant, mut settings: Settings) -> Flusher {
-    let connection = Connection {
-        api_url: "http://127.0.0.1".into(),
-        token_url: None,
-        credentials: GoogleCredentials::AccessToken(Secret::new("emulator")),
-        quota_project: None,
-        reads_per_minute: calls_per_minute,
-        writes_per_minute: calls_per_minute,
-    };
+    let connection = Connection::emulated(calls_per_minute);
     settings.clock = Arc::new(move || Timestamp::UNIX_EPOCH + EPOCH + start.elapsed());
     let client = Client::new(connection, wire).with_time(EPOCH + start.elapsed());
     Flusher::new(Store::new(client, BOOK.into(), settings, crate::migrate::run), None)

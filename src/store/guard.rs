@@ -18,7 +18,7 @@ use crate::google::{ranges, refused_request, reply};
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::stream::Stream;
 use crate::tab::metadata::{CommitStamp, SelfTestResult, TabState};
-use crate::tab::snapshot::{Snapshot, TabFilter};
+use crate::tab::snapshot::{Area, Snapshot, TabFilter};
 
 const DAY_SECONDS: i64 = 86_400;
 /// How long a self-test holds. A failed one is tried again sooner, since the fallback is the weaker protection.
@@ -111,12 +111,14 @@ impl Transaction<'_> {
         if tabs.iter().any(may_be_duplicated) && !self.is_read_only() && !self.is_falling_back() {
             names = self.get("namedRanges(namedRangeId,range)".into()).await?.named_ranges;
         }
-        // A name that defines a lock is not ours to move.
-        let is_locked = |sheet: Option<i32>, area| {
+        // A name that defines a lock is not ours to move, and one that starts below the grid could not be put back.
+        let is_fixed = |sheet: Option<i32>, area: Area| {
             let title = self.known.sheet(sheet.unwrap_or(0)).map(|sheet| &sheet.title);
-            tabs.iter().any(|tab| Some(&tab.title) == title && tab.locks.iter().any(|lock| lock.area == area))
+            tabs.iter()
+                .filter(|tab| Some(&tab.title) == title)
+                .any(|tab| !tab.all_rows().contains(area.rows.start) || tab.locks.iter().any(|lock| lock.area == area))
         };
-        names.retain(|named| named.range.as_ref().is_some_and(|range| !is_locked(range.sheet_id, reply::area(range))));
+        names.retain(|named| named.range.as_ref().is_some_and(|range| !is_fixed(range.sheet_id, reply::area(range))));
         self.store.protection.names = names;
         Ok(())
     }

@@ -339,3 +339,86 @@ fn an_excluded_value_does_not_name_a_row_without_a_key() {
     sync_input(&sandbox, "--mode replace", &input).exits(0);
     assert_eq!(removed(&sandbox), ["Alder,name (overwritten),Alder"]);
 }
+
+#[test]
+fn the_right_file_passes_after_a_wrong_one_has_failed() {
+    let sandbox = Sandbox::default();
+    let records = |first: u32| (first..first + 30).map(|id| json!({"id": id}));
+    sync_by_id(&sandbox, "--mode mirror", records(0)).exits(0);
+    sync_by_id(&sandbox, "--mode mirror", records(100).chain([json!({"no": "key"})])).exits(1);
+    assert_eq!(sandbox.rows("s").len(), 61);
+    forget_cache(&sandbox);
+    sync_by_id(&sandbox, "--mode mirror", records(0)).exits(0);
+    assert_eq!(sandbox.rows("s")[1..], (0..30).map(|id| id.to_string()).collect::<Vec<_>>());
+}
+
+#[test]
+fn an_older_update_does_not_bring_back_a_row_that_a_mirror_or_a_person_deleted() {
+    let sandbox = Sandbox::default();
+    sync(&sandbox, "--mode mirror --newer-than v", "a=A@5 b=B@5 c=C@5 d=D@5");
+    sync(&sandbox, "--mode mirror --newer-than v", "a=A@5 b=B@5");
+    let range = json!({"sheetId": sandbox.tab("s").id, "dimension": "ROWS", "startIndex": 2, "endIndex": 3});
+    sandbox.edit(json!([{"deleteDimension": {"range": range}}]));
+    sync(&sandbox, "--mode full_cdc --newer-than v", "b=old@4 c=old@4");
+    assert_eq!(sandbox.rows("s")[1..], ["a,A,5"]);
+    sync(&sandbox, "--mode full_cdc --newer-than v", "b=B@5 c=C@5");
+    assert_eq!(sandbox.rows("s")[1..], ["a,A,5", "b,B,5", "c,C,5"]);
+    // A source that was restored from a backup has older versions.
+    sync(&sandbox, "--mode mirror --newer-than v", "a=A@5 b=B@5 c=C@5 d=old@4");
+    assert_eq!(sandbox.by_id("s", "name")["d"], "old");
+}
+
+#[test]
+fn existing_rows_are_skipped_after_one_of_their_columns_was_deleted() {
+    let (sandbox, input) = (Sandbox::default(), lines([json!({"day": 1, "memo": "x", "sum": 5})]));
+    sync_input(&sandbox, "--mode append_only", &input).exits(0);
+    let range = json!({"sheetId": sandbox.tab("s").id, "dimension": "COLUMNS", "startIndex": 1, "endIndex": 2});
+    sandbox.edit(json!([{"deleteDimension": {"range": range}}]));
+    sync_input(&sandbox, "--mode append_only --skip-existing", &input).exits(0);
+    assert_eq!(sandbox.rows("s").len(), 2);
+}
+
+#[test]
+fn typing_outlasts_a_change_of_the_key() {
+    for (before, after) in [(json!(["id"]), json!(["name"])), (json!(["id"]), json!([])), (json!([]), json!(["id"]))] {
+        let mut sandbox = Sandbox::default();
+        let declare = |sandbox: &mut Sandbox, key: &Json, rows: &str| {
+            sandbox.file("s.csv", format!("id,name,city\n{rows}"));
+            let stream = json!({"mode": "replace", "key": key, "source": {"file": "s.csv"}, "refresh": "after 1 day"});
+            sandbox.config["streams"] = json!({"s": stream});
+        };
+        declare(&mut sandbox, &before, "a,A,Oslo\nb,B,Rome\n");
+        sandbox.run_line("refresh s", "").exits(0);
+        enter(&sandbox, "s", 1, 2, json!("Bergen"));
+        declare(&mut sandbox, &after, "c,C,Bern\n");
+        sandbox.run_line("refresh s --allow-mode-change", "").exits(0);
+        let kept = removed(&sandbox).join(" ");
+        assert!(kept.contains("Bergen") && !kept.contains("Rome"), "{before} to {after}: {kept}");
+    }
+}
+
+#[test]
+fn a_record_that_left_by_where_keeps_its_place_in_the_log() {
+    let mut sandbox = Sandbox::default();
+    let send = |sandbox: &Sandbox, lsn: u32, id: &str, name: &str| {
+        let input = lines([event(&json!({"connector": "postgresql", "lsn": lsn}), "u", id, name)]);
+        sync_input(sandbox, "--format debezium --mode full_cdc --key id", &input).exits(0);
+    };
+    send(&sandbox, 20, "a", "closed");
+    configure(&mut sandbox, json!({"where": {"name": "open"}}));
+    send(&sandbox, 30, "b", "open");
+    send(&sandbox, 10, "a", "open");
+    assert_eq!(sandbox.rows("s")[1..], ["b,open"]);
+}
+
+#[test]
+fn an_edit_in_a_row_without_a_key_is_kept_after_another_of_its_cells_was_excluded() {
+    let (mut sandbox, record) =
+        (Sandbox::default(), |name| lines([json!({"name": name, "city": "Oslo", "ssn": "078-05-1120"})]));
+    sync_input(&sandbox, "--mode append_only", record("A")).exits(0);
+    enter(&sandbox, "s", 1, 0, json!("Alder"));
+    configure(&mut sandbox, json!({"exclude": ["ssn"]}));
+    sync_input(&sandbox, "--mode append_only", record("B")).exits(0);
+    sync_input(&sandbox, "--mode replace", record("C")).exits(0);
+    assert_eq!(removed(&sandbox), ["Alder,name (overwritten),Alder"]);
+}

@@ -287,3 +287,11 @@ fn a_filter_takes_in_new_rows_with_or_without_criteria() {
         assert_eq!(team.flagged("hiddenByFilter"), hidden);
     }
 }
+
+#[test]
+fn a_formula_that_is_filled_down_during_a_write_reaches_the_new_row() {
+    let team = Team::with_records("ab");
+    team.race(team.typing(1, "=A2&B2\n=A3&B3"));
+    team.sync("mirror", "abc").exits(0);
+    assert_eq!(team.rows()[2], "c,C,=A4&B4");
+}

@@ -94,7 +94,7 @@ fn under_its_filter_replace_leaves_a_chip_beside_its_record() {
     team.make_table(4, json!({}));
     team.filter(&["b"]);
     assert_mentions(&team.sync("replace", "dcb").exits(0).stderr, &["keep their rows", "Table's filter"]);
-    assert_eq!(team.rows(), ["d,D", "b,B", "c,C,owner@example.com"]);
+    assert_eq!(team.rows(), ["b,B", "c,C,owner@example.com", "d,D"]);
     assert_eq!(team.flagged("hiddenByFilter"), ["b"]);
 }
 
@@ -237,4 +237,12 @@ fn a_formula_returns_as_text_to_a_row_that_its_filter_hides() {
     assert_mentions(&team.sync("replace", "bc").exits(0).stderr, &["formula in C2", "as text"]);
     assert_eq!(team.cell(1, 2)["userEnteredValue"], json!({"stringValue": SHOUT}));
     assert_eq!(team.rows()[1], "c,C");
+}
+
+#[test]
+fn under_its_filter_replace_moves_no_record_away_from_its_formula() {
+    let team = with_formula("ab", 0);
+    team.filter(&["a", "b"]);
+    assert_mentions(&team.sync("replace", "cab").exits(0).stderr, &["keep their rows", "Table's filter"]);
+    assert_eq!(team.rows()[..2], shouting("ab"));
 }

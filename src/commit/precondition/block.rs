@@ -20,6 +20,8 @@ pub enum Shape {
     Merge,
     /// The grid's last column and the place after it. If a column was added, the paste wipes the second cell.
     RightEdge,
+    /// The same for the grid's last row, which shows a row that was added or removed.
+    BottomEdge,
 }
 
 impl Block {
@@ -29,8 +31,15 @@ impl Block {
         Self { sheet, top, columns: Span::with_len(last, 2), expected, shape: Shape::RightEdge }
     }
 
+    /// Expects `last` to be the grid's last row.
+    pub(super) fn bottom_edge(sheet: i32, last: Row, column: Column) -> Self {
+        let expected = vec![vec![Value::Blank], vec![Value::text("edge")]];
+        Self { sheet, top: last, columns: Span::one(column), expected, shape: Shape::BottomEdge }
+    }
+
+    /// The rows that are copied.
     pub fn rows(&self) -> Span<Row> {
-        Span::with_len(self.top, self.height())
+        Span::with_len(self.top, if self.shape == Shape::BottomEdge { 1 } else { self.height() })
     }
 
     pub fn height(&self) -> u32 {

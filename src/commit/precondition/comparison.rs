@@ -127,7 +127,7 @@ impl Comparison {
         };
         let expected = (0..).zip(rows()).map(move |(ordinal, (_, cells))| numbered(ordinal, cells));
         let actual = (0..).zip(rows()).map(move |(ordinal, (shape, cells))| match shape {
-            Shape::RightEdge => numbered(ordinal, cells),
+            Shape::RightEdge | Shape::BottomEdge => numbered(ordinal, cells),
             Shape::Cells | Shape::Merge => numbered(ordinal, &[]),
         });
         expected.chain(actual).chain([vec![sentinel()]])
@@ -200,11 +200,14 @@ fn paste(requests: &mut Requests, block: &Block, source: i32, scratch: i32, top:
         Shape::Cells | Shape::Merge => {
             requests.paste(&ranges::block(source, block.rows(), block.columns), &corner, Paste::Values);
         }
-        Shape::RightEdge => {
-            let to_the_edge =
-                GridRange { end_column_index: None, ..ranges::block(source, block.rows(), block.columns) };
+        Shape::RightEdge | Shape::BottomEdge => {
+            let start = ranges::block(source, block.rows(), block.columns);
+            let to_the_edge = match block.shape {
+                Shape::RightEdge => GridRange { end_column_index: None, ..start },
+                _ => GridRange { end_row_index: None, ..start },
+            };
             requests.paste(&to_the_edge, &corner, Paste::Values);
-            // Only the width of the paste matters, and the cell itself may hold a formula.
+            // Only the size of the paste matters, and the cell itself may hold a formula.
             requests.values(scratch, top, left, [[&Value::Blank]]);
         }
     }

@@ -108,11 +108,17 @@ impl Expectation {
             values.binary_search_by_key(&plan.column_as_planned(column), |(column, _)| *column).is_ok()
         };
         let mut blocks = blocks(tab, &depths, is_written);
-        if plan.rows_changing_hands().next().is_some() {
+        if moves_rows(plan) {
             blocks.extend(right_edge(sheet, snapshot, depths.keys().copied()));
+            blocks.extend(bottom_edge(sheet, snapshot, depths.keys().copied()));
         }
         Self { sheet, copy_method: copy_method(snapshot, &blocks), blocks }
     }
+}
+
+/// Whether the plan adds or removes a record, or gives one another row.
+fn moves_rows(plan: &Plan) -> bool {
+    plan.rows_changing_hands().next().is_some() || !plan.inserted.is_empty()
 }
 
 /// Lists the rows to compare, and how much of each matters.
@@ -147,9 +153,10 @@ fn rows_to_compare(tab: Tab<'_>, plan: &Plan, is_staged: bool, ours: bool) -> BT
     for &row in &changing_hands {
         expect(row, Depth { ours, peoples: true });
     }
-    // The rows on either side of the end of the data show that it has not moved.
-    if !changing_hands.is_empty() || !plan.inserted.is_empty() {
-        plan.boundary.iter().for_each(|row| expect(row, Depth::KEY));
+    // The rows on either side of the end of the data show that it has not moved. The last record also shows a formula
+    // that has been filled down since, and that a new row would lack.
+    if moves_rows(plan) {
+        plan.boundary.iter().for_each(|row| expect(row, Depth { ours: false, peoples: row == plan.boundary.start }));
     }
     // A total cannot be compared, so the cells around it show that it has not moved.
     for &(row, ..) in &plan.totals {
@@ -217,6 +224,17 @@ fn right_edge(sheet: i32, snapshot: &Snapshot, mut rows: impl Iterator<Item = Ro
     let last = Span::first(snapshot.width).iter().next_back()?;
     let top = rows.find(|&row| !snapshot.merges_in(row).any(|merge| merge.columns.contains(last)))?;
     Some(Block::right_edge(sheet, top, last))
+}
+
+/// Shows that the grid still ends where it did, if that is near enough to the data to have been read. A record in a row
+/// that was added there would be left below a gap.
+fn bottom_edge(sheet: i32, snapshot: &Snapshot, mut rows: impl Iterator<Item = Row>) -> Option<Block> {
+    let last = snapshot.all_rows().iter().next_back().filter(|last| snapshot.rows.contains_key(last))?;
+    // The edge alone is not worth lifting a filter for.
+    let is_cheap = !snapshot.hidden.contains(&last) || rows.any(|row| snapshot.hidden.contains(&row));
+    let is_merged = |column: &Column| snapshot.merges_in(last).any(|merge| merge.columns.contains(*column));
+    let column = Span::first(snapshot.width).iter().find(|column| !is_merged(column)).filter(|_| is_cheap)?;
+    Some(Block::bottom_edge(sheet, last, column))
 }
 
 pub fn copy_method(snapshot: &Snapshot, blocks: &[Block]) -> CopyMethod {

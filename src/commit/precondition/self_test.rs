@@ -60,6 +60,7 @@ impl SelfTest {
         for block in [
             block(Row::FIRST, cells.map(|cell| vec![as_read(cell)]).into()),
             Block::right_edge(sheet, Row::FIRST, Column::FIRST),
+            Block::bottom_edge(sheet, Row::FIRST + (HEIGHT - 1), Column::FIRST),
             // The false one differs only in letter case, which is the hardest difference to see.
             block(Row::FIRST + 1, vec![vec![Value::text("key")]]),
         ] {

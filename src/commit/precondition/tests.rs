@@ -19,6 +19,7 @@ fn check(before: &str, input: &str, hidden: Option<u32>, expected: &str) {
     if let Some(expectation) = Expectation::new(fixture.tab(), &fixture.plan(true).plan) {
         words.extend(expectation.blocks.iter().map(|block| match block.shape {
             Shape::RightEdge => "edge".to_owned(),
+            Shape::BottomEdge => "bottom".to_owned(),
             _ => format!(
                 "{}:{}",
                 block.columns.start.a1(block.top),
@@ -38,12 +39,12 @@ fn an_update_expects_the_header_and_its_key_and_the_cells_that_it_writes() {
 
 #[test]
 fn a_delete_expects_both_rows_whole_and_no_new_column() {
-    check("a=1 b=1 c=1 _", "delete a", None, "A1:C2 A4:C4 A5:A5 edge");
+    check("a=1 b=1 c=1 _", "delete a", None, "A1:C2 A4:C4 A5:A5 edge bottom");
 }
 
 #[test]
 fn an_append_expects_the_end_of_the_data_and_a_blank_row() {
-    check("a=1 _", "upsert b=1", None, "A1:C1 A2:A2 A3:C3 edge");
+    check("a=1 _", "upsert b=1", None, "A1:C1 A2:A2 C2:C2 A3:C3 edge bottom");
 }
 
 #[test]

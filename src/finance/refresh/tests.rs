@@ -12,10 +12,9 @@ use crate::emulator::{Emulator, Options};
 use crate::finance::Tabs;
 use crate::finance::reports::Output;
 use crate::flush::Flusher;
-use crate::google::{Client, Connection, GoogleCredentials};
+use crate::google::{Client, Connection};
 use crate::model::stream::{Mode, Stream};
 use crate::net::http::{Sending, Transport};
-use crate::net::secret::Secret;
 use crate::store::{Settings, Store};
 
 struct Wire(Emulator);
@@ -30,14 +29,7 @@ impl Transport for Wire {
 async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
     let sheets = Emulator::new(Options::unmetered());
     sheets.add_spreadsheet("book");
-    let connection = Connection {
-        api_url: "http://127.0.0.1".into(),
-        token_url: None,
-        quota_project: None,
-        credentials: GoogleCredentials::AccessToken(Secret::new("emulator")),
-        reads_per_minute: 100_000,
-        writes_per_minute: 100_000,
-    };
+    let connection = Connection::emulated(100_000);
     let now = Arc::new(Mutex::new(Timestamp::UNIX_EPOCH));
     let shown = now.clone();
     let clock = Arc::new(move || *shown.lock().unwrap());

@@ -124,7 +124,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
 
     // 5. Bring people's cells back for the records that return, and save those that are deleted or overwritten.
     let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, options.free_cells, &mut plan);
-    let typed = baseline.follow(&changes, options.now);
+    let completes = options.end.is_some_and(|end| end.completes);
+    let is_mid_load = !completes && mass_delete::is_load(stream, options.intent, &plan.state);
+    let typed = baseline.follow(&changes, is_mid_load, options.now);
     let copyable = |field: &str, value| selected::copyable(stream, field, value);
     let archive = removed::plan_archive(&rows, &changes.deletes, typed, &copyable, options.free_cells, &mut plan);
 
@@ -139,7 +141,6 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     }
     selected::start_tab(stream, options.origin, options.now, tab, &mut plan.state);
 
-    let completes = options.end.is_some_and(|end| end.completes);
     plan.state.sections.set(old_rows::generations_after(stream, options.intent, tab, chains, completes));
     mass_delete::track(stream, options.intent, completes, stored_rows.into(), &mut plan);
     let revision = baseline.revise(completes, options.now, options.room(), &mut plan.state);
@@ -161,7 +162,7 @@ fn lay_out<'a>(
     if options.intent == Intent::Replace {
         replace::refuse_strange_header(stream, rows.tab, chains)?;
         let (changes, ordered) = replace::lay_out(rows, chains)?;
-        let layout = replace::keep_rows_if_stuck(rows, &changes, ordered, limits, warnings);
+        let layout = replace::keep_rows_if_stuck(stream.options.compaction, rows, &changes, ordered, limits, warnings);
         return Ok(layout.ok().map(|layout| (changes, layout)));
     }
 

@@ -33,7 +33,12 @@ pub fn obstacle(rows: &RowClassifier<'_>, layout: &Layout, copy_limits: CopyLimi
             if is_locked && (rows.columns.is_ours(column) || rows.is_user_entered(from, column, cell)) {
                 return Some(format!("column {} is protected", column.letters()));
             }
-            if !needs_copy(rows, from, column, cell) {
+            // A filled-down formula need not move, unless its record's new row lacks it and a filter may keep a paste out.
+            let lacks_it = |row| rows.cells_or_empty(row).value(column).is_blank();
+            let loses_fill = snapshot.filter == TabFilter::Fixed
+                && cell.value.formula().is_some_and(formula::has_table_reference)
+                && layout.inserted.as_read(to).is_none_or(lacks_it);
+            if !needs_copy(rows, from, column, cell) && !loses_fill {
                 continue;
             }
             carried += 1;
@@ -127,7 +132,7 @@ fn fill_source(rows: &RowClassifier<'_>, column: Column) -> Result<Option<Row>, 
     let source = snapshot.below(rows.header).rev().find(|&(row, cells)| {
         cells.value(column).formula().is_some_and(|text| rows.defaults.is_filled_down(column, row, text))
             && !(snapshot.filter == TabFilter::Fixed && snapshot.hidden.contains(&row))
-            && !snapshot.has_merge_in(row)
+            && !snapshot.merges_in(row).any(|merge| merge.columns.contains(column))
     });
     if source.is_some() || rows.is_all_read() { Ok(source.map(|(row, _)| row)) } else { Err(Unread) }
 }

@@ -83,3 +83,15 @@ fn a_filter_that_cannot_be_set_again_does_not_cost_the_precondition() {
     assert_eq!(writes.map(|call| call.status).collect::<Vec<_>>(), [400, 200]);
     assert_eq!((sandbox.tab("s").rows[3][2].shown.as_str(), sandbox.tab("s").filtered), ("2", true));
 }
+
+#[test]
+fn a_record_typed_below_the_grid_during_a_delete_is_not_left_below_a_gap() {
+    let sandbox = seeded(json!({"compaction": "swap"}), 3);
+    let tab = sandbox.tab("s");
+    sandbox.edit(json!([{"deleteDimension": {"range": {"sheetId": tab.id, "dimension": "ROWS", "startIndex": 4}}}]));
+    let cells = [json!({"userEnteredValue": {"numberValue": 9}}), text("typed")];
+    let typed = json!({"sheetId": tab.id, "rows": [{"values": cells}], "fields": "userEnteredValue"});
+    before_the_next_write(&sandbox, json!({"appendCells": typed}));
+    write(&sandbox, deletes(1..2, 5));
+    assert_eq!(ids(&sandbox), [9, 2, 3]);
+}
