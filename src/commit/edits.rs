@@ -121,7 +121,7 @@ fn write_styles(requests: &mut Requests, sheet: i32, edits: &[Edit]) {
     }
 }
 
-/// The blank cells, in vacant rows and in people's columns, that get a value. If someone has merged them since the read,
+/// The blank cells that get a value as their row changes hands. If someone has merged them since the read,
 /// no value shows it, and the merge would swallow ours. Unmerging them splits such a merge, or fails the batch.
 fn blanks_to_fill(plan: &Plan, snapshot: &Snapshot) -> Vec<Area<PlannedRow>> {
     let ours: BTreeSet<_> = plan.our_columns(snapshot).into_values().collect();
@@ -131,10 +131,10 @@ fn blanks_to_fill(plan: &Plan, snapshot: &Snapshot) -> Vec<Area<PlannedRow>> {
         let was_vacant = ours.iter().all(|&column| old.value(column).is_blank());
         let is_merged = |column: &Column| snapshot.merges_in(row).any(|merge| merge.columns.contains(*column));
         let is_filled = |(column, value): &&(Column, Value)| match ours.contains(column) {
-            true => was_vacant,
+            true if was_vacant => true,
             // The precondition does not compare a formula, so it would not show that a merge has erased one.
             false if old.value(*column).formula().is_some() => !value.is_blank() && value.formula().is_none(),
-            false => !value.is_blank() && old.value(*column).is_blank(),
+            _ => !value.is_blank() && old.value(*column).is_blank(),
         };
         Some(runs(edit.values.iter().filter(is_filled).map(|(column, _)| *column).filter(|column| !is_merged(column))))
     };

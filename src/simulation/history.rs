@@ -54,8 +54,8 @@ pub struct KeyHistory {
     deleted_by_person: Option<(Tick, u32)>,
     /// How many copies of its row the person has made.
     pub copies: usize,
-    /// On the fallback, a change was on its way when the person filled a formula down, so its row may have been planned without one.
-    pub predates_formulas: bool,
+    /// A change was on its way when the person cleared a Table's filter or, on the fallback, filled a formula down.
+    pub may_lack_formula: bool,
 }
 
 impl History {

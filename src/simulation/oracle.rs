@@ -78,11 +78,11 @@ fn check_formulas(before: &View, after: &View, stream: &Stream, history: &Histor
     let may_be_hidden = before.tab.filtered && (0..before.end()).any(names_table);
     for (row, key) in after.records().filter(|&(row, _)| !has_formula(after, row)) {
         let had_one = before.records().any(|(row, old)| old == key && has_formula(before, row));
-        let KeyHistory { copies, predates_formulas, .. } = history.keys[key];
+        let KeyHistory { copies, may_lack_formula, .. } = history.keys[key];
         // Without a key a formula belongs to its row, and a copy of a row had none.
         let is_due = is_filled_down || (had_one && !stream.key.is_empty() && copies == 0);
         let is_new_row = !had_one || row >= before.end();
-        ensure(!is_due || (is_new_row && (predates_formulas || may_be_hidden)), || {
+        ensure(!is_due || (is_new_row && (may_lack_formula || may_be_hidden)), || {
             format!("{key} lacks its formula in row {}", row + 1)
         })?;
     }

@@ -22,6 +22,8 @@ pub const FORMULAS: &str = "Row#";
 /// Each is used once in the spreadsheet, so that it counts as a remark. The tabs share them out, as they share `Removed`.
 const ERRORS: [&str; 4] = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!"];
 
+const MAX_OWN_ROWS: usize = 10;
+
 /// One act, which lands whole or is refused.
 pub struct Edit {
     pub name: &'static str,
@@ -46,7 +48,8 @@ pub enum Effect {
     Loosened(String),
     Copied(String),
     LateDeleted,
-    FilledDown,
+    /// A write that is on its way has no formula for its new rows, and nothing can make it notice that it should.
+    OutdatedPlans,
 }
 
 impl Effect {
@@ -70,8 +73,8 @@ impl Effect {
                 history.keys.entry(key).or_default().copies += 1;
                 history.has_edits = true;
             }
-            Self::FilledDown => {
-                history.keys.values_mut().for_each(|key| key.predates_formulas = key.pending().count() > 0)
+            Self::OutdatedPlans => {
+                history.keys.values_mut().for_each(|key| key.may_lack_formula = key.pending().count() > 0)
             }
             Self::LateDeleted => {
                 history.late = if history.late == Late::Blank { Late::Blank } else { Late::AsSentOrBlank };
@@ -255,6 +258,11 @@ impl Person<'_> {
     fn type_row(&mut self) -> Option<Edit> {
         let row = self.rng.usize(self.view.header + 1..=self.view.end());
         let mut edit = Edit::new("type a row", []);
+        // The mass-delete rule rightly refuses a mirror whose tab is mostly theirs.
+        let own = (0..self.view.end()).filter(|&row| self.view.id(row).is_some() && self.view.key(row).is_none());
+        if own.count() >= MAX_OWN_ROWS {
+            return None;
+        }
         let is_merged = self.layout.merges.iter().any(|merge| merge.rows.contains(&row));
         if row >= self.view.tab.row_count || !self.view.is_vacant(row) || is_merged {
             edit.requests.push(self.insert("ROWS", row));
@@ -370,7 +378,8 @@ impl Person<'_> {
     fn filter(&mut self) -> Option<Edit> {
         let sheet = self.view.tab.id;
         if self.view.tab.filtered && self.rng.bool() {
-            return Some(Edit::new("clear the filter", [json!({"clearBasicFilter": {"sheetId": sheet}})]));
+            let edit = Edit::new("clear the filter", [json!({"clearBasicFilter": {"sheetId": sheet}})]);
+            return Some(edit.with(self.layout.table.is_some().then_some(Effect::OutdatedPlans)));
         }
         let (label, mut hidden) = if one_in(self.rng, 3) {
             ("group", vec!["g1"])
@@ -409,7 +418,7 @@ impl Person<'_> {
         let records = (0..self.view.end()).filter(|&row| self.view.id(row).is_some());
         let formulas = records.map(|row| self.enter(row, column, &format!("{start}($A{})", row + 1)));
         edit.requests.extend(formulas);
-        Some(edit.with(self.is_on_fallback.then_some(Effect::FilledDown)))
+        Some(edit.with(self.is_on_fallback.then_some(Effect::OutdatedPlans)))
     }
 
     /// They merge a blank cell into its neighbour: in their own columns, in one of their lines, or in a vacant row.
