@@ -46,15 +46,46 @@ pub enum ErrorKind {
 pub struct Error {
     pub(crate) kind: ErrorKind,
     pub(crate) message: String,
+    /// What the spreadsheet and webhooks get in place of a message that may quote a source or a record.
+    pub(crate) summary: Option<String>,
     pub(crate) advice: Option<String>,
     pub(crate) source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
-    /// Makes an error, as a [`Source`](crate::Source) does when its input fails. The message is shown in the
-    /// spreadsheet, so it must hold no secret.
+    /// Makes an error, as a [`Source`](crate::Source) does when its input fails. The message of an `Input`, a `Record`
+    /// or an `Io` error stays on this machine. Any other is shown in the spreadsheet, and so is all advice.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), advice: None, source: None }
+        let summary = match kind {
+            ErrorKind::Input => Some("the input was refused"),
+            ErrorKind::Record => Some("a record cannot be stored"),
+            ErrorKind::Io => Some("a file or a program failed"),
+            _ => None,
+        };
+        let summary = summary.map(|what| format!("{what}; the run's log says why"));
+        Self { kind, message: message.into(), summary, advice: None, source: None }
+    }
+
+    /// Says that the message so far quotes neither a source nor a record, so that the spreadsheet may show it.
+    #[must_use]
+    pub(crate) fn shareable(self) -> Self {
+        Self { summary: None, ..self }
+    }
+
+    /// Adds text from a source or a record to the message. It stays on this machine.
+    #[must_use]
+    pub(crate) fn quoting(self, text: &str) -> Self {
+        if text.is_empty() {
+            return self;
+        }
+        Self { message: format!("{}: {text}", self.message), summary: self.summary.or(Some(self.message)), ..self }
+    }
+
+    /// What everyone who can open the spreadsheet may read of the error: its place, its kind and its advice.
+    pub(crate) fn shared(&self) -> String {
+        let problem = self.summary.as_ref().unwrap_or(&self.message);
+        let advice = self.advice.as_ref().and_then(|advice| advice.lines().next());
+        advice.map_or_else(|| problem.clone(), |advice| format!("{}. {advice}", problem.trim_end_matches('.')))
     }
 
     /// The error for a local file, pipe or process. `action` says what failed, such as `cannot read orders.csv`.
@@ -82,7 +113,16 @@ impl Error {
     /// Says where the problem is, such as a line or a stream.
     #[must_use]
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+        let summary = self.summary.map(|summary| format!("{place}: {summary}"));
+        Self { message: format!("{place}: {}", self.message), summary, ..self }
+    }
+
+    /// Says which stream the problem is in and, on this machine only, which of its records.
+    #[must_use]
+    pub(crate) fn at_record(self, stream: &str, key: Option<impl fmt::Display>) -> Self {
+        let key = key.map(|key| format!(", key {key}")).unwrap_or_default();
+        let summary = format!("stream {stream:?}: {}", self.summary.as_ref().unwrap_or(&self.message));
+        Self { message: format!("stream {stream:?}{key}: {}", self.message), summary: Some(summary), ..self }
     }
 
     /// What kind of thing went wrong.

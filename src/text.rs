@@ -32,7 +32,7 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
-/// Cuts out the middle of a text that is over `max` characters, since a program's stderr usually gives the cause last.
+/// Cuts out the middle of a text that is over `max` characters, since an error gives its place first and its advice last.
 pub fn shortened(text: &str, max: usize) -> String {
     let characters: Vec<_> = text.chars().collect();
     if characters.len() <= max {

@@ -43,8 +43,13 @@ impl Config {
     }
 
     fn is_from_stripe(&self, stream: &str) -> bool {
+        // A stream with a mode that Stripe's never have is another source's, whatever it is called.
+        let is_foreign = self
+            .streams
+            .get(stream)
+            .is_some_and(|own| own.source.is_none() && own.mode.is_some_and(|mode| mode != Mode::FullCdc));
         // A misspelt `source` counts, so that it is reported.
-        self.resource_name(stream).is_some_and(|name| name != stream || Resource::named(name).is_ok())
+        !is_foreign && self.resource_name(stream).is_some_and(|name| name != stream || Resource::named(name).is_ok())
     }
 
     pub(super) fn stripe_stream(&self, name: &str, resource: &Resource, allow_mass_delete: bool) -> Result<Stream> {

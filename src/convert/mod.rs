@@ -126,10 +126,7 @@ impl RecordConverter {
         // A refused record's fields are forgotten, so that they count as new in the next.
         match filled.and_then(|()| self.check_width(&change, known)).inspect_err(|_| self.rules.truncate(known)) {
             Ok(()) => Ok(change),
-            Err(error) => Err(match &change.key {
-                Some(key) => error.at(format_args!("stream {:?}, key {key}", self.stream.name)),
-                None => error.at(format_args!("stream {:?}", self.stream.name)),
-            }),
+            Err(error) => Err(error.at_record(&self.stream.name, change.key.as_ref())),
         }
     }
 

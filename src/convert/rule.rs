@@ -164,11 +164,13 @@ pub fn missing(role: &str, path: &str, option: &str, fields: &Fields<'_>) -> Err
     let names = fields.0.iter().map(|(name, _)| format!("{:?}", &name[..name.floor_char_boundary(60)]));
     let found = match fields.at_path(path) {
         Some(_) => String::new(),
-        None if fields.0.is_empty() => "The record has no fields. ".into(),
-        None => format!("The record has the fields {}. ", list_truncated(names)),
+        None if fields.0.is_empty() => "the record has no fields".into(),
+        None => format!("the record has the fields {}", list_truncated(names)),
     };
     Error::new(ErrorKind::Record, format!("the {role} field {path:?} is missing, null or empty"))
-        .advise(format!("{found}Mend the record at its source, or check the stream's `{option}`."))
+        .shareable()
+        .quoting(&found)
+        .advise(format!("Mend the record at its source, or check the stream's `{option}`."))
 }
 
 /// Converts an amount by the currency that the stream's dialect finds for it in the record.

@@ -12,13 +12,21 @@ use crate::error::{Error, ErrorKind, Result};
 
 const STDERR_BYTES_SHOWN: u64 = 4000;
 
-pub async fn fetch(source: &Fetch) -> Result<File> {
+pub struct Fetched {
+    pub data: File,
+    /// The end of what a command wrote to stderr. It may explain why its output is refused.
+    pub stderr: String,
+}
+
+pub async fn fetch(source: &Fetch) -> Result<Fetched> {
     match source {
-        Fetch::File(path) => File::open(path)
-            .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot read {}: {cause}", path.display()))),
+        Fetch::File(path) => File::open(path).map(|data| Fetched { data, stderr: String::new() }).map_err(|cause| {
+            Error::io(ErrorKind::Io, format_args!("cannot read {}", path.display()), cause).shareable()
+        }),
         // The arguments may hold secrets, so only the program is ever named.
         Fetch::Command { words, folder, timeout } => run(words, folder, *timeout).await.map_err(|cause| {
             Error::new(ErrorKind::Io, format!("cannot run {:?}: {cause}", words[0]))
+                .shareable()
                 .advise("It runs without a shell, so give it as a list of words.")
         })?,
     }
@@ -36,7 +44,7 @@ impl Drop for Group {
     }
 }
 
-async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<Result<File>> {
+async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<Result<Fetched>> {
     let mut stdout = tempfile::tempfile()?;
     let mut stderr = tempfile::tempfile()?;
     // Absolute, since the program is looked for only after the change of folder.
@@ -56,7 +64,7 @@ async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<R
             let status = status?;
             if status.success() {
                 stdout.rewind()?;
-                return Ok(Ok(stdout));
+                return Ok(Ok(Fetched { data: stdout, stderr: tail(&mut stderr)? }));
             }
             status.code().map_or_else(|| format!("was killed ({status})"), |code| format!("exited with code {code}"))
         }
@@ -64,12 +72,15 @@ async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<R
     };
     drop(group);
 
+    let error = Error::new(ErrorKind::Io, format!("its source {:?} {ending}", words[0])).shareable();
+    Ok(Err(error.quoting(&tail(&mut stderr)?).advise("The tab is as it was.")))
+}
+
+fn tail(stderr: &mut File) -> io::Result<String> {
     let mut tail = Vec::new();
     stderr.seek(SeekFrom::Start(stderr.metadata()?.len().saturating_sub(STDERR_BYTES_SHOWN)))?;
     stderr.read_to_end(&mut tail)?;
-    let said = String::from_utf8_lossy(&tail).trim().replace('\n', "\n  ");
-    let message = format!("its source {:?} {ending}{}{said}", words[0], if said.is_empty() { "" } else { ": " });
-    Ok(Err(Error::new(ErrorKind::Io, message).advise("The tab is as it was.")))
+    Ok(String::from_utf8_lossy(&tail).trim().replace('\n', "\n  "))
 }
 
 fn command(program: impl AsRef<OsStr>) -> Command {

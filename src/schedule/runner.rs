@@ -83,7 +83,7 @@ fn scheduled(mut status: TabStatus) -> TabStatus {
 
 /// Records one more failed refresh.
 pub fn note_failed_refresh(status: &mut TabStatus, stream: &Stream, error: &Error) {
-    status.note_failure(stream, &error.message, Timestamp::now()).times += 1;
+    status.note_failure(stream, error, Timestamp::now()).times += 1;
 }
 
 /// The mode of the last refresh, if the config has changed it to or from `append_only`.
@@ -288,7 +288,7 @@ impl Runner {
             }
             JobSource::Whole(whole) => {
                 let mut fetching = std::pin::pin!(fetch::fetch(whole));
-                let data = loop {
+                let fetch::Fetched { data, stderr } = loop {
                     tokio::select! {
                         data = &mut fetching => break data?,
                         () = self.cancel.cancelled() => return Ok(None),
@@ -298,7 +298,13 @@ impl Runner {
                 let _turn =
                     begin_storing(Duration::from_secs(data.metadata().map_or(0, |file| file.len() / BYTES_A_SECOND)))
                         .await?;
-                self.load(job, data, started, run_id).await.map(Some)
+                let explain = |error: Error| match error.kind {
+                    ErrorKind::Input | ErrorKind::Record if !stderr.is_empty() => {
+                        error.quoting(&format!("its source said: {stderr}"))
+                    }
+                    _ => error,
+                };
+                self.load(job, data, started, run_id).await.map(Some).map_err(explain)
             }
         }
     }

@@ -140,7 +140,7 @@ impl Reporter {
 
     /// Sends the notices that are due. Returns the cache names of those that people now know to be failing.
     async fn notify(&mut self, store: &Store, streams: &[&Stream], error: Option<&Error>) -> BTreeSet<String> {
-        let (message, spreadsheet_url) = (error.map(|error| brief(&error.message)), &store.url());
+        let (message, spreadsheet_url) = (error.map(|error| brief(error)), &store.url());
         let mut notified = BTreeSet::new();
         // A webhook that is down is not asked again for each stream.
         let mut can_notify = self.alerts.can_notify();
@@ -174,7 +174,7 @@ fn note_outcome(store: &Store, stream: &Stream, status: &mut TabStatus, error: O
         }
     };
     if is_news {
-        status.note_failure(stream, &error.message, store.now()).is_notified = is_notified;
+        status.note_failure(stream, error, store.now()).is_notified = is_notified;
     }
 }
 

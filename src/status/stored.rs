@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::error::Error;
 use crate::google::state::SpreadsheetState;
 use crate::model::stream::{Mode, Stream, Style};
 use crate::text::shortened;
@@ -67,9 +68,9 @@ pub fn note_name(tab: &str) -> String {
     format!("{NOTE_KIND} {}", tab.to_lowercase())
 }
 
-/// An error's message as a status, the Overview and a notice show it.
-pub fn brief(error: &str) -> String {
-    shortened(error, ERROR_CHARACTERS)
+/// An error as a status, the Overview and a notice show it.
+pub fn brief(error: &Error) -> String {
+    shortened(&error.shared(), ERROR_CHARACTERS)
 }
 
 impl TabStatus {
@@ -99,7 +100,7 @@ impl TabStatus {
         self.is_plain = stream.options.style == Style::Plain;
     }
 
-    pub fn note_failure(&mut self, stream: &Stream, error: &str, now: Timestamp) -> &mut Failure {
+    pub fn note_failure(&mut self, stream: &Stream, error: &Error, now: Timestamp) -> &mut Failure {
         self.is_plain = stream.options.style == Style::Plain;
         let earlier = self.failure.take().unwrap_or_default();
         self.failure.insert(Failure { at: now, error: brief(error), tab: stream.tab.clone(), ..earlier })

@@ -80,8 +80,7 @@ impl Converters {
             let data = Fields::parse(Fields::parse(&object)?.at_path("record.data")?.json()?)?;
             converter.key(&data)
         });
-        let key = key.map(|key| format!(", key {key}")).unwrap_or_default();
-        (self.stream(name), error.at(format_args!("stream {name:?}{key}")))
+        (self.stream(name), error.at_record(name, key))
     }
 
     fn event<'a>(&'a mut self, place: &'a dyn Display, raw: &'a str, record: &'a EngineRecord<'a>) -> Event<'a> {
