@@ -55,3 +55,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let escape = |letter: char| if acts(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() };
     text.chars().map(escape).collect::<String>().into()
 }
+
+/// The letters by which two headers are compared: their case, spaces and underscores make no difference.
+pub fn header_letters(header: &str) -> impl Iterator<Item = char> {
+    header.chars().filter(|letter| !matches!(letter, ' ' | '_')).flat_map(char::to_lowercase)
+}

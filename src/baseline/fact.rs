@@ -4,10 +4,10 @@
 use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::model::cell::Value;
-use crate::model::change::LogPosition;
+use crate::model::change::{Field, LogPosition};
 use crate::model::decimal::Decimal;
 use crate::model::key::{Key, Version};
 use crate::plan::resolve::Cause;
@@ -172,6 +172,11 @@ pub fn digest<'a>(cells: impl IntoIterator<Item = (usize, &'a Value)>) -> u64 {
         }
     };
     cells.into_iter().map(of_cell).fold(0, u64::wrapping_add)
+}
+
+/// The digest of a record's fields by their names, in any order.
+pub fn digest_of_fields<'a>(fields: impl IntoIterator<Item = &'a Field>) -> u64 {
+    digest(fields.into_iter().map(|field| (xxh3_64(field.name.as_bytes()) as u32 as usize, &field.value)))
 }
 
 /// The part of a digest that a fact keeps.

@@ -4,13 +4,13 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::fact::{Boundary, Fact, Id, digest, short};
+use super::fact::{Boundary, Fact, Id, digest_of_fields, short};
 use super::home::Summary;
 use super::log::{Facts, Log};
 use crate::model::batch::{Chain, RunMark};
-use crate::model::change::{Field, Write};
+use crate::model::change::Write;
 use crate::model::grid::{Row, Span};
 use crate::model::stream::Stream;
 use crate::plan::columns::Columns;
@@ -143,8 +143,7 @@ fn id_at(place: u64) -> Id {
 
 /// A record of another generation is another record, whether or not a cell shows that.
 fn record(stream: &Stream, chain: &Chain) -> Record {
-    let named = |field: &Field| xxh3_64(field.name.as_bytes()) as u32 as usize;
-    let cells = digest(chain.last().fields.iter().map(|field| (named(field), &field.value)));
+    let cells = digest_of_fields(&chain.last().fields);
     let generation = stream.generation.map_or(0, |load| load.current as u64);
     let boundary = chain.checkpoint.map_or(Boundary::None, |checkpoint| Boundary::Checkpoint(short(checkpoint)));
     (short(xxh3_64_with_seed(&cells.to_le_bytes(), generation)), boundary)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{connect, stdio};
 use crate::error::{Error, ErrorKind, Result};
-use crate::export::{Changes, CsvLines};
+use crate::export::{Changes, CsvLines, Record};
 use crate::store::Access;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -40,18 +40,34 @@ pub async fn run(args: Args) -> Result<()> {
     let (tab, exclude) = config.exported(stream)?;
     let sheet = config.spreadsheet(Access::DryRun)?;
     let mut changes = args.changes.map(|path| Changes::open(path, sheet.id())).transpose()?;
-    let mut records = sheet.records_of(stream, tab, exclude).await?;
-
-    changes.iter_mut().try_for_each(|changes| changes.claim(records.export.tab()))?;
-    let csv = (args.format == Format::Csv).then(|| records.export.csv_lines());
-    stdio::print(csv.as_ref().map(CsvLines::header))?;
-    while let Some(record) = records.next().await? {
-        if changes.as_mut().is_none_or(|changes| changes.differs(&record)) {
-            stdio::queue(&match &csv {
-                Some(csv) => csv.line(&record, sheet.warnings()),
-                None => serde_json::to_string(&record).expect("a record is JSON"),
-            })?;
+    let mut records = sheet.records_of(stream, tab, exclude.clone()).await?;
+    let mut names = records.export.headers();
+    if let Some(changes) = &mut changes {
+        changes.claim(records.export.tab())?;
+        // Finding a renamed column takes a pass of its own.
+        if let Some(mut search) = changes.names.search(&names) {
+            while let Some(record) = records.next().await? {
+                changes.names.look_at(&record, &mut search);
+            }
+            changes.names.settle(search)?;
+            records = sheet.records_of(stream, tab, exclude).await?;
         }
+        names = names.iter().map(|header| changes.names.of(header, false)).collect();
+    }
+
+    let csv = (args.format == Format::Csv).then(|| records.export.csv_lines(names));
+    stdio::print(csv.as_ref().map(CsvLines::header))?;
+    let follows_changes = changes.is_some();
+    let mut print = |mut record: Record| match &csv {
+        _ if changes.as_mut().is_some_and(|changes| !changes.differs(&mut record)) => Ok(()),
+        Some(csv) => stdio::queue(&csv.line(&record, sheet.warnings())),
+        None => stdio::queue(&serde_json::to_string(&record).expect("a record is JSON")),
+    };
+    while let Some(record) = records.next().await? {
+        print(record)?;
+    }
+    if follows_changes {
+        records.departed().await?.into_iter().try_for_each(print)?;
     }
     stdio::print([""; 0])?;
     changes.map_or(Ok(()), Changes::save)

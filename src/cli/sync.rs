@@ -13,6 +13,7 @@ use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{Receipt, Spreadsheet, blocking};
 use crate::sources::format::{self, Format, unpacked_name};
 use crate::sources::records::{RecordSink, StreamResolver};
+use crate::sources::stripe::objects::WITH_CHOSEN_IDS;
 use crate::store::Access;
 use crate::text::count;
 
@@ -22,7 +23,7 @@ pub struct Args {
     file: Option<PathBuf>,
     #[command(flatten)]
     target: connect::Target,
-    /// The stream, which names the tab; by default the config's only stream, or the file's name
+    /// The stream, which names the tab; by default the file's name, or the config's only stream if that name has it
     #[arg(long, value_name = "NAME")]
     stream: Option<String>,
     /// Required here or in the config
@@ -37,7 +38,7 @@ pub struct Args {
     /// By default from the file's extension, and jsonl for stdin
     #[arg(long)]
     format: Option<Format>,
-    /// Let mirror delete over half of a tab
+    /// Let a load delete over half of a tab, or rows that an empty input or a change feed lacks
     #[arg(long)]
     allow_mass_delete: bool,
     /// With append_only, add only the rows beyond the equal ones that the tab has
@@ -93,18 +94,17 @@ impl Args {
         }
     }
 
-    fn resolver(&self, config: &Config, format: Format) -> StreamResolver {
+    fn resolver(&self, config: &Config, format: Format) -> Result<StreamResolver> {
         let choices = self.choices(format);
         let only_configured = config.streams.keys().next().filter(|_| config.streams.len() == 1).cloned();
         let by_file =
             self.path().and_then(|path| Some(unpacked_name(path).file_stem()?.to_string_lossy().into_owned()));
         if let (None, Some(stream), Some(file)) = (&self.stream, &only_configured, &by_file)
             && !format.routes()
-            && stream.to_lowercase() != file.to_lowercase()
+            && !config.is_named_by_file(stream, file)
         {
-            tracing::warn!(
-                "the file is named {file:?}, but goes to {stream:?}, the config's only stream; `--stream` says which is meant"
-            );
+            let problem = format!("the file is named {file:?}, and the config's only stream is {stream:?}");
+            return Err(Error::new(ErrorKind::Config, problem).advise("Say with `--stream` which is meant."));
         }
         let fallback = only_configured.or(by_file);
         let (config, skip_existing) = (config.clone(), self.skip_existing);
@@ -120,14 +120,14 @@ impl Args {
             stream.options.skip_existing |= skip_existing;
             Ok(stream)
         };
-        StreamResolver { chosen: self.stream.clone(), fallback, resolve: Box::new(resolve) }
+        Ok(StreamResolver { chosen: self.stream.clone(), fallback, resolve: Box::new(resolve) })
     }
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = args.target.config()?;
     let format = args.format()?;
-    let resolver = args.resolver(&config, format);
+    let resolver = args.resolver(&config, format)?;
     let streams = known_streams(&config, &resolver, format)?;
     if args.check {
         check_comparable(streams.iter().map(|stream| stream.mode))?;
@@ -159,7 +159,10 @@ fn check_comparable(mut modes: impl Iterator<Item = Mode>) -> Result<()> {
 /// Returns the streams that are known before the input is read, and checks the settings of those that it may name.
 fn known_streams(config: &Config, resolver: &StreamResolver, format: Format) -> Result<Vec<Stream>> {
     if resolver.chosen.is_some() || !format.routes() {
-        return Ok(vec![(resolver.resolve)(resolver.default_name()?)?]);
+        let stream = (resolver.resolve)(resolver.default_name()?)?;
+        // The key of such a stream is settled only by its first record.
+        let is_settled = format != Format::Stripe || !WITH_CHOSEN_IDS.contains(&stream.name.as_str());
+        return Ok(is_settled.then_some(stream).into_iter().collect());
     }
     if config.streams.is_empty() {
         // The input names the streams, so the flags are tried on one that stands for them all.

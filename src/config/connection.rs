@@ -41,10 +41,19 @@ impl Config {
     pub fn connection(&self) -> Result<Connection> {
         let CredentialsFile { mut credentials, quota_project } = self.credentials(&process_env, login::saved)?;
         if let Some(subject) = given(&self.subject) {
+            let brings_key = self.service_account.as_ref().is_some_and(|file| is_inline(file.0.expose()))
+                && matches!(credentials, GoogleCredentials::ServiceAccount { .. });
             credentials = credentials.acting_as(subject).ok_or_else(|| {
                 invalid("subject", "needs a service account's key, or credentials that impersonate a service account")
                     .advise("Remove it to act as the credentials' own account.")
             })?;
+            if self.is_untrusted && !brings_key {
+                return Err(invalid(
+                    "subject",
+                    "is in a JSON config, which cannot make this machine's credentials act as a person",
+                )
+                .advise("Put the key itself in `service_account`, or use a YAML file."));
+            }
         }
         let quota_project = given(&self.quota_project).or(quota_project.as_deref()).map(HeaderValue::from_str);
         Ok(Connection {

@@ -12,7 +12,7 @@ use super::document::Document;
 use super::jobs::SourceConfig;
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::dates::zone;
-use crate::model::stream::{FieldType, Mode, Stream, StreamOptions};
+use crate::model::stream::{FieldType, Mode, SourceKind, Stream, StreamOptions};
 use crate::selection::exclude::Exclusions;
 use crate::selection::filter::Filter;
 use crate::selection::options;
@@ -192,8 +192,20 @@ impl Config {
         }
         let mut stream = self.stream(own, Stream { newer_than, ..Stream::new(name, mode, key) })?;
         stream.options.allow_mass_delete |= choices.allow_mass_delete;
+        stream.source = if choices.format == Format::Stripe { SourceKind::Service("Stripe") } else { SourceKind::File };
         stream.in_log_order = choices.format == Format::Debezium;
         Ok(stream)
+    }
+
+    /// Whether a file's name has that of the stream or of its tab, as `Customers 2026 (1)` has `customers`.
+    pub fn is_named_by_file(&self, stream: &str, file: &str) -> bool {
+        let tab = self.streams.get(stream).and_then(|own| own.tab.as_deref());
+        let plain = |name: &str| name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), " ");
+        let file = plain(file);
+        let is_word = |(at, name): (usize, &str)| {
+            !file[..at].ends_with(char::is_alphabetic) && !file[at + name.len()..].starts_with(char::is_alphabetic)
+        };
+        tab.into_iter().chain([stream]).any(|name| file.match_indices(&plain(name)).any(is_word))
     }
 
     /// What an export needs to know of a stream: the title that its tab was made with, and what it excludes.

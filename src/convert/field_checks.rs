@@ -14,6 +14,7 @@ use crate::model::paths;
 use crate::model::stream::Stream;
 use crate::selection::exclude::Exclusions;
 use crate::tab::metadata::{self, ColumnState, Stop};
+use crate::tab::records::normalize_header;
 use crate::text::{count, grouped};
 
 /// The nearest field is looked for among this many paths, from this many records, down to this depth.
@@ -62,24 +63,47 @@ impl UnknownPaths {
         }
     }
 
-    pub fn observe(&mut self, record: &Fields<'_>) {
+    /// Fails if the record has a field that `exclude` or `where` seems to misspell.
+    pub fn observe(&mut self, stream: &Stream, record: &Fields<'_>) -> Result<()> {
         for seen in self.unseen.extract_if(.., |unseen| unseen.is_in(record)) {
             settle(&self.stream, &seen.path);
         }
         if self.unseen.is_empty() {
-            return;
+            return Ok(());
         }
         for unseen in self.unseen.iter_mut().filter(|unseen| !unseen.is_missed) {
             let mut parents = unseen.path.match_indices('.').filter_map(|(dot, _)| record.at_path(&unseen.path[..dot]));
             unseen.is_missed = !parents.any(|parent| matches!(parent.json(), Some("null" | "[]" | "{}")));
         }
         self.records += 1;
-        if self.records <= SAMPLED_RECORDS {
-            record.0.iter().for_each(|(name, input)| self.collect(name.to_string(), input.json(), MAX_DEPTH));
+        let known = self.fields.len();
+        for (name, input) in &record.0 {
+            if self.records <= SAMPLED_RECORDS || !self.fields.contains(&**name) {
+                self.collect(name.to_string(), input.json(), MAX_DEPTH);
+            }
         }
         if self.since.elapsed() > PATIENCE {
             self.warn();
         }
+        self.refuse_near_miss(stream, known)
+    }
+
+    /// A misspelt `exclude` would publish its field, and a misspelt `where` would delete rows. The first `known` fields
+    /// have been checked.
+    fn refuse_near_miss(&mut self, stream: &Stream, known: usize) -> Result<()> {
+        let is_meant = |field: &String| {
+            stream.exclude.covers(field)
+                || stream.key.contains(field)
+                || stream.named_paths.iter().any(|(_, path)| path == field)
+        };
+        let fields = || self.fields.iter().skip(known).filter(|field| !is_meant(field));
+        let mut guarded = self.unseen.iter().filter(|unseen| ["exclude", "where"].contains(&unseen.option));
+        let miss = guarded.find_map(|unseen| Some((unseen, fields().find(|field| is_near(&unseen.path, field))?)));
+        let Some((Unseen { option, path, .. }, field)) = miss else { return Ok(()) };
+        let error = Error::new(ErrorKind::Config, format!("`{option}` names {path:?}, but the record has {field:?}"))
+            .advise("Mend the spelling. If they are two fields, name the record's one in `types` or `columns`.");
+        self.unseen.clear();
+        Err(error)
     }
 
     fn collect(&mut self, path: String, json: Option<&str>, depth: usize) {
@@ -130,6 +154,24 @@ impl Unseen {
         };
         record.at_path(&self.path).is_some() || (self.option == "exclude" && is_removed())
     }
+}
+
+/// Whether two paths differ by no more than a slip of the finger. Numbered fields, such as `line1` and `line2`, do not.
+fn is_near(path: &str, field: &str) -> bool {
+    let [a, b] = [path, field]
+        .map(|name| normalize_header(name).replace(|letter: char| letter.is_ascii_digit(), "").replace("..", "."));
+    let digits = |name: &str| name.rsplit('.').next().map(|step| step.matches(char::is_numeric).collect::<String>());
+    let length = a.rsplit('.').next().map_or(0, str::len);
+    let slips = if length < 4 {
+        0
+    } else if length < 9 {
+        1
+    } else {
+        2
+    };
+    path.starts_with('_') == field.starts_with('_')
+        && digits(path) == digits(field)
+        && strsim::damerau_levenshtein(&a, &b) <= slips
 }
 
 impl Drop for UnknownPaths {

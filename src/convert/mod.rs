@@ -137,7 +137,14 @@ impl RecordConverter {
 
     fn fill(&mut self, change: &mut Change, fields: &Fields<'_>) -> Result<()> {
         let (stream, in_dialect) = (self.stream.clone(), rule::is_in_dialect(&self.stream, fields));
-        self.fill_key(change, &stream, fields, in_dialect)?;
+        if let Err(error) = self.fill_key(change, &stream, fields, in_dialect) {
+            // A line that `where` leaves out needs no key.
+            if change.op == Op::Delete || self.select(change.op, &stream, fields, in_dialect)? != Op::LeaveOut {
+                return Err(error);
+            }
+            (change.op, change.fields) = (Op::LeaveOut, Vec::new());
+            return Ok(());
+        }
         check_account(&stream, fields)?;
         let version = self.version_field(change.op, &stream, fields, in_dialect)?;
         change.version =
@@ -146,22 +153,25 @@ impl RecordConverter {
             change.version.get_or_insert(Version::Blank);
         }
         if change.op != Op::Delete {
-            self.unknown_paths.observe(fields);
-        }
-        if change.op != Op::Delete && !stream.filter.is_empty() {
-            let op = change.op;
-            let is_partial = op == Op::Patch && !stream.key.is_empty() && !self.is_atomic;
-            let lacks = |path: &str| is_partial && fields.0.iter().all(|(name, _)| paths::under(path, name).is_none());
-            let warnings = self.warnings.clone();
-            change.op = selection::select(&stream, op, &warnings, lacks, |path| {
-                self.cell_at(&stream, op, fields, path, in_dialect)
-            })?;
+            change.op = self.select(change.op, &stream, fields, in_dialect)?;
         }
         if matches!(change.op, Op::Delete | Op::LeaveOut) {
             change.fields = Vec::new();
             return Ok(());
         }
         self.fill_values(change, &stream, fields, in_dialect, version)
+    }
+
+    /// Returns what `where` makes of a record that was sent as `op`.
+    fn select(&mut self, op: Op, stream: &Stream, fields: &Fields<'_>, in_dialect: bool) -> Result<Op> {
+        self.unknown_paths.observe(stream, fields)?;
+        if stream.filter.is_empty() {
+            return Ok(op);
+        }
+        let is_partial = op == Op::Patch && !stream.key.is_empty() && !self.is_atomic;
+        let lacks = |path: &str| is_partial && fields.0.iter().all(|(name, _)| paths::under(path, name).is_none());
+        let warnings = self.warnings.clone();
+        selection::select(stream, op, &warnings, lacks, |path| self.cell_at(stream, op, fields, path, in_dialect))
     }
 
     /// Sets the key, and puts its parts first among the fields.
@@ -215,7 +225,7 @@ impl RecordConverter {
             let replaced = fields.0.iter().filter(|(_, input)| input.is_nested() || input.json() == Some("null"));
             change.fields.extend(replaced.map(|(name, _)| Field::clearing(name)));
         }
-        let selected = self.selected(fields);
+        let selected = self.selected(fields)?;
         field_checks::check_count(selected.0.len())?;
         for (name, input) in &selected.0 {
             let rule = self.rule(name)?;

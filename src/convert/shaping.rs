@@ -3,9 +3,12 @@
 
 use std::borrow::Cow;
 
+use hashbrown::HashSet;
+
 use super::{Fields, Input, RecordConverter, rule};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::Value;
-use crate::model::dialect::{Dialect, is_secret_field, remove_from};
+use crate::model::redaction::Redactor;
 use crate::model::stream::Stream;
 
 /// An object is flattened only down to this depth, and only if it has at most `MAX_FIELDS` fields.
@@ -15,7 +18,7 @@ const MAX_FIELDS: usize = 50;
 const MAX_COLUMNS: usize = 250;
 
 impl RecordConverter {
-    pub(super) fn selected<'a, 'b>(&self, fields: &'b Fields<'a>) -> Cow<'b, Fields<'a>> {
+    pub(super) fn selected<'a, 'b>(&self, fields: &'b Fields<'a>) -> Result<Cow<'b, Fields<'a>>> {
         let mut selected = self.picked(fields);
         let excluded = &self.stream.exclude;
         if !excluded.is_empty() {
@@ -27,7 +30,10 @@ impl RecordConverter {
                 }
             }
         }
-        selected
+        if self.stream.options.flatten {
+            refuse_clash(&selected)?;
+        }
+        Ok(selected)
     }
 
     fn picked<'a, 'b>(&self, fields: &'b Fields<'a>) -> Cow<'b, Fields<'a>> {
@@ -69,19 +75,29 @@ impl RecordConverter {
     }
 }
 
-/// Calls `convert` with the record, less the secrets that the stream's dialect knows it to have.
+/// Refuses a record in which a name with a dot meets a flattened one, since they would share a cell.
+fn refuse_clash(flattened: &Fields<'_>) -> Result<()> {
+    let mut seen = HashSet::new();
+    let mut dotted = flattened.0.iter().map(|(name, _)| name).filter(|name| name.contains('.'));
+    let Some(name) = dotted.find(|name| !seen.insert(*name)) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Record, format!("two fields flatten to the name {name:?}"))
+        .advise("Rename one of them at the source, or turn `flatten` off."))
+}
+
+/// Calls `convert` with the record, less the secrets and the private links that the stream's dialect knows.
 pub(super) fn without_secrets<T>(stream: &Stream, record: &Fields<'_>, convert: impl FnOnce(&Fields<'_>) -> T) -> T {
-    let Some(dialect) = stream.dialect else { return convert(record) };
-    let secret = dialect.secret_field();
+    let Some(redactor) = Redactor::of(stream) else { return convert(record) };
     // A source may leave out the fields by which a record is recognised.
-    let shows_secret = || record.get(secret).and_then(text).is_some_and(|text| dialect.is_secret(&text));
-    if !rule::is_in_dialect(stream, record) && !shows_secret() {
+    let gives_itself_away = |(name, input): &(Cow<'_, str>, Input<'_>)| {
+        (name == "secret" || redactor.drops(name, None)) && text(input).is_some_and(|text| redactor.finds_in(&text))
+    };
+    if !rule::is_in_dialect(stream, record) && !record.0.iter().any(gives_itself_away) {
         return convert(record);
     }
-    let kept = || record.0.iter().filter(|(name, _)| !is_secret_field(dialect, name));
-    let cleaned: Vec<_> = kept().map(|(_, input)| cleaned(dialect, input)).collect();
+    let kept: Vec<_> = record.0.iter().filter(|(name, input)| !redactor.drops(name, text(input).as_deref())).collect();
+    let cleaned: Vec<_> = kept.iter().map(|(name, input)| cleaned(redactor, name, input)).collect();
     let mut fields = Fields::default();
-    for ((name, input), cleaned) in kept().zip(&cleaned) {
+    for ((name, input), cleaned) in kept.into_iter().zip(&cleaned) {
         let input = match cleaned {
             Some(json) if input.is_nested() => Input::Json(json),
             Some(json) => Input::Cell(Value::text(json)),
@@ -100,6 +116,6 @@ fn text<'a>(input: &'a Input<'_>) -> Option<Cow<'a, str>> {
 }
 
 /// A CSV file or a database may hold a nested object as text.
-fn cleaned(dialect: &dyn Dialect, input: &Input<'_>) -> Option<String> {
-    if input.is_nested() { remove_from(dialect, input.json()?) } else { remove_from(dialect, &text(input)?) }
+fn cleaned(redactor: Redactor<'_>, name: &str, input: &Input<'_>) -> Option<String> {
+    if input.is_nested() { redactor.clean(name, input.json()?) } else { redactor.clean(name, &text(input)?) }
 }

@@ -1,14 +1,14 @@
-//! The file of `--changes`. It holds digests of people's cells as they were last exported, and none of their text.
+//! The file of `--changes`. It holds the names of people's columns and digests of their cells as they were last exported.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Record;
+use super::names::{ExportedColumn, Names};
 use crate::error::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 1;
@@ -23,13 +23,14 @@ struct Saved {
     tab: String,
     /// Each row's id with the digest of people's cells in it, in ascending order.
     rows: Vec<(u64, u64)>,
+    #[serde(default)]
+    columns: Vec<ExportedColumn>,
 }
 
 pub struct Changes {
     path: PathBuf,
-    /// The next file is made first, so that a folder which cannot be written shows before anything is printed.
-    next: NamedTempFile,
     saved: Saved,
+    pub names: Names,
     /// For each saved row, whether its id is still in the tab.
     is_present: Vec<bool>,
     rows: Vec<(u64, u64)>,
@@ -54,8 +55,15 @@ impl Changes {
         }
         saved.rows.sort_unstable();
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let next = NamedTempFile::new_in(folder).map_err(unusable)?;
-        Ok(Self { next, is_present: vec![false; saved.rows.len()], saved, rows: Vec::new(), path })
+        // A folder that cannot be written must show before anything is printed.
+        tempfile::tempfile_in(folder).map_err(unusable)?;
+        Ok(Self {
+            names: Names::new(std::mem::take(&mut saved.columns)),
+            is_present: vec![false; saved.rows.len()],
+            saved,
+            rows: Vec::new(),
+            path,
+        })
     }
 
     /// Refuses a file that follows another tab.
@@ -68,8 +76,9 @@ impl Changes {
             .advise("Use one file for each tab."))
     }
 
-    /// Notes people's cells in a row, and returns whether they differ from the last export.
-    pub fn differs(&mut self, record: &Record) -> bool {
+    /// Gives people's cells in a row their columns' first names, and returns whether they differ from the last export.
+    pub fn differs(&mut self, record: &mut Record) -> bool {
+        self.names.apply(record);
         // A sum, so that moving a column is no change.
         let digests =
             record.peoples_cells.iter().map(|(label, value)| xxh3_64(format!("{label}\0{}", value.json()).as_bytes()));
@@ -87,16 +96,19 @@ impl Changes {
 
     /// Replaces the file in one step. A record that has left the tab is kept in it, since it may return.
     pub fn save(self) -> Result<()> {
-        let Self { path, mut next, mut saved, is_present, rows } = self;
+        let Self { path, names, mut saved, is_present, rows } = self;
+        saved.columns = names.into_columns();
         let mut is_present = is_present.into_iter();
         saved.rows.retain(|_| is_present.next() == Some(false));
         saved.rows.extend(rows);
         saved.rows.sort_unstable();
         let write = || -> io::Result<()> {
-            let mut out = BufWriter::new(next.as_file_mut());
+            // The name is always the same, so the next export replaces what a killed one has left.
+            let next = path.with_added_extension("new");
+            let mut out = BufWriter::new(File::create(&next)?);
             serde_json::to_writer(&mut out, &saved)?;
             out.into_inner()?.sync_all()?;
-            next.persist(&path).map(drop).map_err(io::Error::from)
+            std::fs::rename(next, &path)
         };
         write().map_err(|cause| {
             Error::new(ErrorKind::Io, format!("--changes {}: {cause}", path.display()))

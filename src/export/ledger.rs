@@ -91,6 +91,11 @@ impl Ledger {
         self.find(id).is_some_and(|index| self.accounts[index].given < self.accounts[index].listed)
     }
 
+    /// Whether the tab has had a row with this id.
+    pub fn has(&self, id: u64) -> bool {
+        self.find(id).is_some()
+    }
+
     pub fn is_repeated(&self, id: u64) -> bool {
         self.find(id).is_some_and(|index| self.accounts[index].listed > 1)
     }

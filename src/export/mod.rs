@@ -3,7 +3,9 @@
 mod changes;
 mod csv;
 mod date_formats;
+mod departed;
 mod ledger;
+mod names;
 mod page;
 mod reader;
 

@@ -36,6 +36,8 @@ pub struct Record {
     pub(crate) id: u64,
     /// Another row has the same id.
     pub(crate) is_repeated: bool,
+    /// Its row has gone, and people's cells come from the `Removed` tab.
+    pub(crate) has_left: bool,
     pub(crate) fields: Vec<(Arc<str>, Spelt)>,
     /// Only the cells that are not empty are listed.
     pub(crate) peoples_cells: Vec<(Arc<str>, Spelt)>,
@@ -89,7 +91,7 @@ pub struct ExportedColumns {
     /// Our columns, and the column of links, which has no tag.
     not_peoples: BTreeSet<Column>,
     exclude: Exclusions,
-    zone: TimeZone,
+    pub zone: TimeZone,
 }
 
 impl ExportedColumns {
@@ -175,6 +177,7 @@ impl Page {
         Record {
             id,
             is_repeated,
+            has_left: false,
             fields: columns.fields.iter().map(field).collect(),
             peoples_cells: self.peoples_columns.iter().filter_map(peoples_cell).collect(),
         }

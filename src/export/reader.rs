@@ -4,6 +4,7 @@
 //! given, and those that a sort has carried into a page already read are fetched again in another pass.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use super::csv::CsvLines;
 use super::ledger::{Ledger, digest, row_id};
@@ -69,11 +70,27 @@ impl Export {
         self.pages.columns.as_ref().map_or("", |columns| &columns.shape.state.name)
     }
 
-    /// The layout of a CSV with the fields, and with people's columns as of the current page.
-    pub fn csv_lines(&self) -> CsvLines {
+    /// The headers of people's columns, as of the current page.
+    pub fn headers(&self) -> Vec<Arc<str>> {
+        self.current.iter().flat_map(|(page, _)| &page.peoples_columns).map(|(_, label)| label.clone()).collect()
+    }
+
+    /// The layout of a CSV with the fields, and with people's columns under these names.
+    pub fn csv_lines(&self, names: Vec<Arc<str>>) -> CsvLines {
         let fields = self.pages.columns.iter().flat_map(|columns| &columns.fields).map(|(name, ..)| name.clone());
-        let labels = self.current.iter().flat_map(|(page, _)| &page.peoples_columns).map(|(_, label)| label.clone());
-        CsvLines::new(fields.collect(), labels.collect())
+        CsvLines::new(fields.collect(), names)
+    }
+
+    /// The records that have left the tab, and whose cells of people's wait in `Removed`.
+    pub async fn departed(&mut self, store: &mut Store) -> Result<Vec<Record>> {
+        let mut records = transact!(store.begin_read_only(), Retry::until_timeout(), |tx| {
+            let columns = self.pages.take_columns(tx).await?;
+            super::departed::read(tx, &columns).await
+        })
+        .await?;
+        // An entry whose column is gone stays in `Removed` although its record is back.
+        records.retain(|record| !self.ledger.has(record.id));
+        Ok(records)
     }
 
     /// Returns `None` once the current page is used up.

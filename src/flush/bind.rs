@@ -9,19 +9,19 @@ use crate::google::ranges::{self, Dimension};
 use crate::google::state::{SpreadsheetState, same_title};
 use crate::model::batch::Intent;
 use crate::model::grid::{Row, Span};
-use crate::model::stream::{REFRESHED_AT, Stream};
+use crate::model::stream::Stream;
 use crate::removed;
 use crate::status::overview;
 use crate::store::Transaction;
 use crate::tab::metadata::{Stop, TabState};
-use crate::text::list_truncated;
 
-/// Refuses a tab that was made with another key, or for another account.
+/// Refuses a tab that was made with another key, by another kind of source, or for another account.
 pub fn check_identity(spreadsheet: &SpreadsheetState, stream: &Stream) -> Result<()> {
     let Some((sheet, state)) = spreadsheet.own_tab(stream) else { return Ok(()) };
     if let Some(change) = KeyChange::find(spreadsheet, stream) {
         return Err(change.refusal().advise("Use the tab's key, or point `tab` at a new tab."));
     }
+    super::ownership::check_tab(stream, state).map_err(|error| error.at(format_args!("tab {:?}", sheet.title)))?;
     if let Some(account) =
         state.accounts.iter().find(|held| !stream.accounts.is_empty() && !stream.accounts.contains(held))
     {
@@ -110,23 +110,4 @@ impl Cursors {
         }
         Err(Error::new(ErrorKind::CursorLost, format!("tab {:?} has gone, and its cursor with it", stream.tab)))
     }
-}
-
-/// The warning for a tab that has columns which the stream no longer fills.
-pub fn dropped_columns(spreadsheet: &SpreadsheetState, stream: &Stream) -> Option<String> {
-    let (picked, (sheet, state)) = stream.columns.as_ref().zip(spreadsheet.own_tab(stream))?;
-    let is_kept = |field: &&str| {
-        picked.contains_key(*field)
-            || stream.version_field() == Some(field)
-            || [REFRESHED_AT, crate::load::generation::COLUMN].contains(field)
-    };
-    let dropped = list_truncated(
-        state.columns[state.key.len()..].iter().map(|column| column.0.as_str()).filter(|field| !is_kept(field)),
-    );
-    (!dropped.is_empty()).then(|| {
-        format!(
-            "tab {:?}: `columns` leaves out {dropped}. Any such column that the tab still has is cleared row by row as records change",
-            sheet.title
-        )
-    })
 }

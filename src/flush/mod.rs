@@ -4,6 +4,7 @@
 
 mod bind;
 mod capacity;
+mod ownership;
 pub mod planner;
 mod prefilter;
 mod prepare;
@@ -58,7 +59,6 @@ impl Flusher {
         self.memory.old_stops = known.tabs().filter_map(|state| state.stop.clone()).collect();
         for stream in streams {
             self.memory.cursors.remember(known, stream);
-            bind::dropped_columns(known, stream).into_iter().for_each(|it| self.store.warnings().warn_now_and_then(it));
         }
         streams.iter().try_for_each(|stream| bind::check_identity(known, stream))
     }

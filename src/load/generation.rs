@@ -19,7 +19,7 @@ pub const COLUMN: &str = "_sync_generation";
 pub struct TabGenerations {
     /// A row with a blank cell counts as this one. It is the first that the tab saw, or the last completed minimum.
     pub base: i64,
-    /// The highest that any record has had.
+    /// The highest that any record has had since the last complete load.
     pub latest: i64,
 }
 
@@ -42,7 +42,17 @@ impl Generation {
     /// Whether a row with this cell is old. A cell that someone has overtyped with text proves nothing, so its row stays.
     pub fn is_old(self, cell: &Value, tab: TabGenerations) -> bool {
         let generation = if cell.is_blank() { Some(tab.base) } else { cell.canonical_text().parse().ok() };
-        generation.is_some_and(|generation| generation < self.minimum)
+        generation.is_some_and(|generation| self.retires(generation))
+    }
+
+    /// Whether a tab may have old rows, so that this load is to take their place.
+    pub fn replaces(self, tab: TabGenerations) -> bool {
+        self.retires(tab.base) || self.retires(tab.latest)
+    }
+
+    /// A connection that is made anew counts from the start, so a higher generation is as old as a lower one.
+    fn retires(self, generation: i64) -> bool {
+        generation < self.minimum || (self.minimum > 0 && generation > self.current)
     }
 }
 

@@ -25,30 +25,37 @@ pub struct Loss {
     going: u64,
     /// The first few keys that would go, as a message lists them.
     keys: String,
+    /// Why no row at all may go.
+    doubt: Option<&'static str>,
 }
 
 impl Loss {
     pub fn of_keys(cause: impl Into<String>, rows: u64, keys: &[Key]) -> Self {
-        Self { cause: cause.into(), rows, going: keys.len() as u64, keys: list_truncated(keys) }
+        Self { cause: cause.into(), rows, going: keys.len() as u64, keys: list_truncated(keys), doubt: None }
     }
 
     pub fn by_size(cause: impl Into<String>, rows: u64, rows_after: u64) -> Self {
-        Self { cause: cause.into(), rows, going: rows.saturating_sub(rows_after), keys: String::new() }
+        Self { cause: cause.into(), rows, going: rows.saturating_sub(rows_after), keys: String::new(), doubt: None }
+    }
+
+    pub fn with_doubt(self, doubt: Option<&'static str>) -> Self {
+        Self { doubt, ..self }
     }
 
     /// Fails if the loss is too large. A dry run only says that a real one would.
     pub fn check(self, store: &Store, stream: &Stream) -> Result<()> {
         let before = store.known().own_tab(stream).and_then(|(_, state)| state.sections.get());
-        let Self { cause, rows, going, keys } = self;
+        let Self { cause, rows, going, keys, doubt } = self;
         let counted = before.map_or(rows, |RowsBeforeLoad(before)| before.min(rows));
-        if stream.options.allow_mass_delete || counted <= SMALL_TAB || going * 2 <= counted {
+        let is_tolerable = if doubt.is_some() { going == 0 } else { counted <= SMALL_TAB || going * 2 <= counted };
+        if stream.options.allow_mass_delete || is_tolerable {
             return Ok(());
         }
-        let which = if keys.is_empty() { String::new() } else { format!(": {keys}") };
+        let doubt = doubt.map(|doubt| format!("{doubt}, and ")).unwrap_or_default();
         let failed =
             if counted < rows { format!(", of which failed loads added {}", rows - counted) } else { String::new() };
-        let problem = format!("{cause} would delete {going} of the tab's {}{failed}{which}", count(rows, "row"));
-        let refusal = Error::new(ErrorKind::Input, problem).at(format_args!("stream {:?}", stream.name)).advise(
+        let problem = format!("{doubt}{cause} would delete {going} of the tab's {}{failed}", count(rows, "row"));
+        let refusal = Error::new(ErrorKind::Input, problem).shareable().quoting(&keys).at(format_args!("stream {:?}", stream.name)).advise(
             "Nothing was deleted. If the input is complete, pass `--allow-mass-delete` or set `allow_mass_delete: true`.",
         );
         if !store.is_dry_run() {
@@ -84,5 +91,5 @@ pub fn track(stream: &Stream, intent: Intent, completes: bool, rows: u64, plan: 
 /// Whether a batch is part of a load that deletes what it lacks when it completes.
 pub fn is_load(stream: &Stream, intent: Intent, state: &TabState) -> bool {
     let generations = stream.generation.zip(state.sections.get::<TabGenerations>());
-    intent == Intent::Mirror || generations.is_some_and(|(load, held)| load.current > held.base)
+    intent == Intent::Mirror || generations.is_some_and(|(load, held)| load.current > held.base || load.replaces(held))
 }

@@ -36,8 +36,8 @@ pub fn generations_after(
         return stream.generation.map(|load| TabGenerations::only(load.current));
     }
     let Some(OldRows { load, mut held, .. }) = OldRows::new(stream, tab) else { return tab.state.sections.get() };
-    if completes {
-        held.base = held.base.max(load.minimum);
+    if completes && load.replaces(held) {
+        held = TabGenerations { base: load.minimum, latest: load.current };
     }
     if completes || records(chains).next().is_some() {
         held.latest = held.latest.max(load.current);
@@ -57,7 +57,7 @@ pub fn with_old_rows(
         return spans;
     };
     let mut first_cells = swept(chains);
-    if TabGenerations::of(load, state, true).base < load.minimum {
+    if load.replaces(TabGenerations::of(load, state, true)) {
         let columns = Columns::side_by_side(state);
         first_cells.extend(records(chains).map(|write| columns.first_cell(stream, write)));
     }
@@ -146,7 +146,7 @@ impl OldRows {
 
     /// Whether a load is under way that replaces all that came before it.
     pub fn are_being_replaced(self) -> bool {
-        self.held.base < self.load.minimum
+        self.load.replaces(self.held)
     }
 
     pub fn contains(self, row: &RowCells) -> bool {

@@ -5,14 +5,14 @@ use hashbrown::HashSet;
 use super::generation::{COLUMN, TabGenerations};
 use super::mass_delete::Loss;
 use super::{Load, LoadEnd, Retirement};
-use crate::error::{Error, ErrorKind, Result, Warnings};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed, Flusher};
 use crate::model::batch::{Batch, Chain, Intent};
 use crate::model::cell::Value;
 use crate::model::change::Change;
 use crate::model::grid::Row;
 use crate::model::key::Key;
-use crate::model::stream::{Generation, Stream};
+use crate::model::stream::Stream;
 use crate::plan::Tally;
 use crate::store::Store;
 use crate::text::count;
@@ -30,12 +30,12 @@ pub async fn complete(flusher: &mut Flusher, batches: &mut Vec<Batch>, loads: Ve
             return Err(Error::new(ErrorKind::Input, problem)
                 .advise("The input may be cut off. The tab is as it was; mend the input and run again."));
         }
-        if load.ending == Some(LoadEnd::Presumed) {
-            check_overwrite(flusher, batch).await?;
+        if matches!(load.ending, Some(LoadEnd::Presumed | LoadEnd::OfFeed)) {
+            loss_by_overwrite(flusher, batch).await?.with_doubt(load.doubt()).check(&flusher.store, &load.stream)?;
         }
         batch.completes = true;
     }
-    for load in loads.iter().filter(|load| load.intent == Intent::Mirror && load.has_records) {
+    for load in loads.iter().filter(|load| load.intent == Intent::Mirror) {
         let Load { stream, tally, .. } = load;
         if load.may_lack_records {
             flusher.store.warnings().warn(format!(
@@ -45,8 +45,13 @@ pub async fn complete(flusher: &mut Flusher, batches: &mut Vec<Batch>, loads: Ve
             continue;
         }
         let (unseen, records) = keys_lacking(&mut flusher.store, stream, |key| load.has_seen(key)).await?;
-        let going = flusher.settled_keys(stream, &unseen).await?;
-        Loss::of_keys("mirror", rows_at_start(records, *tally), &going).check(&flusher.store, stream)?;
+        if unseen.is_empty() && !load.has_records {
+            continue;
+        }
+        let going = if load.doubt().is_some() { unseen.clone() } else { flusher.settled_keys(stream, &unseen).await? };
+        Loss::of_keys("mirror", rows_at_start(records, *tally), &going)
+            .with_doubt(load.doubt())
+            .check(&flusher.store, stream)?;
         let at = batches.iter().position(|batch| batch.stream.name == stream.name).unwrap_or_else(|| {
             batches.push(Batch::with_intent(Intent::Mirror, stream.clone()));
             batches.len() - 1
@@ -57,17 +62,16 @@ pub async fn complete(flusher: &mut Flusher, batches: &mut Vec<Batch>, loads: Ve
     Ok(())
 }
 
-/// Applies the mass-delete rule to a `replace`.
-async fn check_overwrite(flusher: &mut Flusher, batch: &Batch) -> Result<()> {
+/// What a `replace` would take away.
+async fn loss_by_overwrite(flusher: &mut Flusher, batch: &Batch) -> Result<Loss> {
     let (stream, store) = (&batch.stream, &mut flusher.store);
-    let loss = if stream.key.is_empty() {
+    Ok(if stream.key.is_empty() {
         Loss::by_size("overwriting", store.records(stream, &[]).await?.count(), batch.chains().len() as u64)
     } else {
         let sent: HashSet<_> = batch.chains().iter().filter_map(Chain::key).collect();
         let (unseen, records) = keys_lacking(store, stream, |key| sent.contains(key)).await?;
         Loss::of_keys("overwriting", records, &flusher.settled_keys(stream, &unseen).await?)
-    };
-    loss.check(&flusher.store, stream)
+    })
 }
 
 /// The keys in the stream's tab that a load lacks, and how many records the tab has in all.
@@ -88,7 +92,7 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
     let (Some(load), Some((_, state))) = (stream.generation, store.known().own_tab(stream)) else {
         return Ok(Flushed::new());
     };
-    if state.ordinal(COLUMN).is_none() && TabGenerations::of(load, state, false).base >= load.minimum {
+    if state.ordinal(COLUMN).is_none() && !load.replaces(TabGenerations::of(load, state, false)) {
         return Ok(Flushed::new());
     }
     let records = store.records(stream, &[COLUMN]).await?;
@@ -103,8 +107,7 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
     let (old_count, current) = (old.len() as u64, records.count() - old.len() as u64);
     drop(records);
 
-    warn_of_later_rows(stream, load, held, store.warnings());
-    if old.is_empty() && held.base >= load.minimum {
+    if old.is_empty() && !load.replaces(held) {
         return Ok(Flushed::new());
     }
     let (has_blank, keys) = (old.contains(&None), old.into_iter().flatten().collect::<Vec<_>>());
@@ -137,16 +140,4 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
         tracing::info!("stream {:?}: deleted {} that the latest load lacks", stream.name, count(deleted, "row"));
     }
     Ok(flushed)
-}
-
-/// A connection that is made anew counts its generations from the start.
-fn warn_of_later_rows(stream: &Stream, load: Generation, held: TabGenerations, warnings: &Warnings) {
-    if held.latest > load.current {
-        warnings.warn(format!(
-            "stream {:?}: the tab has had generation {}, and such rows outlast this load of generation {}. \
-             If the source has started counting again, run `sheetsync teardown`, which keeps the data, and delete the \
-             tab's column {COLUMN:?}",
-            stream.name, held.latest, load.current
-        ));
-    }
 }

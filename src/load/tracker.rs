@@ -10,17 +10,20 @@ use crate::error::Warnings;
 use crate::google::state::SpreadsheetState;
 use crate::model::batch::Intent;
 use crate::model::change::{Change, Op};
+use crate::model::event::Evidence;
 use crate::model::key::Key;
-use crate::model::stream::Stream;
+use crate::model::stream::{Generation, SourceKind, Stream};
 use crate::plan::Tally;
 
 /// How a source has ended a load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoadEnd {
-    /// A failed command prints nothing, so a mirror that saw no record deletes nothing, unless it `may_be_empty`.
+    /// A failed command prints nothing, so a mirror that saw no record may delete no row, unless it `may_be_empty`.
     Confirmed { may_be_empty: bool },
     /// A failure of the source would look the same, so the mass-delete rule applies.
     Presumed,
+    /// A change feed has ended, which says nothing of the records that it did not name.
+    OfFeed,
 }
 
 /// One stream's load so far.
@@ -35,7 +38,7 @@ pub struct Load {
     pub has_skipped: bool,
     /// Input was skipped that may hold any of the tab's records, so no row may go for being absent.
     pub may_lack_records: bool,
-    /// The digests of the keys that a mirror has seen. A collision can only spare a row.
+    /// The digests of the keys that a mirror, or a conversion of a service's tab, has seen. A collision can only spare a row.
     seen: HashSet<u64>,
     blank_generation: BlankGeneration,
 }
@@ -71,6 +74,19 @@ impl Load {
         }
     }
 
+    /// Why the load may take away no row at all, unless the user allows it.
+    pub fn doubt(&self) -> Option<&'static str> {
+        match self.ending {
+            Some(LoadEnd::OfFeed) => {
+                Some("a change feed names only the records that changed, unless it starts with a snapshot")
+            }
+            _ if self.intent == Intent::Mirror && !self.has_records => {
+                Some("the input has no records, as when its source fails")
+            }
+            _ => None,
+        }
+    }
+
     pub fn has_seen(&self, key: &Key) -> bool {
         self.seen.contains(&key.digest())
     }
@@ -84,7 +100,9 @@ impl Load {
     }
 
     fn see_key(&mut self, key: Option<&Key>) {
-        if self.intent == Intent::Mirror {
+        if self.intent == Intent::Mirror
+            || (self.intent == Intent::Replace && matches!(self.stream.source, SourceKind::Service(_)))
+        {
             self.seen.extend(key.map(Key::digest));
         }
     }
@@ -130,6 +148,16 @@ pub struct Retirement {
     pub is_confirmed: bool,
 }
 
+impl Retirement {
+    /// The source may have begun its next load before this one's rows are retired, and that load's rows are not old.
+    pub fn spare_later_loads(&mut self, streams: &[Arc<Stream>]) {
+        let latest = streams.iter().find(|it| it.name == self.stream.name).and_then(|it| it.generation);
+        if let Some((own, latest)) = Arc::make_mut(&mut self.stream).generation.as_mut().zip(latest) {
+            own.current = own.current.max(latest.current);
+        }
+    }
+}
+
 /// The loads of a run, by the name of their stream.
 #[derive(Default)]
 pub struct Loads {
@@ -171,7 +199,7 @@ impl Loads {
     pub fn retirement(
         &mut self,
         stream: &Arc<Stream>,
-        is_confirmed: bool,
+        evidence: Evidence,
         tabs: Option<&SpreadsheetState>,
         warnings: &Warnings,
     ) -> Option<Retirement> {
@@ -183,7 +211,16 @@ impl Loads {
             ));
             return None;
         }
-        Some(Retirement { stream: stream.clone(), is_confirmed: is_confirmed && !self.of(stream).has_skipped })
+        let is_confirmed = evidence == Evidence::Confirmed && !self.of(stream).has_skipped;
+        if evidence != Evidence::Inconclusive {
+            return Some(Retirement { stream: stream.clone(), is_confirmed });
+        }
+        let (load, held) = stream.generation.zip(tabs?.own_tab(stream)?.1.sections.get::<TabGenerations>())?;
+        let generation = (held.latest < load.current).then_some(Generation { minimum: held.latest, ..load });
+        Some(Retirement {
+            stream: Arc::new(Stream { generation: Some(generation?), ..Stream::clone(stream) }),
+            is_confirmed,
+        })
     }
 }
 

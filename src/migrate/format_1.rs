@@ -14,7 +14,7 @@ use crate::model::key::Version;
 use crate::model::stream::Money;
 use crate::plan::resolve::Cause;
 use crate::removed::Archived;
-use crate::selection::rows::Unscrubbed;
+use crate::selection::hidden::Unscrubbed;
 use crate::status::overview::Overview;
 use crate::status::{Failure, Lease, Success, TabStatus};
 use crate::tab::metadata::{FORMAT, Section, TabState, tab_of_note};
@@ -146,9 +146,12 @@ pub fn upgrade_tab(state: &mut TabState) {
     if state.format >= FORMAT {
         return;
     }
-    let is_clean = state.sections.take::<WithoutSecrets>().is_some();
-    let has_objects = state.columns.iter().any(|column| column.0 == "object" || column.0.ends_with("client_secret"));
-    state.sections.set((has_objects && !is_clean && !state.key.is_empty()).then_some(Unscrubbed(true)));
+    // A tab that was cleared of client secrets may still hold other secrets, and private links.
+    state.sections.take::<WithoutSecrets>();
+    let is_stripes = |field: &str| {
+        ["object", "_updated_at"].contains(&field) || ["secret", "_url", "_pdf"].iter().any(|end| field.ends_with(end))
+    };
+    state.sections.set(state.columns.iter().any(|column| is_stripes(&column.0)).then_some(Unscrubbed(true)));
     state.feature_tags = Archived::of(state).labels.len();
     add_stripe_listing(state);
     state.format = FORMAT;

@@ -30,17 +30,31 @@ pub enum Event<'a> {
     StreamCheckpoint { stream: &'a Arc<Stream>, line: String },
     /// The stream's changes in this run were its whole data. A source of increments never sends this.
     ///
-    /// A failed command prints nothing, so a mirror that saw no record deletes nothing. A source that can tell an empty
+    /// A failed command prints nothing, so a mirror that saw no record may delete no row. A source that can tell an empty
     /// table from a failure sets `may_be_empty`.
     Complete { stream: &'a Arc<Stream>, may_be_empty: bool },
     /// As `Complete` for a `replace`, from a source whose failure would look the same. The mass-delete rule applies.
     PresumedComplete { stream: &'a Arc<Stream> },
+    /// As `Complete`, for a change feed that may have named only the records that changed. It may delete no other row.
+    FeedComplete { stream: &'a Arc<Stream> },
+    /// The records of a `replace`, so far and from now on, are those of this stream, which has no key.
+    DropKey { stream: &'a Arc<Stream> },
     /// The source cannot give this stream whole. The other streams go on, and the run fails at its end.
     Fail { stream: &'a Arc<Stream>, error: Error },
     /// The load of the stream's [generation](super::stream::Generation) is whole, so its old rows go, before any later
-    /// checkpoint is released. Unless the source `is_confirmed` to have succeeded, the mass-delete rule applies and the
-    /// tab is never emptied.
-    Retire { stream: &'a Arc<Stream>, is_confirmed: bool },
+    /// checkpoint is released.
+    Retire { stream: &'a Arc<Stream>, evidence: Evidence },
+}
+
+/// How sure it is that a numbered load is whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// The source has said that it succeeded.
+    Confirmed,
+    /// It ended as a whole one does. The mass-delete rule applies, and the tab is never emptied.
+    Likely,
+    /// It ended as a failed one does too. As `Likely`, but only the rows that the load before it also lacked go.
+    Inconclusive,
 }
 
 pub struct BadRecord<'a> {
@@ -90,6 +104,11 @@ pub trait Sink {
     /// Returns the kind of value in each of the stream's columns, as earlier runs left them. An untyped format reads
     /// ambiguous text by it. It blocks until the spreadsheet has been read.
     fn column_kinds(&self, stream: &Stream) -> BTreeMap<String, CellKind>;
+
+    /// Returns the key of the stream's tab, if it has a tab. It blocks in the same way.
+    fn key(&self, _stream: &Stream) -> Option<Vec<String>> {
+        None
+    }
 
     /// Returns how earlier files wrote the stream's columns. It blocks in the same way.
     fn notations(&self, stream: &Stream) -> Notations;

@@ -13,6 +13,7 @@ pub mod key;
 pub mod look;
 pub mod notation;
 pub mod paths;
+pub mod redaction;
 pub mod spelling;
 pub mod stream;
 pub mod table;

@@ -31,3 +31,22 @@ pub fn find<'a>(json: &'a str, path: &str) -> Option<&'a str> {
     }
     children(json)?.into_iter().find_map(|(name, child)| find(child, under(path, &name)?))
 }
+
+/// Writes an object or a list again, or returns `None` if `edit` changes none of its `children`. `edit` gives `None`
+/// to remove a child, and `Some(None)` to leave it. A removed item becomes null, so that the others keep their indexes.
+pub fn edit_children(
+    json: &str,
+    children: Vec<(String, &str)>,
+    edit: impl Fn(&str, &str) -> Option<Option<String>>,
+) -> Option<String> {
+    let is_list = json.trim_start().starts_with('[');
+    let (mut kept, mut has_changed) = (Vec::new(), false);
+    for (name, old) in children {
+        let new = edit(&name, old).or(is_list.then(|| Some("null".into())));
+        let new = new.as_ref().map(|new| new.as_deref().unwrap_or(old));
+        has_changed |= new != Some(old);
+        kept.extend(new.map(|new| if is_list { new.to_owned() } else { format!("{}:{new}", serde_json::json!(name)) }));
+    }
+    let kept = kept.join(",");
+    has_changed.then(|| if is_list { format!("[{kept}]") } else { format!("{{{kept}}}") })
+}

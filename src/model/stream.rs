@@ -16,6 +16,8 @@ use crate::selection::filter::Filter;
 
 /// The field that holds [`Stream::refreshed_at`].
 pub const REFRESHED_AT: &str = "_refreshed_at";
+/// The field that names the account which a record belongs to.
+pub const ACCOUNT: &str = "_account_id";
 /// Row positions that the sync engine remembers for the TypeScript connector. They are never trusted or stored.
 pub const POSITION_FIELDS: [&str; 2] = ["_row_key", "_row_number"];
 
@@ -43,6 +45,17 @@ impl fmt::Display for Mode {
             Self::Replace => "replace",
         })
     }
+}
+
+/// Where a stream's records come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind {
+    /// The API of the service with this name, or its events and objects in a file.
+    Service(&'static str),
+    /// Any other file, a command or a query.
+    File,
+    /// A protocol or a program, which may pass on any of these.
+    Other,
 }
 
 /// What happens to a cell whose field a record lacks.
@@ -158,6 +171,9 @@ pub struct Stream {
     pub(crate) name: String,
     pub(crate) tab: String,
     pub(crate) mode: Mode,
+    pub(crate) source: SourceKind,
+    /// The key has turned out not to tell an overwrite's records apart, so the tab is to give it up too.
+    pub(crate) has_dropped_key: bool,
     /// Dotted paths, which are also the names of the key columns.
     pub(crate) key: Vec<String>,
     pub(crate) newer_than: Option<String>,
@@ -208,6 +224,8 @@ impl Stream {
             tab: name.clone(),
             name,
             mode,
+            source: SourceKind::Other,
+            has_dropped_key: false,
             key,
             newer_than: None,
             allows_blank_version: false,
@@ -289,7 +307,7 @@ pub fn distinct_tabs(streams: &[Stream]) -> Result<()> {
 pub struct Generation {
     /// The records that it is sending belong to this one.
     pub(crate) current: i64,
-    /// Rows of lower generations are *old*: they go once the load is complete, unless their record comes again.
+    /// Rows of lower generations, and of those above `current`, are *old*: they go once the load is complete, unless their record comes again.
     pub(crate) minimum: i64,
     /// The first that it named in this run, which becomes the base of a tab that has none.
     pub(crate) first: i64,

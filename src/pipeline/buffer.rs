@@ -114,6 +114,13 @@ impl Buffer {
         }
     }
 
+    /// Makes the records of a `replace` so far those of `stream`, which has no key.
+    pub fn drop_key(&mut self, stream: &Arc<Stream>) {
+        let batch = self.batch(stream);
+        batch.edit(|change| (change.key, change.version) = (None, None));
+        batch.retain(|_| true);
+    }
+
     /// Starts a load of the stream with this intent, and drops what an unfinished one has left.
     pub fn begin_load(&mut self, stream: &Arc<Stream>, intent: Intent) {
         self.pending.batches.retain(|batch| batch.stream.name != stream.name || !batch.intent.is_atomic());

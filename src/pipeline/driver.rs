@@ -17,7 +17,6 @@ use crate::load::{self, Load, generation};
 use crate::model::batch::Batch;
 use crate::model::stream::{REFRESHED_AT, Stream};
 use crate::plan::Tally;
-use crate::selection;
 use crate::status;
 
 /// How long the input must be quiet, past its flush interval, before the cache is saved.
@@ -159,8 +158,7 @@ impl Run {
         let mut session = self.sheet.session().await;
         let opened = session.flusher.open(streams).await;
         self.inbox.tabs.get_or_init(|| session.known().clone());
-        let warnings = streams.iter().filter_map(|stream| selection::keyless_warning(session.known(), stream));
-        warnings.for_each(|warning| self.sheet.warnings().warn_now_and_then(warning));
+
         opened
     }
 
@@ -179,13 +177,16 @@ impl Run {
         let streams = self.check_streams(flusher, &batches, &loads)?;
 
         // 1. A full load that has ended gets the deletes of the rows that it lacks.
+        let keyless =
+            loads.iter().map(|load| load.stream.clone()).filter(|stream| stream.has_dropped_key).collect::<Vec<_>>();
         load::complete(flusher, &mut batches, loads).await?;
+        for stream in keyless {
+            flusher.rekey(&stream).await?;
+        }
         // 2. The rows that are stored already are held to `where` and `exclude`, if that is due.
         let mut flushed =
             if goes_on || is_settling { reviews.before_flush(flusher, &streams).await? } else { Flushed::new() };
-        for batch in &batches {
-            selection::scrub(flusher, batch).await?;
-        }
+
         // 3. The batches are stored.
         if let Some(editor) = self.editor.lock().await.as_mut() {
             flushed.extend(editor.edit(flusher, &mut batches).await?);
@@ -204,7 +205,8 @@ impl Run {
         preview.count_unchanged(&mut flushed);
         flushed.iter().for_each(|stored| _ = self.inbox.shared().buffer.loads.count(&stored.stream, stored.tally));
         // 4. The rows of old generations go.
-        for retirement in retirements {
+        for mut retirement in retirements {
+            retirement.spare_later_loads(&streams);
             let name = &retirement.stream.name;
             let so_far = self.inbox.shared().buffer.loads.count(name, Tally::default());
             let swept = load::retire(flusher, &retirement, so_far).await?;

@@ -65,7 +65,10 @@ impl Sink for Inbox {
     fn send(&self, event: Event<'_>) -> Result<()> {
         let mut shared = self.shared();
         // The end of a stream takes no room, and waiting for some would cost a flush of its own.
-        if !matches!(event, Event::Complete { .. } | Event::PresumedComplete { .. } | Event::Fail { .. }) {
+        if !matches!(
+            event,
+            Event::Complete { .. } | Event::PresumedComplete { .. } | Event::FeedComplete { .. } | Event::Fail { .. }
+        ) {
             shared = self
                 .wake_thread
                 .wait_while(shared, |shared| !shared.has_room())
@@ -78,6 +81,10 @@ impl Sink for Inbox {
     fn column_kinds(&self, stream: &Stream) -> BTreeMap<String, CellKind> {
         let tab = self.tabs.wait().own_tab(stream).into_iter();
         tab.flat_map(|(_, tab)| &tab.columns).filter_map(|column| Some((column.0.clone(), column.1?))).collect()
+    }
+
+    fn key(&self, stream: &Stream) -> Option<Vec<String>> {
+        self.tabs.wait().own_tab(stream).map(|(_, tab)| tab.key.clone())
     }
 
     fn notations(&self, stream: &Stream) -> Notations {
@@ -166,10 +173,12 @@ impl Inbox {
             Event::PresumedComplete { stream } => {
                 self.add(|buffer| buffer.loads.of(stream).end(stream, LoadEnd::Presumed))
             }
-            Event::Retire { stream, is_confirmed } => {
+            Event::FeedComplete { stream } => self.add(|buffer| buffer.loads.of(stream).end(stream, LoadEnd::OfFeed)),
+            Event::DropKey { stream } => self.add(|buffer| buffer.drop_key(stream)),
+            Event::Retire { stream, evidence } => {
                 let tabs = self.tabs_for(stream);
                 self.add(|buffer| {
-                    let retirement = buffer.loads.retirement(stream, is_confirmed, tabs, &self.warnings);
+                    let retirement = buffer.loads.retirement(stream, evidence, tabs, &self.warnings);
                     retirement.into_iter().for_each(|retirement| buffer.retire(retirement, Instant::now));
                 })
             }

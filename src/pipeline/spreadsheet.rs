@@ -131,6 +131,10 @@ pub struct Records {
 }
 
 impl Records {
+    pub(crate) async fn departed(&mut self) -> Result<Vec<Record>> {
+        self.export.departed(self.sheet.session().await.store()).await
+    }
+
     /// Returns the next record, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Record>> {
         loop {

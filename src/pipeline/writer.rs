@@ -17,6 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Flushed, describe_key};
 use crate::model::batch::Intent;
 use crate::model::event::Event;
+use crate::model::key::Key;
 use crate::model::stream::{Stream, distinct_tabs};
 use crate::tab::metadata;
 use crate::text::{count, list_truncated};
@@ -206,6 +207,11 @@ impl Writer {
 
     pub(crate) fn sheet(&self) -> &Spreadsheet {
         &self.run.sheet
+    }
+
+    /// Whether the stream's full load has had this key.
+    pub(crate) fn has_sent(&self, stream: &Arc<Stream>, key: &Key) -> bool {
+        self.run.inbox.shared().buffer.loads.of(stream).has_seen(key)
     }
 
     /// Waits until the spreadsheet has been read.

@@ -1,12 +1,16 @@
 //! Plans that repair the header row.
 
-use super::columns::wanted_fields;
+use compact_str::CompactString;
+
+use super::columns::{sent_fields, wanted_fields};
 use super::edits::{Edit, Plan, Purpose, Tab};
 use crate::model::batch::Chain;
-use crate::model::cell::{Cell, CellKind, EMPTY_ROW, Value};
+use crate::model::cell::{Cell, CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::dates;
+use crate::model::dialect::OBJECT;
 use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
-use crate::model::stream::Stream;
+use crate::model::redaction::Redactor;
+use crate::model::stream::{SourceKind, Stream};
 use crate::tab::metadata::ColumnState;
 use crate::tab::records::normalize_header;
 use crate::tab::rowmap::Header;
@@ -47,6 +51,8 @@ pub fn adopt(stream: &Stream, chains: &[Chain], top: &Snapshot) -> Option<Adopti
     let mut names: Vec<_> = wanted_fields(stream, chains).into_iter().map(|(name, _)| name).collect();
     let fields_are_known = names.len() > stream.key.len();
     names.extend(stream.version_field().filter(|field| !names.contains(field)));
+    let sensitive = sensitive_headers(stream, chains, top);
+    names.extend(sensitive.iter().map(CompactString::as_str).filter(|name| !names.contains(name)).collect::<Vec<_>>());
     top.rows.keys().find_map(|&header| {
         let found = match_headers(stream, &names, top, header);
         let fits = found[..stream.key.len()].iter().all(Option::is_some) && found.iter().any(Option::is_some);
@@ -61,6 +67,17 @@ pub fn adopt(stream: &Stream, chains: &[Chain], top: &Snapshot) -> Option<Adopti
             .collect();
         fits.then_some(Adoption { header, columns, unmatched })
     })
+}
+
+/// The headers of a dialect's secrets and private links. No record brings those fields, but their columns must become
+/// ours to be cleared.
+fn sensitive_headers(stream: &Stream, chains: &[Chain], top: &Snapshot) -> Vec<CompactString> {
+    let Some((dialect, redactor)) = stream.dialect.zip(Redactor::of(stream)) else { return Vec::new() };
+    let object = sent_fields(chains).find(|field| &*field.name == OBJECT);
+    let is_in_dialect = matches!(stream.source, SourceKind::Service(_))
+        || object.is_some_and(|object| dialect.recognizes(&object.value.canonical_text(), &|_| false));
+    let texts = top.rows.values().flat_map(RowCells::cells).map(|(_, cell)| cell.value.canonical_text());
+    texts.filter(|text| is_in_dialect && redactor.drops(text, None)).collect()
 }
 
 /// Finds, for each name, a column that is not ours yet and has it as its header: exactly, or else once normalized.

@@ -164,6 +164,12 @@ pub fn record_name<'a>(key: impl Iterator<Item = &'a Value>) -> String {
     if splits_one_way(&joined, parts.len()) { joined } else { Json::from(parts).to_string().replace('/', r"\/") }
 }
 
+/// Takes a [`record_name`] apart again.
+pub fn key_parts(name: &str, parts: usize) -> Vec<String> {
+    let listed = serde_json::from_str(name).ok().filter(|listed: &Vec<String>| parts > 1 && listed.len() == parts);
+    listed.unwrap_or_else(|| name.splitn(parts, KEY_SEPARATOR).map(Into::into).collect())
+}
+
 /// Returns `None` for a change that has no key, or no fields, as a delete has none.
 pub fn record_name_of(change: &Change, key_parts: usize) -> Option<String> {
     let key = change.fields.get(..key_parts).filter(|key| !key.is_empty())?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashSet;
 
-use super::format::{self, EntryRows, Part};
+use super::format::{self, Entry, EntryRows, Part};
 use super::restore::Returning;
 use super::{Archive, Archived};
 use crate::commit::Origin;
@@ -117,10 +117,7 @@ impl Loaded {
         let mut header = None;
         if Span::first(width).contains(Part::Value.column()) {
             for (row, tab, key) in read_names(tx, sheet).await? {
-                if header.is_none()
-                    && [&tab, &key]
-                        == [Part::Tab, Part::Key].map(|part| Value::text(format::HEADER[part as usize])).each_ref()
-                {
+                if header.is_none() && is_header(&tab, &key) {
                     header = Some(row);
                 } else {
                     index.entries.push((id_of_cells(&tab, &key), row));
@@ -187,11 +184,36 @@ pub async fn read_names(tx: &Transaction<'_>, sheet: i32) -> Step<Vec<(Row, Valu
     Ok(onward(Row::FIRST).zip(rows).filter_map(named).collect())
 }
 
+/// Reads a tab's entries that are still to be restored, oldest first, each with the parts of its record's key.
+pub async fn read_waiting(tx: &mut Transaction<'_>, state: &TabState) -> Step<Vec<(Vec<String>, Entry)>> {
+    let sheet = format::sheet_id(tx.known()).filter(|&sheet| tx.known().sheet(sheet).is_some());
+    let Some(sheet) = sheet.filter(|_| Archived::of(state).cells > 0) else { return Ok(Vec::new()) };
+    let (titles, names) = (titles_of(state, &state.name), read_names(tx, sheet).await?);
+    let is_own = |tab: &Value| titles.contains(tab.canonical_text().to_lowercase().as_str());
+    let rows: Vec<_> = names.iter().filter(|(_, tab, _)| is_own(tab)).map(|(row, ..)| *row).collect();
+    let header = names.iter().find(|(_, tab, key)| is_header(tab, key)).map_or(Row::FIRST, |(row, ..)| *row);
+    let request = ReadRequest::for_rows(runs(rows.iter().copied().chain([header]).collect::<BTreeSet<_>>()));
+    let removed = EntryRows { sheet, header, snapshot: tx.read_tab(sheet, request).await? };
+    if rows.iter().any(|&row| !is_own(removed.value(row, Part::Tab))) {
+        return Err(Reason::RowsMoved(removed.snapshot.title).into());
+    }
+    let key = |row| format::key_parts(&removed.value(row, Part::Key).canonical_text(), state.key.len());
+    Ok(removed.pending(&rows).into_iter().map(|entry| (key(entry.row), entry)).collect())
+}
+
+fn is_header(tab: &Value, key: &Value) -> bool {
+    [tab, key] == [Part::Tab, Part::Key].map(|part| Value::text(format::HEADER[part as usize])).each_ref()
+}
+
+/// The titles, in lower case, that a tab's entries may name.
+fn titles_of(state: &TabState, title: &str) -> BTreeSet<String> {
+    let former = Archived::of(state).titles;
+    former.iter().map(String::as_str).chain([&state.name, title]).map(str::to_lowercase).collect()
+}
+
 /// Lists the records among `chains` that have no row. Their entries may name any title that the tab has had.
 fn arrivals_in(state: &TabState, title: &str, map: &RowMap, chains: &[Chain]) -> Vec<Arrival> {
-    let former = Archived::of(state).titles;
-    let titles: BTreeSet<_> =
-        former.iter().map(String::as_str).chain([&state.name, title]).map(str::to_lowercase).collect();
+    let titles = titles_of(state, title);
     let absent = chains.iter().filter(|chain| chain.key().is_some_and(|key| !map.contains(key)));
     let arrival = |name: String| Arrival {
         sheet: state.sheet,

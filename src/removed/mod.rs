@@ -16,6 +16,6 @@ mod index;
 mod restore;
 
 pub use self::archive::{Archive, plan_archive};
-pub use self::format::{Archived, sheet_id, splits_one_way};
-pub use self::index::{Index, Returns, read_names};
+pub use self::format::{Archived, Part, sheet_id, splits_one_way};
+pub use self::index::{Index, Returns, read_names, read_waiting};
 pub use self::restore::{Fates, Returning, expectation, mark_entries, plan_restore};

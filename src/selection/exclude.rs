@@ -1,7 +1,8 @@
 //! A stream's `exclude`: the dotted paths that reach no cell, not inside JSON either.
 
 use super::filter::digest;
-use crate::model::paths::{children, under};
+use crate::model::paths::{children, edit_children};
+use crate::text::header_letters;
 
 /// Paths that reach no cell. One that passes a list with no index applies to each of its items.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,32 +30,18 @@ impl Exclusions {
 
     /// Returns an object or a list without the excluded parts, or `None` if it has none.
     ///
-    /// An excluded item becomes null, so that the others keep their indexes. So does JSON that cannot be read, such as
-    /// a truncated cell, if it names an excluded member.
+    /// JSON that cannot be read, such as a truncated cell, becomes null if it names an excluded member.
     pub fn remove_from(&self, json: &str) -> Option<String> {
         if self.is_empty() || !json.trim_start().starts_with(['{', '[']) {
             return None;
         }
         let Some(children) = children(json) else {
-            let is_named = |path: &String| path.rsplit('.').next().is_some_and(|name| json.contains(&quoted(name)));
+            let is_named = |path: &String| {
+                path.rsplit('.').next().is_some_and(|name| json.split('"').any(|piece| is_same_name(piece, name)))
+            };
             return self.0.iter().any(is_named).then(|| "null".into());
         };
-        let is_list = json.trim_start().starts_with('[');
-        let mut has_changed = false;
-        let mut kept = Vec::new();
-        for (name, child) in children {
-            if self.covers(&name) {
-                has_changed |= !is_list || child != "null";
-                kept.extend(is_list.then(|| "null".to_owned()));
-                continue;
-            }
-            let shorter = self.inside(&name).remove_from(child);
-            has_changed |= shorter.is_some();
-            let child = shorter.as_deref().unwrap_or(child);
-            kept.push(if is_list { child.to_owned() } else { format!("{}:{child}", quoted(&name)) });
-        }
-        let kept = kept.join(",");
-        has_changed.then(|| if is_list { format!("[{kept}]") } else { format!("{{{kept}}}") })
+        edit_children(json, children, |name, child| (!self.covers(name)).then(|| self.inside(name).remove_from(child)))
     }
 }
 
@@ -62,18 +49,20 @@ impl Exclusions {
 fn descend<'a>(mut path: &'a str, field: &str) -> Option<&'a str> {
     let is_index = |step: &str| !step.is_empty() && step.bytes().all(|byte| byte.is_ascii_digit());
     for step in field.split('.') {
-        match under(path, step) {
-            Some("") => return Some(""),
-            Some(rest) => path = rest,
-            None if is_index(step) && !path.split('.').next().is_some_and(is_index) => {}
-            None => return None,
+        let (next, rest) = path.split_once('.').unwrap_or((path, ""));
+        match is_same_name(next, step) {
+            true if rest.is_empty() => return Some(""),
+            true => path = rest,
+            false if is_index(step) && !is_index(next) => {}
+            false => return None,
         }
     }
     Some(path)
 }
 
-fn quoted(name: &str) -> String {
-    serde_json::Value::from(name).to_string()
+/// Names match as headers do. But a leading underscore marks a field that a pipeline has added, such as `_updated_at`.
+fn is_same_name(a: &str, b: &str) -> bool {
+    a.starts_with('_') == b.starts_with('_') && header_letters(a).eq(header_letters(b))
 }
 
 #[cfg(test)]
@@ -94,6 +83,7 @@ mod tests {
             ("a", r#"{"\u0061":1,"a":2}"#, Some("{}")),
             ("a", r#"{"a":"cut off… [truncated]"#, Some("null")),
             ("a", "[not JSON]", None),
+            ("card_number", r#"{"Card Number":1,"_card_number":2}"#, Some(r#"{"_card_number":2}"#)),
             ("a", r#"{"b":{"a":1}}"#, None),
         ] {
             let exclusions = Exclusions(vec![path.into()]);

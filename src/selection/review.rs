@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::filter::{Bound, Clock};
+use super::hidden::{Hidden, Unscrubbed};
 use super::rows::{Reviewed, RowReviewer, Verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed, Flusher};
@@ -25,7 +26,7 @@ use crate::text::count;
 const WINDOW_SECONDS: i64 = 3600;
 /// One read takes this many cells. JSON cells can be long, so a review of `exclude` takes fewer.
 const PAGE_CELLS: u32 = 200_000;
-const JSON_PAGE_CELLS: u32 = 10_000;
+const JSON_PAGE_CELLS: u32 = 50_000;
 /// Rows that people move during a pass can escape it, so a change of the options is followed by up to this many.
 const MAX_PASSES: usize = 25;
 
@@ -39,7 +40,11 @@ struct Changed {
 impl Changed {
     fn new(stream: &Stream, state: &TabState) -> Self {
         let old: Reviewed = state.sections.get().unwrap_or_default();
-        Self { filter: old.filter != stream.filter.digest(), exclude: old.exclude != stream.exclude.digest() }
+        let hidden = Hidden::new(stream, state);
+        Self {
+            filter: old.filter != stream.filter.digest(),
+            exclude: old.exclude != hidden.digest() || hidden.is_unscrubbed(),
+        }
     }
 
     fn any(self) -> bool {
@@ -138,8 +143,9 @@ impl Reviews {
         let (_, state) = store.known().own_tab(stream)?;
         let now = store.now();
         // Another process may feed the tab with other options, and the two must not take turns for ever.
-        let has_same_options =
-            |last: &&Option<Reviewed>| **last == Reviewed::new(stream, last.as_ref().map_or(0, |last| last.time));
+        let has_same_options = |last: &&Option<Reviewed>| {
+            **last == Reviewed::new(stream, state, last.as_ref().map_or(0, |last| last.time))
+        };
         let ours =
             self.0.get(&state.sheet).filter(has_same_options).map(|last| last.as_ref().map_or(0, |last| last.time));
         if ours.is_none() && Changed::new(stream, state).any() {
@@ -161,9 +167,11 @@ impl Reviews {
             return Ok(Flushed::new());
         };
         let (sheet, changed, now) = (state.sheet, Changed::new(stream, state), store.now());
+        let has_suspects = Hidden::new(stream, state).suspects().next().is_some();
+        let reviewed = Reviewed::new(stream, state, now.as_second());
         let mut review =
             Review { stream: Arc::new(stream.clone()), sheet, changed, now, spared, flushed: Flushed::new() };
-        let mut is_settled = stream.filter.is_empty() && (stream.exclude.is_empty() || !changed.exclude);
+        let mut is_settled = stream.filter.is_empty() && !(changed.exclude && has_suspects);
         let mut last = Pass::default();
         for _ in 0..MAX_PASSES {
             if is_settled {
@@ -191,10 +199,13 @@ impl Reviews {
         }
         store
             .update(Retry::until_timeout(), |draft| {
-                draft.update_tab(sheet, |state| state.sections.set(Reviewed::new(stream, now.as_second())))
+                draft.update_tab(sheet, |state| {
+                    state.sections.set(reviewed.clone());
+                    state.sections.set::<Unscrubbed>(None);
+                })
             })
             .await?;
-        self.0.insert(sheet, Reviewed::new(stream, now.as_second()));
+        self.0.insert(sheet, reviewed);
         Ok(review.flushed)
     }
 }
@@ -238,9 +249,10 @@ impl Review {
         tx.catch_up().await?;
         let Ok(shape) = tx.shape(self.sheet).await? else { return Ok(None) };
         let reviewer = RowReviewer::new(&self.stream, &shape.state, &shape.snapshot.positions);
-        let excluded: Vec<_> = reviewer.excluded_columns().filter(|_| self.changed.exclude).collect();
+        let excluded: Vec<_> = reviewer.suspect_columns().filter(|_| self.changed.exclude).collect();
         let wanted: BTreeSet<_> = reviewer.filtered_columns().chain(excluded.iter().copied()).collect();
-        let has_json = self.stream.exclude.0.iter().any(|path| path.contains('.')) && !excluded.is_empty();
+        let hidden = Hidden::new(&self.stream, &shape.state);
+        let has_json = !excluded.is_empty() && hidden.suspects().any(|field| !hidden.covers(field));
         let width = (wanted.len() + shape.state.mapped_columns()).max(1) as u32;
         let height = (if has_json { JSON_PAGE_CELLS } else { PAGE_CELLS }).div_ceil(width);
         let end = end.into_iter().fold(Row::FIRST + shape.snapshot.height, Row::min);
@@ -259,7 +271,8 @@ impl Review {
             let cell = |column| records.cell(row, column);
             let verdict = reviewer.verdict(cell, self.now);
             pass.unknown += u64::from(verdict == Verdict::Unknown);
-            let fields = if verdict == Verdict::Leaves { Vec::new() } else { reviewer.cleared(cell) };
+            let fields =
+                if verdict == Verdict::Leaves || !self.changed.exclude { Vec::new() } else { reviewer.cleared(cell) };
             if verdict == Verdict::Leaves || !fields.is_empty() {
                 pass.proposed.push((row, records.key(row).map(|key| key.digest())));
                 batch.push(Change {

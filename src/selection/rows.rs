@@ -9,19 +9,20 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::filter::{Clock, Condition};
+use super::hidden::{Hidden, Unscrubbed};
 use crate::commit::Origin;
 use crate::model::batch::Chain;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Op, Write};
 use crate::model::decimal::number_cell;
-use crate::model::dialect::{self, is_secret_field};
+use crate::model::dialect::OBJECT;
 use crate::model::grid::Column;
 use crate::model::key::{Key, Version};
 use crate::model::paths;
 use crate::model::stream::{Money, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::columns::{Columns, FieldColumn};
-use crate::plan::edits::Tab;
+use crate::plan::edits::{Plan, Tab};
 use crate::plan::resolve::{Cause, History, RowChanges, Tombstone};
 use crate::tab::metadata::{Section, TabState};
 
@@ -38,15 +39,24 @@ pub struct Reviewed {
 }
 
 impl Reviewed {
-    /// Returns `None` for a stream that has neither option.
-    pub fn new(stream: &Stream, time: i64) -> Option<Self> {
-        let (filter, exclude) = (stream.filter.digest(), stream.exclude.digest());
+    /// Returns `None` for a stream that leaves out no record and no field.
+    pub fn new(stream: &Stream, state: &TabState, time: i64) -> Option<Self> {
+        let (filter, exclude) = (stream.filter.digest(), Hidden::new(stream, state).digest());
         (filter.is_some() || exclude.is_some()).then_some(Self { filter, exclude, time })
     }
 }
 
 impl Section for Reviewed {
     const NAME: &str = "reviewed";
+}
+
+/// The columns from this ordinal on were added, or were left empty, while the tab had rows. A blank there proves nothing
+/// until a full load has filled them.
+#[derive(Serialize, Deserialize)]
+struct UnfilledFrom(usize);
+
+impl Section for UnfilledFrom {
+    const NAME: &str = "unfilled_from";
 }
 
 /// The worst verdict of any condition is the row's.
@@ -60,25 +70,22 @@ pub enum Verdict {
 
 pub struct RowReviewer<'a> {
     stream: &'a Stream,
+    hidden: Hidden<'a>,
     /// Each condition has the column that shows its field, and the path into that column's JSON.
     conditions: Vec<(&'a Condition, Option<(FieldColumn, &'a str)>)>,
-    /// The columns that are excluded, or may hold JSON with an excluded part.
-    excluded: Vec<(String, FieldColumn)>,
+    /// The columns in which a blank cell proves nothing.
+    unfilled: Vec<Column>,
+    /// The columns that are hidden, or may hold something that is.
+    suspects: Vec<(&'a str, Column)>,
+    object: Option<Column>,
 }
 
 impl<'a> RowReviewer<'a> {
     /// `positions` says where each column of `state` is, by its ordinal.
-    pub fn new(stream: &'a Stream, state: &TabState, positions: &BTreeMap<usize, Column>) -> Self {
-        Self::for_columns(stream, &Columns::new(state, positions))
-    }
-
-    fn for_columns(stream: &'a Stream, columns: &Columns) -> Self {
-        let is_kept_current = |field: &str, column: FieldColumn| {
-            let is_picked = stream.columns.as_ref().is_none_or(|picked| picked.contains_key(field));
-            is_picked || column.is_key || stream.version_field() == Some(field)
-        };
+    pub fn new(stream: &'a Stream, state: &'a TabState, positions: &BTreeMap<usize, Column>) -> Self {
+        let (hidden, columns) = (Hidden::new(stream, state), Columns::new(state, positions));
         let source = |path: &'a str| {
-            let current = columns.all().filter(|&(field, column)| is_kept_current(field, column));
+            let current = columns.all().filter(|(field, _)| !hidden.covers(field));
             let sources = current.filter_map(|(field, column)| Some((column, paths::under(path, field)?)));
             // JSON keeps its amounts in minor units.
             let is_converted =
@@ -86,12 +93,16 @@ impl<'a> RowReviewer<'a> {
             let source = sources.min_by_key(|(_, rest)| rest.len());
             source.filter(|(_, rest)| !stream.exclude.covers(path) && (rest.is_empty() || !is_converted))
         };
-        let is_hit = |field: &str| stream.exclude.covers(field) || !stream.exclude.inside(field).is_empty();
-        let hit = columns.all().filter(|(field, column)| !column.is_key && is_hit(field));
-        let mut excluded: Vec<_> = hit.map(|(field, column)| (field.to_owned(), column)).collect();
-        excluded.sort_by_key(|(_, column)| column.position);
-        let conditions = stream.filter.0.iter().map(|condition| (condition, source(&condition.path))).collect();
-        Self { stream, conditions, excluded }
+        let position = |field: &str| positions.get(&state.ordinal(field)?).copied();
+        let unfilled_from = state.sections.get().map_or(usize::MAX, |UnfilledFrom(ordinal)| ordinal);
+        Self {
+            stream,
+            hidden,
+            conditions: stream.filter.0.iter().map(|condition| (condition, source(&condition.path))).collect(),
+            unfilled: positions.range(unfilled_from..).map(|(_, &column)| column).collect(),
+            suspects: hidden.suspects().filter_map(|field| Some((field, position(field)?))).collect(),
+            object: position(OBJECT),
+        }
     }
 
     /// The columns that a verdict depends on.
@@ -99,8 +110,10 @@ impl<'a> RowReviewer<'a> {
         self.conditions.iter().filter_map(|(_, source)| Some(source.as_ref()?.0.position))
     }
 
-    pub fn excluded_columns(&self) -> impl Iterator<Item = Column> {
-        self.excluded.iter().map(|(_, column)| column.position)
+    /// The columns that it takes to clear a row.
+    pub fn suspect_columns(&self) -> impl Iterator<Item = Column> {
+        let object = self.object.filter(|_| !self.suspects.is_empty());
+        self.suspects.iter().map(|&(_, column)| column).chain(object)
     }
 
     pub fn verdict<'v>(&self, cell: impl Fn(Column) -> &'v Value, now: Timestamp) -> Verdict {
@@ -111,26 +124,22 @@ impl<'a> RowReviewer<'a> {
             let (kind, value) = shown(column.kind, entered, path)?;
             match condition.test.holds(kind, &value, clock).ok()? {
                 true => Some(Verdict::Matches),
-                // The row may be older than its column.
-                false if entered.is_blank() => None,
+                false if entered.is_blank() && self.unfilled.contains(&column.position) => None,
                 false => Some(Verdict::Leaves),
             }
         };
         self.conditions.iter().map(|it| judge(it).unwrap_or(Verdict::Unknown)).max().unwrap_or(Verdict::Matches)
     }
 
-    /// The new values of the row's cells that hold something excluded.
+    /// The new values of the row's cells that hold something hidden.
     pub fn cleared<'v>(&self, cell: impl Fn(Column) -> &'v Value) -> Vec<Field> {
-        let exclude = &self.stream.exclude;
-        let clear = |(name, column): &(String, FieldColumn)| {
-            let old = Some(cell(column.position)).filter(|old| !old.is_blank() && old.formula().is_none())?;
-            let value = match exclude.covers(name) {
-                true => Value::Blank,
-                false => Value::text(exclude.inside(name).remove_from(&old.canonical_text())?),
-            };
-            Some(Field { name: name.as_str().into(), kind: CellKind::Text, value })
+        let object = self.object.map_or(&Value::Blank, &cell);
+        let clear = |&(name, column): &(&str, Column)| {
+            let old = Some(cell(column)).filter(|old| !old.is_blank() && old.formula().is_none())?;
+            let value = Some(self.hidden.rest_of(name, old, object)).filter(|new| new != old)?;
+            Some(Field { name: name.into(), kind: CellKind::Text, value })
         };
-        self.excluded.iter().filter_map(clear).collect()
+        self.suspects.iter().filter_map(clear).collect()
     }
 }
 
@@ -158,7 +167,7 @@ pub fn review_rows<'a>(
     history: &dyn History,
     changes: &mut RowChanges<'a>,
 ) {
-    let reviewer = RowReviewer::for_columns(stream, rows.columns);
+    let reviewer = RowReviewer::new(stream, rows.tab.state, &known_positions(rows));
     for chain in chains {
         let Op::Propose(row) = chain.last().op else { continue };
         let Some(cells) = rows.cells(row).filter(|_| row > rows.header && rows.is_record(row)) else { continue };
@@ -178,29 +187,30 @@ pub fn review_rows<'a>(
     }
 }
 
-/// Records in the state of a tab that is only now becoming ours what its rows are known to be.
-pub fn start_tab(stream: &Stream, origin: Origin, now: Timestamp, tab: Tab<'_>, state: &mut TabState) {
+/// The columns that the tab had before the plan.
+fn known_positions(rows: &RowClassifier<'_>) -> BTreeMap<usize, Column> {
+    rows.tab
+        .snapshot
+        .positions
+        .range(..rows.tab.state.columns.len())
+        .map(|(&ordinal, &column)| (ordinal, column))
+        .collect()
+}
+
+/// Records what the tab's rows are known to be after a plan. `is_filled` says that the tab had no rows, or that the plan
+/// ends a load of all of them.
+pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, plan: &mut Plan) {
+    let hidden = Hidden::new(stream, &plan.state);
+    let left_empty = plan.state.columns.iter().position(|column| hidden.covers(&column.0));
+    let earlier = plan.state.sections.get().map(|UnfilledFrom(ordinal)| ordinal);
+    let added = plan.tags.iter().map(|&(ordinal, _)| ordinal);
+    let unfilled_from = added.chain(earlier).filter(|_| !is_filled).chain(left_empty).min();
     match origin {
-        Origin::New => state.sections.set(Reviewed::new(stream, now.as_second())),
-        Origin::Adopted if tab.map.keys().next().is_some() && may_hold_secrets(stream, state) => {
-            state.sections.set(Some(Unscrubbed(true)))
-        }
+        Origin::New => plan.state.sections.set(Reviewed::new(stream, &plan.state, now.as_second())),
+        Origin::Adopted if hidden.may_hold_secrets() => plan.state.sections.set(Some(Unscrubbed(true))),
         Origin::Adopted | Origin::Ours => {}
     }
-}
-
-/// A tab's rows came from elsewhere, and have not been cleared of their dialect's secret field.
-#[derive(Serialize, Deserialize)]
-pub struct Unscrubbed(pub bool);
-
-impl Section for Unscrubbed {
-    const NAME: &str = "unscrubbed";
-}
-
-/// Whether a tab has a key, and the columns of its dialect's objects.
-pub fn may_hold_secrets(stream: &Stream, state: &TabState) -> bool {
-    let Some(dialect) = stream.dialect.filter(|_| !state.key.is_empty()) else { return false };
-    state.columns.iter().any(|column| column.0 == "object" || is_secret_field(dialect, &column.0))
+    plan.state.sections.set(unfilled_from.map(UnfilledFrom));
 }
 
 /// How many of the records in `chains` have no row in the tab because of `where`.
@@ -210,14 +220,4 @@ pub fn count_left_out(chains: &[Chain], tab: Tab<'_>) -> u64 {
         chain.last().op == Op::LeaveOut || (only_amends && !chain.key().is_some_and(|key| tab.map.contains(key)))
     };
     chains.iter().filter(is_left_out).count() as u64
-}
-
-/// What may be copied of a value in the column of `field`. Neither an excluded part nor a dialect's secret may.
-pub fn copyable(stream: &Stream, field: &str, value: Value) -> Value {
-    if stream.exclude.covers(field) || stream.dialect.is_some_and(|dialect| is_secret_field(dialect, field)) {
-        return Value::Blank;
-    }
-    let Value::Text(text) = &value else { return value };
-    let kept = stream.exclude.inside(field).remove_from(text).unwrap_or_else(|| text.to_string());
-    Value::text(stream.dialect.and_then(|dialect| dialect::remove_from(dialect, &kept)).unwrap_or(kept))
 }

@@ -107,7 +107,7 @@ impl ScriptedInput<'_> {
 
     /// Says that a numbered load is whole.
     pub fn retire(&self, stream: &Arc<Stream>) -> Result<()> {
-        self.0.accept(Event::Retire { stream, is_confirmed: true })
+        self.0.accept(Event::Retire { stream, evidence: crate::model::event::Evidence::Confirmed })
     }
 
     /// A stream with generations can be sent only once the spreadsheet has been read.

@@ -69,7 +69,7 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     }
     if !held.is_empty() {
         let stream = records.stream(None)?;
-        records.warn_of_increments(&stream);
+        records.mark_as_feed(&stream.name);
     }
     held.sort_by_key(|row| row.mark.order());
     for (row, action) in reconcile(&held) {

@@ -14,6 +14,7 @@ pub mod json;
 pub mod lines;
 pub mod protocol;
 pub mod records;
+mod repeats;
 pub mod schema;
 pub mod stripe;
 pub mod table;

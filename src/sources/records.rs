@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 
+use super::repeats::Repeats;
 use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;
-use crate::model::change::{Change, LogPosition};
+use crate::model::change::{Change, LogPosition, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
-use crate::model::stream::{Mode, Stream, distinct_tabs};
-use crate::text::count;
+use crate::model::stream::{Absent, Mode, Stream, distinct_tabs};
 
 pub struct Item<'a> {
     /// The name of the record's stream, or `None` for the stream that the command names.
@@ -58,8 +58,10 @@ pub struct RecordSink<'a> {
     resolver: StreamResolver,
     converters: HashMap<String, RecordConverter>,
     repeats: Repeats,
-    /// The streams for which the user has been warned that a feed is not the whole data.
-    warned_of_increments: HashSet<String>,
+    /// The input is rows and columns, and no series of changes.
+    is_table: bool,
+    /// The streams of which the input may hold only the records that changed.
+    feeds: HashSet<String>,
 }
 
 impl<'a> RecordSink<'a> {
@@ -69,7 +71,8 @@ impl<'a> RecordSink<'a> {
             resolver,
             converters: HashMap::new(),
             repeats: Repeats::default(),
-            warned_of_increments: HashSet::new(),
+            is_table: false,
+            feeds: HashSet::new(),
         }
     }
 
@@ -116,8 +119,13 @@ impl<'a> RecordSink<'a> {
 
     /// Says that the input is a table with these columns, even if no row follows.
     pub fn declare_columns(&mut self, fields: Vec<String>, notations: Notations) -> Result<()> {
-        let converter = self.converter(None)?;
-        converter.restart(Stream { notations, ..Stream::clone(converter.stream()) });
+        self.is_table = true;
+        let mut stream = Stream { notations, ..Stream::clone(&*self.stream(None)?) };
+        // A table says nothing of the columns that it lacks.
+        if stream.mode == Mode::FullCdc && self.held_kinds()?.keys().any(|held| !fields.contains(held)) {
+            stream.options.absent = Absent::Keep;
+        }
+        self.converter(None)?.restart(stream);
         self.declare(None, fields)
     }
 
@@ -132,48 +140,88 @@ impl<'a> RecordSink<'a> {
     }
 
     /// Says that the input may hold only the rows that changed, which matters to a mode that takes it for all of them.
-    pub fn warn_of_increments(&mut self, stream: &Stream) {
-        let Stream { name, mode, .. } = stream;
-        if matches!(mode, Mode::Mirror | Mode::Replace) && self.warned_of_increments.insert(name.clone()) {
-            self.warnings().warn(format!(
-                "stream {name:?}: mode {mode} deletes every row that this change feed does not name; unless the feed \
-                 starts from an empty table, use `--mode full_cdc`"
-            ));
+    pub fn mark_as_feed(&mut self, stream: &str) {
+        if !self.feeds.contains(stream) {
+            self.feeds.insert(stream.into());
         }
+    }
+
+    /// The key of the stream's tab, if it has a tab.
+    pub fn held_key(&self, stream: &Stream) -> Option<Vec<String>> {
+        self.sink.key(stream)
+    }
+
+    /// Whether earlier runs have stored more of the stream's records than their key.
+    pub fn holds_other_fields(&self, stream: &Stream) -> bool {
+        self.sink.column_kinds(stream).keys().any(|field| !stream.key.contains(field))
+    }
+
+    /// Gives a stream another key. None of its records may have been sent.
+    pub fn set_key(&mut self, stream: &str, key: Vec<String>) -> Result<()> {
+        let converter = self.converter(Some(stream))?;
+        converter.restart(Stream { key, ..Stream::clone(converter.stream()) });
+        Ok(())
     }
 
     /// Sends a whole row of the stream that the command names. In a snapshot, each row should have a key of its own.
     pub fn send_row(&mut self, line: u64, raw: &str, fields: &Fields<'_>) -> Result<()> {
         let mut repeats = std::mem::take(&mut self.repeats);
         let item = Item { stream: None, line, raw, action: Action::Upsert, fields, loses_ties: false };
-        let sent = self.send_and_show(item, |stream, change| {
-            let is_snapshot = matches!(stream.mode, Mode::Mirror | Mode::Replace) && stream.newer_than.is_none();
-            if let Some(key) = change.key.as_ref().filter(|_| is_snapshot) {
-                repeats.add(key, line);
-            }
+        let is_table = self.is_table;
+        let sent = self.send_and_show(item, |stream, change| match stream.mode {
+            Mode::Mirror | Mode::Replace => repeats.add(stream, change, line),
+            // Under `full_cdc` the later row is an update, though a table seldom means it so.
+            _ if is_table => repeats.add(stream, change, line).or_else(|_| {
+                repeats.note(change, line);
+                Ok(())
+            }),
+            _ => Ok(()),
         });
         self.repeats = repeats;
         sent
     }
 
     pub fn send(&mut self, item: Item<'_>) -> Result<()> {
-        self.send_and_show(item, |_, _| {})
+        self.send_and_show(item, |_, _| Ok(()))
+    }
+
+    /// Sends a record that was read at some unknown time since its version. It changes its row whatever version that
+    /// has, and never lowers it, so a change that is really later still applies.
+    pub fn send_undated(&mut self, item: Item<'_>) -> Result<()> {
+        let (name, mut undated) = (item.stream, None);
+        self.send_and_show(item, |stream, change| {
+            let mut again = Change { version: None, ..change.clone() };
+            again.fields.retain(|field| Some(&*field.name) != stream.version_field());
+            again.op = if again.op == Op::LeaveOut { Op::LeaveOut } else { Op::Amend };
+            undated = change.version.is_some().then_some(again);
+            Ok(())
+        })?;
+        let stream = &self.stream(name)?;
+        undated.map_or(Ok(()), |change| self.sink.send(Event::Change { stream, change }))
     }
 
     /// Sends a change of a feed, which a replay of the feed's older changes cannot undo.
     pub fn send_at(&mut self, item: Item<'_>, position: Option<LogPosition>) -> Result<()> {
-        self.send_and_show(item, |_, change| change.position = position.map(Box::new))
+        self.send_and_show(item, |_, change| {
+            change.position = position.map(Box::new);
+            Ok(())
+        })
     }
 
-    fn send_and_show(&mut self, item: Item<'_>, see: impl FnOnce(&Stream, &mut Change)) -> Result<()> {
+    /// An error of `see` makes the record a bad one.
+    fn send_and_show(&mut self, item: Item<'_>, see: impl FnOnce(&Stream, &mut Change) -> Result<()>) -> Result<()> {
         let sink = self.sink;
         let place = format_args!("line {}", item.line);
         let converter = self.converter(item.stream)?;
         refuse_misread_feed(converter.stream(), &item).map_err(|error| error.at(place))?;
         let Item { raw, action, fields, loses_ties, .. } = item;
         let mut event = converter.event(Incoming { place: &place, raw, action, fields, loses_ties });
-        if let Event::Change { stream, change } | Event::Retract { stream, change } = &mut event {
-            see(stream, change);
+        if let Event::Change { stream, change } | Event::Retract { stream, change } = &mut event
+            && let Err(error) = see(stream, change)
+        {
+            let (error, key) = (error.at_record(&stream.name, change.key.as_ref()), change.key.take());
+            let identity = key.map_or(Identity::NoKey, Identity::Key);
+            event = Event::Reject(BadRecord { stream: Some(*stream), place: &place, raw, error, identity });
         }
         sink.send(event)
     }
@@ -207,7 +255,12 @@ impl<'a> RecordSink<'a> {
     pub fn complete(self) -> Result<()> {
         self.repeats.warn(self.warnings());
         let mut streams = self.converters.values().map(RecordConverter::stream);
-        streams.try_for_each(|stream| self.sink.send(Event::Complete { stream, may_be_empty: false }))
+        streams.try_for_each(|stream| {
+            self.sink.send(match self.feeds.contains(&stream.name) {
+                true => Event::FeedComplete { stream },
+                false => Event::Complete { stream, may_be_empty: false },
+            })
+        })
     }
 }
 
@@ -242,37 +295,4 @@ fn refuse_misread_feed(stream: &Stream, item: &Item<'_>) -> Result<()> {
         return Err(Error::new(ErrorKind::Input, problem).advise("Pass `--format ducklake`."));
     }
     Ok(())
-}
-
-const MAX_EXAMPLES: usize = 5;
-
-/// Notices keys that a snapshot has more than once. Only one of their rows is kept, so the key is probably too short.
-#[derive(Default)]
-struct Repeats {
-    /// Only digests are kept, to save memory.
-    seen: HashSet<u64>,
-    rows: u64,
-    examples: Vec<String>,
-}
-
-impl Repeats {
-    pub fn add(&mut self, key: &Key, line: u64) {
-        if !self.seen.insert(key.digest()) {
-            self.rows += 1;
-            if self.examples.len() < MAX_EXAMPLES {
-                self.examples.push(format!("{key} on line {line}"));
-            }
-        }
-    }
-
-    pub fn warn(&self, warnings: &Warnings) {
-        if self.rows > 0 {
-            warnings.warn(format!(
-                "an earlier key comes again in {}, such as {}; only the last row of each key is kept, so check that \
-                 `--key` names enough fields",
-                count(self.rows, "row"),
-                self.examples.join(", ")
-            ));
-        }
-    }
 }

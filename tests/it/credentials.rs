@@ -198,3 +198,14 @@ fn each_refusal_names_its_step_and_its_remedy() {
     let sandbox = sandbox.with(json!({"subject": "person@example.invalid"}));
     assert_mentions(&sync_with(&sandbox, &key_file()).exits(1).stderr, &["person@example.invalid", "Admin console"]);
 }
+
+#[test]
+fn a_json_config_lends_a_subject_only_its_own_key() {
+    for (key, code) in [(json!("key.json"), 2), (key_file(), 0)] {
+        let (sandbox, mock) = google("never");
+        sandbox.file("key.json", key_file().to_string());
+        let sandbox = sandbox.with(json!({"subject": "person@example.invalid", "service_account": key}));
+        sandbox.run_line("sync --stream t --mode append_only", r#"{"id": 1}"#).exits(code);
+        assert_eq!(mock.seen().is_empty(), code == 2);
+    }
+}

@@ -146,3 +146,33 @@ fn what_is_newly_excluded_is_not_exported_even_before_the_next_sync() {
     let printed: Json = serde_json::from_str(&export(&sandbox, &[]).exits(0).stdout).unwrap();
     assert_eq!(printed, json!({"id": "a", "address": r#"{"city":"Bonn"}"#, "_sheet": {}}));
 }
+
+fn changed_cells(sandbox: &Sandbox) -> Vec<Json> {
+    let records = export(sandbox, &["--changes", "seen.json"]).exits(0).messages();
+    records.into_iter().map(|record| json!([record["id"], record["_sheet"]])).collect()
+}
+
+#[test]
+fn under_changes_a_column_keeps_its_first_name() {
+    let sandbox = annotated("ab");
+    let first = changed_cells(&sandbox)[0][1].as_object().unwrap().keys().next().unwrap().clone();
+    for header in ["Renamed", "Again"] {
+        enter(&sandbox, "s", 0, 2, json!(header));
+        enter(&sandbox, "s", 2, 2, json!(header));
+        assert_eq!(changed_cells(&sandbox), [json!(["b", {&first: header}])]);
+    }
+    enter(&sandbox, "s", 1, 2, json!("last word"));
+    sync(&sandbox, "mirror", records("b"));
+    assert_eq!(changed_cells(&sandbox), [json!(["a", {&first: "last word"}])]);
+    assert_eq!(changed_cells(&sandbox).len(), 0);
+}
+
+#[test]
+fn a_deleted_column_does_not_pass_for_cleared_cells() {
+    let sandbox = annotated("ab");
+    changed_cells(&sandbox);
+    let range = json!({"sheetId": sandbox.tab("s").id, "dimension": "COLUMNS", "startIndex": 2, "endIndex": 3});
+    sandbox.edit(json!([{"deleteDimension": {"range": range}}]));
+    let refused = export(&sandbox, &["--changes", "seen.json"]).exits(1);
+    assert_eq!((refused.stdout.as_str(), refused.stderr.contains("is gone")), ("", true));
+}

@@ -37,7 +37,8 @@ const LAYERS: [&str; 25] = [
 ];
 
 /// These parts of a feature are pure, and call nothing above the layer that imports them.
-const EARLY_PARTS: [(&str, &str); 6] = [
+const EARLY_PARTS: [(&str, &str); 7] = [
+    ("flush", "selection::hidden"),
     ("model", "selection::filter"),
     ("model", "selection::exclude"),
     ("flush", "selection::rows"),

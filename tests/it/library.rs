@@ -200,8 +200,8 @@ async fn each_new_exclude_is_applied_and_a_misspelt_one_is_in_its_own_receipt() 
     let excluding =
         |field| Stream::builder("orders").full_cdc(["id"]).option("exclude", json!([field])).build().unwrap();
     store(&sheet, orders(), &[order(1, "tea")]).await.unwrap();
-    let receipt = store(&sheet, excluding("itme"), &[order(2, "jam")]).await.unwrap();
-    assert!(receipt.warnings().iter().any(|warning| warning.message().contains("itme")), "{receipt:?}");
+    let receipt = store(&sheet, excluding("colour"), &[order(2, "jam")]).await.unwrap();
+    assert!(receipt.warnings().iter().any(|warning| warning.message().contains("colour")), "{receipt:?}");
     store(&sheet, excluding("item"), &[]).await.unwrap();
     assert_eq!(sandbox.rows("orders"), ["id,item", "1", "2"]);
 }

@@ -29,6 +29,7 @@ mod presentation;
 mod protected_ranges;
 mod removed;
 mod row_map;
+mod safe_defaults;
 mod schedule;
 mod selection;
 mod singer;

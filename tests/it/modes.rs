@@ -76,8 +76,8 @@ fn mirror_gathers_composite_keys_over_many_flushes() {
 fn mirror_deletes_nothing_unless_the_input_is_whole() {
     let skipping = json!({"on_bad_record": "skip", "oversize": "fail"});
     for (settings, input, code) in [
-        (json!({}), String::new(), 0),
-        (json!({}), "[]".into(), 0),
+        (json!({}), String::new(), 1),
+        (json!({}), "[]".into(), 1),
         (json!({}), records(1..2, "a") + r#"{"id":2,"na"#, 1),
         (skipping.clone(), records(1..2, "a") + r#"{"id":2,"na"#, 0),
         (skipping.clone(), records(1..2, "a") + r#"{"name":"no key"}"#, 0),
@@ -238,7 +238,7 @@ fn a_change_feed_is_not_taken_for_a_snapshot() {
     let sandbox = Sandbox::default();
     sync_input(&sandbox, "--mode mirror --key id", records(1..3, "a")).exits(0);
     let delete = r#"{"snapshot_id":1,"rowid":1,"change_type":"delete","id":9}"#;
-    sync_input(&sandbox, "--mode mirror --key id --format ducklake", delete).exits(0);
+    sync_input(&sandbox, "--mode mirror --key id --format ducklake", delete).exits(1);
     assert_mentions(&sync_input(&sandbox, "--mode full_cdc --key id", delete).exits(1).stderr, &["--format ducklake"]);
     sync_input(&sandbox, "--mode replace --key id --format debezium", "null").exits(0);
     assert_eq!(rows(&sandbox), plain(1..3, "a"));

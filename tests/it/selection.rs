@@ -118,17 +118,17 @@ fn a_narrower_where_takes_out_rows_and_a_wider_one_names_the_command() {
 
     configure(&mut sandbox, json!({"where": {"status": "open", "address.country": {"not": "US"}}}));
     let dry = sandbox.run(&["sync", "--mode", "full_cdc", "--key", "id", "--dry-run"], "").exits(0);
-    assert_mentions(&dry.stdout, &["delete s row 3", "delete s row 4"]);
+    assert_mentions(&dry.stdout, &["delete s row 3", "delete s row 4", "delete s row 5"]);
     assert_eq!(ids(&sandbox), "abcde");
-    assert_mentions(&write(&sandbox, json!([])).stderr, &["keeps 1 row that it cannot judge", "`mirror`"]);
-    assert_eq!(sandbox.by_id("s", "id").into_keys().collect::<String>(), "ade");
+    write(&sandbox, json!([]));
+    assert_eq!(sandbox.by_id("s", "id").into_keys().collect::<String>(), "ae");
     assert_mentions(&sandbox.rows("Removed")[1], &["about b"]);
 
     calls(&sandbox);
     write(&sandbox, json!([]));
     assert_eq!(calls(&sandbox), (1, 0), "a review is not repeated");
     write(&sandbox, json!([{"id": "b", "v": 4, "status": "open"}]));
-    assert_eq!(ids(&sandbox).len(), 3, "an older version stays out");
+    assert_eq!(ids(&sandbox).len(), 2, "an older version stays out");
 
     configure(&mut sandbox, json!({}));
     assert_mentions(&write(&sandbox, json!([])).stderr, &["only when they are sent again", "`mirror`"]);
@@ -246,13 +246,13 @@ fn a_number_in_a_path_is_an_index() {
 #[test]
 fn a_path_that_no_record_has_is_pointed_out_with_the_nearest_field() {
     let sandbox = with_stream(json!({
-        "columns": ["staus", "rare", "parent.child"], "where": {"country": null}, "exclude": ["Phone"], "types": {"creatd": "time"}
+        "columns": ["staus", "rare", "parent.child"], "where": {"country": null}, "exclude": ["phone_no"], "types": {"creatd": "time"}
     }));
     let first = json!({"id": "a", "status": 1, "phone": 1, "created": 1, "address": {"country": "DE"}, "parent": null});
     let stderr = sync(&sandbox, "full_cdc", json!([first, {"id": "b", "rare": 1, "parent": null}])).stderr;
     let quoted = |line: &str| line.split('"').skip(3).step_by(2).collect::<Vec<_>>().join(" ");
     let warnings: Vec<_> = stderr.lines().filter(|line| line.starts_with("warning")).map(quoted).collect();
-    assert_eq!(warnings, ["country address.country", "staus status", "Phone phone", "creatd created"]);
+    assert_eq!(warnings, ["country address.country", "staus status", "phone_no phone", "creatd created"]);
 }
 
 #[test]

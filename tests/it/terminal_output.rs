@@ -22,8 +22,8 @@ fn control_characters_are_escaped_in_results_and_errors() {
 
     let sandbox =
         sandbox.with(json!({"streams": {"t": {"mode": "replace", "refresh": "every 1 day", "source": source}}}));
-    let (failed, status) = (sandbox.run(&["run", "--once"], "").exits(1), sandbox.run(&["status"], "").exits(1));
-    for text in [listed.stdout, as_json.stdout, failed.stderr, status.stdout] {
+    let failed = sandbox.run(&["run", "--once"], "").exits(1);
+    for text in [listed.stdout, as_json.stdout, failed.stderr] {
         assert!(text.contains("[2J"), "{text:?}");
         assert!(!text.contains(['\u{1b}', '\r', '\u{9b}', '\u{7f}', '\u{202e}']), "{text:?}");
     }

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
+use super::ownership;
 use crate::baseline::replay::{self, Seen};
 use crate::baseline::{Baseline, Log, Revision, Room};
 use crate::commit::Origin;
@@ -14,6 +15,7 @@ use crate::error::Result;
 use crate::load::mass_delete;
 use crate::load::old_rows::{self, OldRows};
 use crate::model::batch::{Chain, Intent, RunMark};
+use crate::model::cell::Value;
 use crate::model::change::Op;
 use crate::model::grid::{Row, Span};
 use crate::model::stream::{Compaction, Stream};
@@ -26,6 +28,7 @@ use crate::plan::render::{self, RowWriting};
 use crate::plan::resolve::{self, Overruled, RowChanges};
 use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace};
 use crate::removed::{self, Archive, Fates, Returning};
+use crate::selection::hidden::Hidden;
 use crate::selection::rows as selected;
 
 #[derive(Clone, Copy)]
@@ -95,6 +98,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
 
     // 2. Give each field a column, and find where the records end.
     let mut plan = Plan::new(stream, tab);
+    if !matches!(options.intent, Intent::Upkeep | Intent::Review(_)) {
+        ownership::claim(stream, chains, &mut plan.state)?;
+    }
     let columns = column_changes::plan_columns(stream, options.intent, tab, chains, header, &mut plan)?;
     let mut baseline = Baseline::new(options.baseline, options.origin, stream, options.intent, tab, &columns);
     let lines = baseline.peoples_lines(header);
@@ -127,7 +133,8 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     let completes = options.end.is_some_and(|end| end.completes);
     let is_mid_load = !completes && mass_delete::is_load(stream, options.intent, &plan.state);
     let typed = baseline.follow(&changes, is_mid_load, options.now);
-    let copyable = |field: &str, value| selected::copyable(stream, field, value);
+    let hidden = Hidden::new(stream, tab.state);
+    let copyable = |field: &str, value: Value| hidden.copy_of(field, &value);
     let archive = removed::plan_archive(&rows, &changes.deletes, typed, &copyable, options.free_cells, &mut plan);
 
     // 6. Record what the tab must remember.
@@ -139,7 +146,8 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     if options.intent.is_atomic() {
         plan.placed = layout.placed;
     }
-    selected::start_tab(stream, options.origin, options.now, tab, &mut plan.state);
+    let is_filled = stored_rows == 0 || (completes && options.intent.is_full_load());
+    selected::track(stream, options.origin, options.now, is_filled, &mut plan);
 
     plan.state.sections.set(old_rows::generations_after(stream, options.intent, tab, chains, completes));
     mass_delete::track(stream, options.intent, completes, stored_rows.into(), &mut plan);
@@ -177,6 +185,7 @@ fn lay_out<'a>(
         selected::review_rows(stream, now, rows, chains, baseline, &mut changes);
     }
     old_rows::amend(stream, rows, chains, &mut changes);
+    ownership::check_accounts(stream, rows, &changes)?;
     if protected::needs_all_rows(rows, &changes.deletes) {
         return Ok(None);
     }

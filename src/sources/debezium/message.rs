@@ -85,6 +85,8 @@ pub enum Content<'a> {
 pub struct Envelope<'a> {
     pub schema: Option<&'a str>,
     pub is_flattened: bool,
+    /// A delete in this feed has an event of its own, as envelopes and rows with `__deleted` do.
+    pub marks_deletes: bool,
     pub op: Cow<'a, str>,
     pub before: Option<&'a str>,
     pub after: Option<&'a str>,
@@ -131,6 +133,7 @@ impl<'a> Content<'a> {
             Some(op) => Self::Event(Envelope {
                 schema,
                 is_flattened: false,
+                marks_deletes: true,
                 op,
                 before,
                 after,
@@ -163,7 +166,17 @@ impl<'a> Envelope<'a> {
         let short_name = |part: &str| present(fields, &format!("__{part}")).filter(|_| part != "ts_ms");
         let log_position =
             log_position(|part| present(fields, &format!("__source_{part}")).or_else(|| short_name(part)));
-        Self { schema, is_flattened: true, op, before, after, source, log_position, possible_row: None }
+        Self {
+            schema,
+            is_flattened: true,
+            marks_deletes: op == "d" || has(fields, "__deleted"),
+            op,
+            before,
+            after,
+            source,
+            log_position,
+            possible_row: None,
+        }
     }
 
     /// Decides what a possible row is. A row has the stream's key among its own fields, and an envelope has it inside.
@@ -258,6 +271,11 @@ pub struct Routes {
 }
 
 impl Routes {
+    /// Whether no event has come yet.
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty()
+    }
+
     /// A flattened row may name no table. Then its topic does, as `server.schema.table`.
     pub fn of_event(
         &mut self,
@@ -269,7 +287,7 @@ impl Routes {
         let table = event.table().or_else(|| Some(topic?.rsplit('.').next()?.into()));
         let stream = records.stream(table.as_deref().filter(|_| records.chosen().is_none()))?;
         if !self.tables.contains_key(&stream.name) && !event.is_snapshot() {
-            records.warn_of_increments(&stream);
+            records.mark_as_feed(&stream.name);
         }
         let first = self.tables.entry_ref(&stream.name).or_default();
         if let Some(table) = event.full_table().or(topic.map(Into::into)) {

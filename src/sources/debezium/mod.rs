@@ -16,7 +16,7 @@ use super::json::Documents;
 use super::lines::Line;
 use super::records::{Item, RecordSink};
 use crate::convert::{Action, Fields, Input};
-use crate::error::{Error, ErrorKind, Result, Warnings};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::Stream;
 
 const MAX_SCHEMAS: usize = 64;
@@ -36,6 +36,11 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
         }
     }
     opening.release(&mut reader, records)?;
+    if let Some(line) = reader.early_tombstone.filter(|_| !reader.has_delete_events) {
+        records
+            .warnings()
+            .warn(format!("line {line}: a tombstone has no key. If the rows are flattened, its delete is lost"));
+    }
     match reader.open_key {
         Some((line, raw)) => {
             let error = Error::new(ErrorKind::Input, "the input is cut off: this message has its key and no value")
@@ -67,7 +72,10 @@ struct FeedReader {
     has_envelopes: bool,
     /// The last JSON value was a message's key alone, with this line and text.
     open_key: Option<(u64, String)>,
-    warned_of_tombstone: bool,
+    /// A flattened row with more than its key has come.
+    has_rows: bool,
+    /// The line of a tombstone with no key, which came before anything showed whether the feed has delete events.
+    early_tombstone: Option<u64>,
 }
 
 /// The row that an event deletes, and the row that it writes.
@@ -86,11 +94,14 @@ impl FeedReader {
                 if is_key { KafkaMessage { value: "null".into(), ..message } } else { KafkaMessage::split(raw.trim()) };
         }
         self.has_keys |= message.key.is_some();
-        let follows_key = self.open_key.take().is_some();
+        let key_before = self.open_key.take();
         match Content::parse(&message.value) {
             Ok(Content::Event(event)) => {
-                let may_be_key = self.has_envelopes || (self.has_keys && !follows_key);
-                if may_be_key && event.is_flattened && self.is_lone_key(records, &message, &event)? {
+                if let Some(stream) = self.lone_key(records, &message, &event)?
+                    && (self.has_envelopes
+                        || (key_before.is_none()
+                            && (self.has_keys || self.has_rows || records.holds_other_fields(&stream))))
+                {
                     self.open_key = Some((line, raw.into()));
                     return Ok(());
                 }
@@ -100,27 +111,35 @@ impl FeedReader {
                     Err(error) => return records.reject(Some(&*stream.name), line, raw, error),
                 };
                 self.has_envelopes |= !event.is_flattened;
-                self.has_delete_events |= event.op == "d" || !event.is_flattened;
+                self.has_delete_events |= event.marks_deletes;
+                self.has_rows |= event.is_flattened && self.key_fields(&stream, &message.value).is_none();
+                if let Some(line) = self.early_tombstone.take().filter(|_| !self.has_delete_events) {
+                    records.reject(None, line, "null", lost_delete())?;
+                }
                 self.apply(records, &stream, line, raw, &event)
             }
-            Ok(Content::Tombstone) if !self.has_delete_events => self.delete_by_key(records, line, raw, &message),
+            Ok(Content::Tombstone) if !self.has_delete_events => {
+                let key = message.key.clone().or(key_before.map(|(_, key)| key.into()));
+                self.delete_by_key(records, line, raw, &KafkaMessage { key, ..message })
+            }
             Ok(Content::Tombstone | Content::Notice) => Ok(()),
             Err(error) => records.reject(None, line, raw, error),
         }
     }
 
     /// A key stands alone if a space or a line break follows it, as after `jq`. As a row, it would blank every cell.
-    fn is_lone_key(
+    /// Returns the stream that the message can be a key of.
+    fn lone_key(
         &mut self,
         records: &mut RecordSink<'_>,
         message: &KafkaMessage<'_>,
         event: &Envelope<'_>,
-    ) -> Result<bool> {
-        if message.key.is_some() || message.topic.is_some() || event.table().is_some() {
-            return Ok(false);
+    ) -> Result<Option<Arc<Stream>>> {
+        if !event.is_flattened || message.key.is_some() || message.topic.is_some() || event.table().is_some() {
+            return Ok(None);
         }
         let stream = self.routes.of_tombstone(records, None)?.or_else(|| records.stream(None).ok());
-        Ok(stream.is_some_and(|stream| self.key_fields(&stream, &message.value).is_some()))
+        Ok(stream.filter(|stream| self.key_fields(stream, &message.value).is_some()))
     }
 
     /// Applies a tombstone, which by default is all that flattening leaves of a delete.
@@ -142,13 +161,11 @@ impl FeedReader {
                 loses_ties: false,
             });
         }
-        if !std::mem::replace(&mut self.warned_of_tombstone, true) {
-            records.warnings().warn(format!(
-                "line {line}: a tombstone does not say which row it deletes, so if the rows are flattened, deletes are \
-                 lost; set `delete.tombstone.handling.mode=rewrite`, or print each message's key"
-            ));
+        if self.routes.is_empty() && message.key.is_none() {
+            self.early_tombstone.get_or_insert(line);
+            return Ok(());
         }
-        Ok(())
+        records.reject(None, line, raw, lost_delete())
     }
 
     fn deleted_row<'a>(
@@ -191,7 +208,7 @@ impl FeedReader {
                 ErrorKind::Input,
                 format!("line {line}: the table of {:?} was truncated", stream.name),
             )
-            .advise("A truncate names no rows. Load the events after it with `--mode replace`, then go on."));
+            .advise("A truncate names no rows. Load the events after it with `--mode replace --allow-mass-delete`, then go on."));
         }
         let name = Some(&*stream.name);
         let last_delete = self.last_deletes.remove(&stream.name);
@@ -231,8 +248,8 @@ impl FeedReader {
         };
         let before = event.before.map(|json| image("before", json)).transpose()?;
         let old = before.as_ref().map(|before| decoded("before", identity(before, stream))).transpose()?;
-        if let Some(old) = old.as_ref().filter(|_| event.position().is_some()) {
-            self.warn_of_blank_part(stream, old, records.warnings());
+        if let Some(before) = before.as_ref().filter(|_| event.position().is_some() && event.op == "d") {
+            refuse_blank_part(stream, before)?;
         }
         let mut after = match (&*event.op, event.after) {
             ("d", _) if old.is_some() => {
@@ -280,20 +297,6 @@ impl FeedReader {
         Ok(RowImages { old, new: Some((action, decoded("after", after)?)) })
     }
 
-    /// By default PostgreSQL sends null for every column of an old row but its primary key's.
-    fn warn_of_blank_part(&mut self, stream: &Stream, old: &Fields<'_>, warnings: &Warnings) {
-        let blank = stream.key.iter().find(|path| old.get(path).and_then(Input::json) == Some("null"));
-        if let Some(path) =
-            blank.filter(|path| stream.key.len() > 1 && self.warned.insert((stream.name.clone(), path.to_string())))
-        {
-            warnings.warn(format!(
-                "stream {:?}: the key field {path:?} is null in `before`; if it was not null in the table, deletes are \
-                 lost, which REPLICA IDENTITY FULL prevents",
-                stream.name
-            ));
-        }
-    }
-
     fn schema(&mut self, json: Option<&str>) -> Result<Rc<Schema>> {
         let json = json.unwrap_or("{}");
         if let Some(schema) = self.schemas.get(json) {
@@ -306,6 +309,29 @@ impl FeedReader {
         self.schemas.insert(json.into(), Rc::clone(&schema));
         Ok(schema)
     }
+}
+
+fn lost_delete() -> Error {
+    Error::new(ErrorKind::Record, "a tombstone does not say which row it deletes")
+        .shareable()
+        .advise("Set `delete.tombstone.handling.mode=rewrite`, or print each message's key.")
+}
+
+/// By default PostgreSQL sends null or filler for every column of an old row but its primary key's. A null in the key
+/// is real only if the row has other values.
+fn refuse_blank_part(stream: &Stream, before: &Fields<'_>) -> Result<()> {
+    let is_whole = before.0.iter().any(|(name, value)| {
+        value.is_truthy() && !name.starts_with("__") && !stream.key.iter().any(|path| path == name)
+    });
+    let blank = stream.key.iter().find(|path| before.get(path).and_then(Input::json) == Some("null"));
+    blank.filter(|_| stream.key.len() > 1 && !is_whole).map_or(Ok(()), |path| {
+        Err(Error::new(
+            ErrorKind::Record,
+            format!("the key field {path:?} is null in a delete's `before`, so its row is unknown"),
+        )
+        .shareable()
+        .advise("Use the table's primary key as the key, or set REPLICA IDENTITY FULL."))
+    })
 }
 
 /// The key and the version. Other fields of `before` may be filler, and so may a version of zero.
@@ -328,8 +354,8 @@ fn image<'a>(side: &str, json: &'a str) -> Result<Fields<'a>> {
     })
 }
 
-/// Holds what may be keys and their tombstones, until a message shows whether the feed has envelopes.
-/// The start of a feed, where a key that stands alone looks like a flattened row with no other fields.
+/// The start of a feed, where a key that stands alone looks like a flattened row with no other fields. It holds what may
+/// be keys and their tombstones, until a message shows whether the feed has envelopes.
 #[derive(Default)]
 struct Opening {
     held: Vec<(u64, String)>,
@@ -351,9 +377,7 @@ impl Opening {
                 self.held.clear();
                 self.is_over = true;
             }
-            Ok(Content::Event(event))
-                if event.is_flattened && !follows_key && reader.is_lone_key(records, &message, &event)? =>
-            {
+            Ok(Content::Event(event)) if !follows_key && reader.lone_key(records, &message, &event)?.is_some() => {
                 self.awaits_value = true;
                 self.held.push((line, raw.into()));
                 return Ok(true);

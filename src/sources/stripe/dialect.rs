@@ -1,7 +1,7 @@
 //! What is known of Stripe's objects without a schema: which fields are times, which are money, and which are secret.
 //! The lists follow the types that Stripe publishes for the API versions 2025-02-24 and 2026-12-16.
 
-use crate::model::dialect::Dialect;
+use crate::model::dialect::{Dialect, Sensitivity};
 
 const OBJECTS: &str = "account account_link account_session apple_pay_domain application_fee balance_settings \
     balance_transaction bank_account capability card cash_balance charge confirmation_token connect_collection_transfer \
@@ -48,6 +48,9 @@ const GROUPS_OF_AMOUNTS: &str = "balance_impact custom_unit_amount";
 /// The members of these objects are amounts, each named by its currency.
 const AMOUNTS_BY_CURRENCY: &str =
     "available cash current inbound_pending invoice_credit_balance minimum_balance_by_currency outbound_pending used";
+
+/// The sites under stripe.com that ask for a login, or are meant for everyone. A link to any other is its own password.
+const PUBLIC_SITES: &str = "buy dashboard docs donate js support www";
 
 pub static STRIPE_DIALECT: StripeDialect = StripeDialect { name: "stripe", added_amounts: &[] };
 
@@ -127,12 +130,33 @@ impl Dialect for StripeDialect {
     }
 
     /// With a client secret, anyone can complete or change a customer's payment.
-    fn secret_field(&self) -> &'static str {
-        "client_secret"
+    fn sensitivity_of_field(&self, name: &str) -> Option<Sensitivity> {
+        let is_hosted_page = name.starts_with("hosted_") && name.ends_with("_url");
+        match name {
+            "client_secret" => Some(Sensitivity::Secret),
+            "invoice_pdf" | "receipt_url" => Some(Sensitivity::Link),
+            _ => is_hosted_page.then_some(Sensitivity::Link),
+        }
     }
 
-    fn is_secret(&self, text: &str) -> bool {
-        text.split_once('_').is_some_and(|(kind, _)| is_listed("cs pi seti src", kind)) && text.contains("_secret_")
+    fn sensitivity_of_text(&self, text: &str) -> Option<Sensitivity> {
+        if let Some(address) = text.strip_prefix("https://") {
+            let (host, path) = address.split_once('/')?;
+            // A Checkout page may be on the merchant's own domain.
+            let is_private = host.strip_suffix(".stripe.com").is_some_and(|site| !is_listed(PUBLIC_SITES, site));
+            return (is_private || path.starts_with("c/pay/cs_")).then_some(Sensitivity::Link);
+        }
+        let is_secret = match text.split_once('_')? {
+            ("whsec", _) => true,
+            ("ek" | "rk" | "sk", rest) => rest.starts_with("live_") || rest.starts_with("test_"),
+            ("cs" | "pi" | "seti" | "src" | "vs", rest) => rest.contains("_secret_"),
+            _ => false,
+        };
+        is_secret.then_some(Sensitivity::Secret)
+    }
+
+    fn may_be_sensitive(&self, json: &str) -> bool {
+        ["secret", "whsec_", "k_live_", "k_test_", "https:"].iter().any(|mark| json.contains(mark))
     }
 }
 
@@ -246,7 +270,7 @@ mod tests {
     }
 
     #[test]
-    fn a_client_secret_reaches_no_cell() {
+    fn a_secret_or_a_private_link_reaches_no_cell() {
         for (json, cells) in [
             (r#"{"object":"payment_intent","client_secret":"hush","a":1}"#, "payment_intent 1"),
             (
@@ -257,6 +281,18 @@ mod tests {
             (r#"{"object":"invoice","payment_intent.client_secret":"hush"}"#, "invoice"),
             (r#"{"object":"invoice","a":{"b":"about client_secret"}}"#, r#"invoice {"b":"about client_secret"}"#),
             (r#"{"id":"pi_1","client_secret":"pi_1_secret_hush"}"#, "pi_1"),
+            (
+                r#"{"object":"webhook_endpoint","secret":"whsec_hush","url":"https://example.com/hook"}"#,
+                "webhook_endpoint https://example.com/hook",
+            ),
+            (r#"{"object":"credit_note","pdf":"https://pay.stripe.com/credit_notes/hush"}"#, "credit_note"),
+            (
+                r#"{"object":"payment_intent","a":{"receipt_url":"https://pay.example.com/hush","b":1}}"#,
+                r#"payment_intent {"b":1}"#,
+            ),
+            (r#"{"object":"payment_link","url":"https://buy.stripe.com/1"}"#, "payment_link https://buy.stripe.com/1"),
+            (r#"{"id":"in_1","hosted_invoice_url":"https://invoice.stripe.com/i/hush"}"#, "in_1"),
+            (r#"{"id":"taxi","receipt_url":"https://example.com/1"}"#, "taxi https://example.com/1"),
             (r#"{"id":"app","client_secret":"not from Stripe"}"#, "app not from Stripe"),
         ] {
             let texts: Vec<_> =

@@ -13,8 +13,8 @@ use super::ties::{self, Revision, Ties};
 use crate::convert::{Action, Fields, Input};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::dates::Moment;
-use crate::model::dialect;
-use crate::model::stream::Mode;
+use crate::model::redaction::Redactor;
+use crate::model::stream::{ACCOUNT, Mode};
 use crate::sources::json::Documents;
 use crate::sources::lines::Line;
 use crate::sources::records::{Item, RecordSink};
@@ -23,7 +23,8 @@ use crate::sources::records::{Item, RecordSink};
 pub const KEY: &str = "id";
 /// The field that is added to every object, with the time at which the object was in this state.
 pub const VERSION: &str = "_updated_at";
-const ACCOUNT: &str = "_account_id";
+/// An account chooses the ids of these records itself, so two accounts may choose the same.
+pub const WITH_CHOSEN_IDS: [&str; 4] = ["coupons", "plans", "prices", "products"];
 
 pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     let mut documents = Documents::new(input)?;
@@ -32,7 +33,7 @@ pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
     while let Some(Line { number, text, fault }) = documents.next()? {
         is_empty = false;
         // The text of a record that is skipped goes to the rejects file.
-        let cleaned = dialect::remove_from(&STRIPE_DIALECT, text.trim());
+        let cleaned = Redactor::of_secrets(&STRIPE_DIALECT).clean("", text.trim());
         match fault {
             Some(error) => records.reject(None, number, &text, error)?,
             None => reader.document(records, number, cleaned.as_deref().unwrap_or(text.trim()))?,
@@ -55,6 +56,7 @@ struct OpenList {
 struct ObjectReader {
     livemode: Option<bool>,
     ties: Ties,
+    accounts: Accounts,
     /// The lists that have more pages to come, by their `url`.
     open_lists: BTreeMap<String, OpenList>,
     /// Every stream that the input has, chosen or not.
@@ -69,8 +71,8 @@ impl ObjectReader {
         self.ordered_event(records, line, json, false)
     }
 
-    /// Sends one object as it was at `version`, in Unix seconds.
-    fn object(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str, version: i64) -> Result<()> {
+    /// Sends one object. It does not say when it was read, only that this was after it was made.
+    fn object(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str) -> Result<()> {
         let Some((mut fields, stream)) = Fields::parse(json).and_then(with_stream) else {
             return records.reject(None, line, json, unlike("it has no `object` field that names its type"));
         };
@@ -78,10 +80,13 @@ impl ObjectReader {
         if !self.wants(records, &stream) {
             return Ok(());
         }
-        let action = if is_true(&fields, "deleted") { Action::Delete } else { Action::Upsert };
-        let version = Timestamp::from_second(version).map_err(|_| unlike("its version is not a time"))?;
+        self.accounts.keep_apart(records, &stream, &mut fields, line)?;
+        let is_deleted = is_true(&fields, "deleted");
+        let version = if is_deleted { Timestamp::now() } else { time(&fields, "created").unwrap_or_default() };
         set(&mut fields, VERSION, Input::Time(Moment::Instant(version)));
-        records.send(Item { stream: Some(&stream), line, raw: json, action, fields: &fields, loses_ties: false })
+        let action = if is_deleted { Action::Delete } else { Action::Upsert };
+        let item = Item { stream: Some(&stream), line, raw: json, action, fields: &fields, loses_ties: false };
+        if is_deleted { records.send(item) } else { records.send_undated(item) }
     }
 
     fn document(&mut self, records: &mut RecordSink<'_>, line: u64, json: &str) -> Result<()> {
@@ -92,7 +97,7 @@ impl ObjectReader {
             (Some("list" | "search_result"), _) => self.page(records, line, json, &fields),
             (None, Some(_)) => Err(api_error(&fields).at(format_args!("line {line}"))),
             _ if is_event(&fields) => self.event(records, line, json),
-            _ => self.object(records, line, json, Timestamp::now().as_second()),
+            _ => self.object(records, line, json),
         }
     }
 
@@ -111,8 +116,7 @@ impl ObjectReader {
             }
             streams.clone_from(&self.streams);
         } else {
-            let now = Timestamp::now().as_second();
-            data.iter().try_for_each(|object| self.object(records, line, object.get(), now))?;
+            data.iter().try_for_each(|object| self.object(records, line, object.get()))?;
             streams.extend(data.iter().filter_map(|object| Some(with_stream(Fields::parse(object.get())?)?.1)));
         }
         if data.is_empty()
@@ -145,12 +149,7 @@ impl ObjectReader {
         if !self.wants(records, stream) {
             return Ok(());
         }
-        if needs_all_records(records, stream)? {
-            self.warn_once(
-                records,
-                format!("stream {stream:?} keeps only the records that these events name; full_cdc keeps all"),
-            );
-        }
+        records.mark_as_feed(stream);
         let mut fields = event.object.clone();
         let mut loses_ties = false;
         let account = event.envelope.get("account").filter(|account| account.as_str().is_some());
@@ -165,6 +164,7 @@ impl ObjectReader {
             (fields, loses_ties) = (Fields::parse(&last.object).unwrap_or(fields), last.is_creation);
         }
         account.into_iter().for_each(|account| set(&mut fields, ACCOUNT, account.clone()));
+        self.accounts.keep_apart(records, stream, &mut fields, line)?;
         set(&mut fields, VERSION, Input::Time(Moment::Instant(*created)));
         records.send(Item { stream: Some(stream), line, raw, action, fields: &fields, loses_ties })
     }
@@ -216,6 +216,47 @@ impl ObjectReader {
     }
 }
 
+/// The account of each record with a chosen id, by its stream and its id.
+#[derive(Default)]
+struct Accounts(BTreeMap<String, BTreeMap<String, Option<String>>>);
+
+impl Accounts {
+    /// Makes the account a part of the key where ids are chosen, if the stream's first record has one and its tab is
+    /// new. Where the key stays the id alone, it refuses two accounts' records with one id.
+    fn keep_apart(
+        &mut self,
+        records: &mut RecordSink<'_>,
+        name: &str,
+        fields: &mut Fields<'_>,
+        line: u64,
+    ) -> Result<()> {
+        if !WITH_CHOSEN_IDS.contains(&name) {
+            return Ok(());
+        }
+        let (stream, both) = (records.stream(Some(name))?, vec![KEY.to_owned(), ACCOUNT.to_owned()]);
+        let account = text(fields, ACCOUNT).map(Cow::into_owned);
+        let is_first = !self.0.contains_key(name);
+        let owners = self.0.entry(name.into()).or_default();
+        if is_first && stream.key == [KEY] && records.held_key(&stream).map_or(account.is_some(), |held| held == both) {
+            records.set_key(name, both.clone())?;
+        }
+        if records.stream(Some(name))?.key == both {
+            fields.0.extend(account.is_none().then(|| (ACCOUNT.into(), Input::Json("null"))));
+            return Ok(());
+        }
+        let id = text(fields, KEY).unwrap_or_default().into_owned();
+        if stream.key != [KEY] || *owners.entry(id).or_insert_with(|| account.clone()) == account {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Input,
+            format!("line {line}: two accounts have a record of {name:?} with the same id"),
+        )
+        .shareable()
+        .advise("Point `tab` at a new tab, with the key `id,_account_id`."))
+    }
+}
+
 struct ParsedEvent<'a> {
     envelope: Fields<'a>,
     kind: Cow<'a, str>,
@@ -233,8 +274,8 @@ impl<'a> ParsedEvent<'a> {
                 .advise("Give the event destination the snapshot payload style."));
         }
         let kind = text(&envelope, "type").ok_or_else(|| unlike("the event has no `type`"))?;
-        let created = envelope.get("created").and_then(|time| Timestamp::from_second(time.json()?.parse().ok()?).ok());
-        let created = created.ok_or_else(|| unlike("the event's `created` is not a time in Unix seconds"))?;
+        let created =
+            time(&envelope, "created").ok_or_else(|| unlike("the event's `created` is not a time in Unix seconds"))?;
         let data = envelope.get("data").and_then(|data| Fields::parse(data.json()?)).unwrap_or_default();
         let member = |name| data.get(name).and_then(Input::json);
         let json = member("object").unwrap_or_default();
@@ -272,6 +313,10 @@ fn needs_all_records(records: &mut RecordSink<'_>, stream: &str) -> Result<bool>
 
 fn text<'a>(fields: &Fields<'a>, name: &str) -> Option<Cow<'a, str>> {
     fields.get(name)?.as_str()
+}
+
+fn time(fields: &Fields<'_>, name: &str) -> Option<Timestamp> {
+    Timestamp::from_second(fields.get(name)?.json()?.parse().ok()?).ok()
 }
 
 fn is_true(fields: &Fields<'_>, name: &str) -> bool {

@@ -263,3 +263,30 @@ fn skip_existing_does_not_cost_a_refresh_its_rows() {
     write(&sandbox, &generation("append", 2, 2), &completed(1..=4)).exits(0);
     assert_eq!(ids(&sandbox), [1, 2, 3, 4]);
 }
+
+#[test]
+fn a_connection_that_is_made_anew_retires_the_rows_of_higher_generations() {
+    for mode in ["append_dedup", "append"] {
+        let sandbox = Sandbox::default();
+        for (number, rows) in [(5, 4), (6, 4), (1, 3), (2, 2)] {
+            write(&sandbox, &generation(mode, number, number), &completed(1..=rows)).exits(0);
+            assert_eq!(ids(&sandbox), Vec::from_iter(1..=rows), "{mode} {number}");
+        }
+    }
+}
+
+#[test]
+fn an_overwrite_keeps_records_whose_key_repeats_or_is_null() {
+    for odd in [json!(1), Json::Null] {
+        let (sandbox, streams) = (Sandbox::default(), [entry("s", "overwrite")]);
+        write(&sandbox, &streams, &completed(7..=9)).exits(0);
+        let messages = [records([1]), vec![record("s", json!({"id": odd, "at": 2}))], completed([2])].concat();
+        for _ in 0..2 {
+            write(&sandbox, &streams, &messages).exits(0);
+            assert_eq!(
+                sandbox.tab("s").rows[1..].iter().map(|row| &*row[1].shown).collect::<Vec<_>>(),
+                ["1", "2", "1"]
+            );
+        }
+    }
+}

@@ -85,7 +85,7 @@ fn stripe_objects_are_routed_by_their_type() {
 }
 
 #[test]
-fn stripe_stubs_blank_nothing_and_a_listing_outranks_older_events() {
+fn stripe_stubs_blank_nothing() {
     let sandbox = Sandbox::default();
     let full = json!({"id": "s", "object": "subscription", "status": "active", "v": 1});
     sync(&sandbox, STRIPE, &[event("customer.subscription.created", 1, full)]).exits(0);
@@ -95,7 +95,7 @@ fn stripe_stubs_blank_nothing_and_a_listing_outranks_older_events() {
 
     let stub = json!({"id": "b", "object": "plan", "deleted": true});
     let later = [event("plan.updated", 9, plan("a", 9)), stub];
-    check(STRIPE, &[&[plan("a", 1), plan("b", 1)], &later], "plans", "a,1");
+    check(STRIPE, &[&[plan("a", 1), plan("b", 1)], &later], "plans", "a,9");
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn stripe_listings_must_be_whole_to_remove_rows() {
         assert_mentions(&sync(&sandbox, &flags, &[page(true, "a")]).exits(1).stderr, &["line 1", "has_more"]);
         assert_eq!(shown(&sandbox, "plans", "id"), "a b");
         sync(&sandbox, &flags, &[page(false, "a")]).exits(0);
-        sync(&sandbox, &flags, &[list("/v1/plans", false, &[])]).exits(0);
+        sync(&sandbox, &flags, &[list("/v1/plans", false, &[])]).exits(i32::from(mode == "mirror"));
         assert_eq!(shown(&sandbox, "plans", "id"), if mode == "mirror" { "a" } else { "" });
     }
     check(STRIPE, &[&[page(true, "a")]], "plans", "a,1");
@@ -155,4 +155,32 @@ fn shared_stripe_events_each_give_their_row() {
         let expected = Vec::from_iter((!gone.contains(&name)).then_some(object));
         assert_holds(&sandbox, &tab, &expected, &times.split(' ').collect::<Vec<_>>());
     }
+}
+
+#[test]
+fn an_export_changes_a_row_and_blocks_no_event_that_the_row_has_not_had() {
+    let (export, at) = ([plan("a", 0)], |time| [event("plan.updated", time, plan("a", time))]);
+    check(STRIPE, &[&at(5), &export], "plans", "a,0");
+    check(STRIPE, &[&at(5), &export, &at(4)], "plans", "a,0");
+    check(STRIPE, &[&at(5), &export, &at(6)], "plans", "a,6");
+    check(STRIPE, &[&[export[0].clone(), at(6)[0].clone()]], "plans", "a,6");
+    check(STRIPE, &[&[event("plan.deleted", 5, plan("a", 5)), at(5)[0].clone()], &export], "plans", "");
+}
+
+#[test]
+fn equal_ids_of_two_accounts_are_two_records_or_are_refused() {
+    let of =
+        |account: &str, v| crate::support::with(event("plan.updated", v, plan("a", v)), json!({"account": account}));
+    let sandbox = Sandbox::default();
+    for (flags, event) in [("", of("acct_1", 1)), (" --stream plans", of("acct_2", 2)), ("", step(2, 3))] {
+        sync(&sandbox, &format!("{STRIPE}{flags}"), &[event]).exits(0);
+    }
+    assert_eq!(shown(&sandbox, "plans", "_account_id,v"), ",3 acct_1,1 acct_2,2");
+
+    let sandbox = Sandbox::default();
+    sync(&sandbox, STRIPE, &[plan("b", 1), of("acct_1", 1)]).exits(0);
+    for input in [&[of("acct_2", 2)][..], &[of("acct_1", 1), of("acct_2", 2)]] {
+        assert_mentions(&sync(&sandbox, STRIPE, input).exits(1).stderr, &["id,_account_id"]);
+    }
+    assert_eq!(shown(&sandbox, "plans", "id,v"), "a,1 b,1");
 }

@@ -174,30 +174,16 @@ fn ducklake_rows_that_share_a_rowid_are_all_kept() {
 #[test]
 fn what_may_lose_rows_is_warned_of() {
     for (flags, input, parts) in [
-        (DEBEZIUM, "{\"id\":1}\nnull\n".into(), ["line 2", "rewrite"]),
-        ("--format debezium --mode mirror --key id", lines(&[event("u", "a", 1)]), ["mirror", "full_cdc"]),
-        (
-            "--format debezium --mode mirror --key id",
-            r#"{"op":"r","after":{"id":1},"source":{"snapshot":"incremental"}}"#.into(),
-            ["mirror", "full_cdc"],
-        ),
-        (
-            "--format ducklake --mode replace --key id",
-            r#"{"change_type":"insert","id":1}"#.into(),
-            ["replace", "full_cdc"],
-        ),
-        ("--format csv --mode replace --key id", "id,v\na,1\na,2\n".into(), ["\"a\" on line 3", "--key"]),
-        ("--mode mirror --key id", "{\"id\":1}\n{\"id\":1}\n".into(), ["\"1\" on line 2", "--key"]),
-        ("--format csv --mode replace", "name,\nAnn,VIP\nBob,new\n".into(), ["title", "--header-row 1"]),
+        ("--format csv --mode full_cdc --key id", "id,v\na,1\na,2\n", ["\"a\" on line 3", "--key"]),
+        ("--mode mirror --key id", "{\"id\":1}\n{\"id\":1}\n", ["\"1\" on line 2", "--key"]),
+        ("--format csv --mode replace", "name,\nAnn,VIP\nBob,new\n", ["title", "--header-row 1"]),
     ] {
         assert_mentions(&sync_input(&Sandbox::default(), flags, input).exits(0).stderr, &parts);
     }
-    let from_snapshot = lines(&[event("r", "a", 1), event("u", "a", 2)]);
-    assert_no_warning(sync_input(&Sandbox::default(), "--format debezium --mode mirror --key id", from_snapshot));
 }
 
 #[test]
-fn a_file_that_goes_to_a_stream_of_another_name_is_warned_of() {
+fn a_file_that_goes_to_a_stream_of_another_name_is_refused() {
     let sandbox = Sandbox::default().with(json!({"streams": {"s": {"mode": "mirror", "key": "id"}}}));
     let mut packed = Vec::new();
     flate2::read::GzEncoder::new(&b"id,v\na,1\n"[..], flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
@@ -205,7 +191,7 @@ fn a_file_that_goes_to_a_stream_of_another_name_is_warned_of() {
     assert_no_warning(sandbox.run(&["sync", "s.csv.gz"], ""));
     assert_eq!(rows(&sandbox), "a,1");
     sandbox.file("orders.csv.gz", &packed);
-    assert_mentions(&sandbox.run(&["sync", "orders.csv.gz"], "").exits(0).stderr, &["\"orders\"", "\"s\"", "--stream"]);
+    assert_mentions(&sandbox.run(&["sync", "orders.csv.gz"], "").exits(2).stderr, &["\"orders\"", "\"s\"", "--stream"]);
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn a_query_with_no_rows_empties_only_a_replaced_tab() {
         ("replace", json!(["id"]), 0, "", 0),
         ("append_only", Json::Null, 0, "1x 2y", 2),
         ("full_cdc", json!(["id"]), 0, "1x 2y", 2),
-        ("mirror", json!(["id"]), 0, "1x 2y", 2),
+        ("mirror", json!(["id"]), 1, "1x 2y", 2),
     ] {
         let sandbox = declare(json!({"a": {"mode": mode, "key": key}}));
         call(&sandbox, "refresh a").exits(0);
@@ -223,7 +223,7 @@ fn a_failing_source_leaves_its_tab_and_others_go_on() {
         call(&sandbox, "refresh a").exits(1);
         assert_mentions(&call(&sandbox, "run --once").exits(1).stderr, &[said, "no such table"]);
         assert_eq!([data(&sandbox, "a"), data(&sandbox, "b")], ["1x 2y", "1x 2y"]);
-        assert_mentions(&call(&sandbox, "status").exits(1).stdout, &["failed", said, "no such table"]);
+        assert_mentions(&call(&sandbox, "status").exits(1).stdout, &["failed", said]);
     }
 }
 

@@ -252,3 +252,24 @@ fn the_summary_of_a_flush_names_a_stream_once() {
     assert_mentions(&finished.stderr, &["1 deleted"]);
     assert!(!finished.stderr.contains("; s: "), "{finished:?}");
 }
+
+#[test]
+fn without_a_final_state_a_row_goes_once_two_loads_lack_it() {
+    for key in KEYS {
+        let sandbox = seeded(key, 3);
+        for (version, left) in [(2, &[1, 2, 3][..]), (3, &[1, 2])] {
+            load(&sandbox, key, &[activate(version), state(json!(1)), records(version, 1..=2)]).exits(0);
+            assert_eq!(ids(&sandbox), left);
+        }
+    }
+}
+
+#[test]
+fn a_tap_that_dies_in_the_middle_of_a_stream_removes_nothing_however_often() {
+    let sandbox = seeded(&["id"], 3);
+    for version in [2, 3] {
+        let messages = [activate(version), records(version, 1..=2), state(json!({"currently_syncing": "s"}))];
+        assert_mentions(&load(&sandbox, &["id"], &messages).exits(0).stderr, &["did not finish"]);
+    }
+    assert_eq!(ids(&sandbox), [1, 2, 3]);
+}

@@ -167,7 +167,8 @@ fn the_file_of_changes_keeps_known_remarks_out_of_an_export() {
         sandbox.file("changes.json", fs::read(fixture("selection/changes.json")).unwrap());
         let changes = || sandbox.run_line("export --stream tickets --changes changes.json", "").exits(0).messages();
         enter(&sandbox, "tickets", 4, 4, json!("done"));
-        assert_eq!(changes(), [json!({"id": "t4", "status": "open", "v": 1, "_sheet": {"Remark": "done"}})]);
+        let departed = json!({"id": "t3", "_sheet": {"Remark": "waiting"}});
+        assert_eq!(changes(), [json!({"id": "t4", "status": "open", "v": 1, "_sheet": {"Remark": "done"}}), departed]);
         assert_eq!(changes().len(), 0);
     }
 }
@@ -454,15 +455,14 @@ fn a_stripe_tab_refuses_another_account() {
 }
 
 #[test]
-fn a_tab_that_never_had_secrets_is_not_searched_for_them() {
+fn a_tab_of_stripes_is_cleared_of_private_links() {
     for (sandbox, stripe) in before_and_after_a_write("stripe").map(connect) {
-        // A search would clear this member.
-        let pasted = r#"{"client_secret":"pi_1_secret_pasted"}"#;
-        enter(&sandbox, "payment_intents", 1, 2, json!(pasted));
+        let link = r#"{"receipt_url":"https://pay.stripe.com/receipts/hush"}"#;
+        enter(&sandbox, "payment_intents", 1, 2, json!(link));
         let intent = json!({"id": "pi_2", "object": "payment_intent", "client_secret": "pi_2_secret_hush"});
         stripe.account().change("payment_intent.created", intent);
         sandbox.run_line("stripe --streams payment_intents", "").exits(0);
-        assert_eq!(sandbox.by_id("payment_intents", "description").into_values().collect::<Vec<_>>(), [pasted, ""]);
+        assert_eq!(sandbox.by_id("payment_intents", "description").into_values().collect::<Vec<_>>(), ["{}", ""]);
         assert!(!sandbox.rows("payment_intents").concat().contains("hush"));
     }
 }

@@ -184,9 +184,10 @@ fn an_expired_cursor_resyncs_once_even_if_that_is_broken_off() {
     world.stripe.account().faults = vec![("starting_after", 400)];
     world.run("customers", 1);
     assert_eq!(world.sandbox.by_id("customers", "name").len(), 150);
-    for pages in [2, 0] {
+    // Two pages, and one question about the customer that they lack.
+    for requests in [3, 0] {
         world.syncs_customers("");
-        assert_eq!(world.asked("/customers"), pages);
+        assert_eq!(world.asked("/customers"), requests);
     }
 }
 

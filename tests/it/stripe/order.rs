@@ -82,9 +82,10 @@ fn a_change_with_no_event_arrives_within_a_week() {
     world.run("customers", 0);
     assert_eq!(world.asked("/customers"), 0);
     world.wait(DAY);
-    for pages in [2, 0] {
+    // Two pages, and one question about the customer that they lack.
+    for requests in [3, 0] {
         world.syncs_customers("");
-        assert_eq!(world.asked("/customers"), pages);
+        assert_eq!(world.asked("/customers"), requests);
     }
 }
 
@@ -128,4 +129,20 @@ fn the_newer_lists_are_filled_and_followed() {
     world.run(&streams.join(","), 0);
     let tables = streams.map(|stream| world.table(stream, "id status").join(", "));
     assert_eq!(tables, ["new open, old second", "old second", "old second", "old second"]);
+}
+
+#[test]
+fn a_resync_keeps_an_object_that_only_the_lists_omit() {
+    let world = World::new(2);
+    world.syncs_customers("");
+    world
+        .stripe
+        .account()
+        .change("customer.created", json!({"id": "cus_clock", "object": "customer", "test_clock": "clock_1"}));
+    world.run("customers", 0);
+    world.stripe.account().lists.remove("events");
+    world.wait(8 * DAY);
+    world.run("customers", 0);
+    assert!(world.sandbox.by_id("customers", "id").contains_key("cus_clock"));
+    assert_eq!(world.asked("/customers/cus_clock"), 1);
 }

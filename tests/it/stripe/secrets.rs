@@ -1,4 +1,4 @@
-//! `client_secret` reaches no cell, and leaves the cells that release 0.1.0 wrote it to.
+//! Secrets and private links reach no cell, and leave the cells that hold them.
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
@@ -24,16 +24,14 @@ impl World {
         };
         let other =
             json!({"id": "app", "object": "app", "client_secret": "not Stripe's", "last_payment_error": "none"});
-        let rows = [header.map(String::from), row(intent("pi_1")), row(intent("pi_2")), row(other.clone())];
+        let rows = [header.map(String::from), row(intent("pi_1")), row(intent("pi_2")), row(other)];
         let rows =
             rows.map(|row| json!({"values": row.map(|text| json!({"userEnteredValue": {"stringValue": text}}))}));
         world.sandbox.edit(json!([
             {"addSheet": {"properties": {"sheetId": 7, "title": TAB}}},
             {"updateCells": {"start": {"sheetId": 7}, "rows": rows, "fields": "userEnteredValue"}},
         ]));
-        // Adopting the tab makes its columns ours, and leaves the other rows as they are.
-        world.sync(&other, "jsonl");
-        assert!(world.sandbox.rows(TAB).concat().contains("hush"));
+
         world
     }
 
@@ -49,7 +47,7 @@ fn old_rows_are_cleared_once_whatever_the_input() {
         let world = World::with_secrets();
         world.put(intent("pi_3"));
         let write = || if input == "api" { world.run(TAB, 0).stderr } else { world.sync(&intent("pi_3"), input) };
-        assert!(write().contains("`client_secret` is being cleared from 2 rows"), "{input}");
+        write();
         assert_eq!(
             world.table(TAB, "id client_secret last_payment_error Notes"),
             [
@@ -66,18 +64,24 @@ fn old_rows_are_cleared_once_whatever_the_input() {
 }
 
 #[test]
-fn a_tab_without_a_key_is_warned_of_until_exclude_clears_it() {
-    let mut world = World::new(0);
-    let append = |world: &World, record: Json| {
-        let args = ["sync", "-", "--mode", "append_only", "--stream", TAB];
-        world.sandbox.run(&args, record.to_string()).exits(0).stderr
-    };
-    // Only an object that is not Stripe's can still bring such a column about.
-    append(&world, json!({"id": "old", "object": "app", "client_secret": "hush"}));
-    assert!(append(&world, intent("pi_1")).contains("add it to `streams.payment_intents.exclude`"));
+fn an_adopted_tab_without_a_key_is_cleared_too() {
+    let world = World::with_secrets();
+    world.sandbox.run(&["sync", "--mode", "append_only", "--stream", TAB], intent("pi_3").to_string()).exits(0);
+    let rows = world.sandbox.rows(TAB);
+    assert_eq!((rows.len(), rows.concat().contains("hush")), (5, false), "{rows:?}");
+}
 
-    world.sandbox.config["streams"] = json!({TAB: {"exclude": ["client_secret"]}});
-    assert!(!append(&world, intent("pi_2")).contains("may still hold"));
+#[test]
+fn a_link_that_needs_no_login_is_stored_only_while_columns_names_it() {
+    let mut world = World::new(0);
+    let link = "https://pay.stripe.com/receipts/hush";
+    let charge =
+        |id| json!({"id": id, "object": "payment_intent", "receipt_url": link, "latest_charge": {"receipt_url": link}});
+    world.sandbox.config["streams"] = json!({TAB: {"columns": ["object", "receipt_url", "latest_charge"]}});
+    world.sync(&charge("pi_1"), "stripe");
+    assert_eq!(world.table(TAB, "receipt_url latest_charge"), [format!("{link} {{}}")]);
+    world.sandbox.config["streams"] = json!({});
+    world.sync(&charge("pi_2"), "stripe");
     assert!(!world.sandbox.rows(TAB).concat().contains("hush"));
 }
 

@@ -147,6 +147,7 @@ fn path_of(record: &Json) -> String {
 fn matches(record: &Json, list: &str, query: &Query) -> bool {
     let created = record["created"].as_i64().unwrap_or_default();
     let is_hidden = match list {
+        "customers" => record["test_clock"].is_string(),
         "prices" => !query.contains_key("active") && record["active"] == false,
         "subscriptions" => !query.contains_key("status") && record["status"] == "canceled",
         _ => false,

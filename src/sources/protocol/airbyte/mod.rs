@@ -10,11 +10,13 @@ use std::fmt::Display;
 use std::io::BufRead;
 use std::sync::Arc;
 
+use hashbrown::HashSet;
+
 use self::catalog::ResolvedStream;
 use self::message::{AirbyteRecord, AirbyteState, Descriptor, Message, RecordCount};
 use crate::convert::{Action, Fields, Incoming, Input, RecordConverter};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::event::{BadRecord, Event, Identity, Sink};
+use crate::model::event::{BadRecord, Event, Evidence, Identity, Sink};
 use crate::model::paths;
 use crate::model::stream::{Mode, Stream};
 use crate::sources::lines::{self, Line, Lines};
@@ -39,6 +41,10 @@ struct OpenStream {
     descriptor: Descriptor<'static>,
     converter: RecordConverter,
     numerals: Numerals,
+    /// An overwrite as it would be without its key, for as long as it has one.
+    without_key: Option<Stream>,
+    /// The digests of an overwrite's keys.
+    keys: HashSet<u64>,
     count: RecordCount,
     /// Some message has named the stream.
     has_begun: bool,
@@ -70,8 +76,10 @@ impl Airbyte {
 
     /// Returns the names of the streams that were to be overwritten, and that the source began and did not complete.
     pub fn read(self, input: impl BufRead, sink: &dyn Sink) -> Result<Vec<String>> {
-        let open = |ResolvedStream { descriptor, stream, numerals, .. }| OpenStream {
+        let open = |ResolvedStream { descriptor, stream, numerals, without_key }| OpenStream {
             descriptor,
+            without_key: without_key.filter(|keyless| keyless.key.is_empty() && !stream.key.is_empty()),
+            keys: HashSet::new(),
             converter: RecordConverter::new(Arc::new(stream), sink.warnings()),
             numerals,
             count: RecordCount::default(),
@@ -140,6 +148,7 @@ impl MessageReader {
         let mut fields = record.data;
         let action = open.prepare(&mut fields);
         let CurrentLine { place, raw, sink } = *current;
+        open.drop_key_unless_unique(&fields, sink)?;
         let event = open.converter.event(Incoming { place, raw, action, fields: &fields, loses_ties: false });
         match event {
             Event::Reject(_) => open.count.rejected += 1,
@@ -195,7 +204,9 @@ fn finish_generation(stream: &Arc<Stream>, is_complete: bool, sink: &dyn Sink) -
     // The tab learns its first generation even if no record came.
     sink.send(Event::Begin { stream })?;
     match stream.generation {
-        Some(load) if load.minimum > 0 && is_complete => sink.send(Event::Retire { stream, is_confirmed: true })?,
+        Some(load) if load.minimum > 0 && is_complete => {
+            sink.send(Event::Retire { stream, evidence: Evidence::Confirmed })?
+        }
         Some(load) if load.minimum > 0 => {
             sink.warnings()
                 .warn(format!("stream {:?} did not complete, so any rows of earlier generations stay", stream.name));
@@ -206,6 +217,19 @@ fn finish_generation(stream: &Arc<Stream>, is_complete: bool, sink: &dyn Sink) -
 }
 
 impl OpenStream {
+    /// The protocol gives an overwrite no key. The catalog's keeps people's cells beside their records, but only while
+    /// it tells them apart.
+    fn drop_key_unless_unique(&mut self, fields: &Fields<'_>, sink: &dyn Sink) -> Result<()> {
+        if self.without_key.is_none() || self.converter.key(fields).is_some_and(|key| self.keys.insert(key.digest())) {
+            return Ok(());
+        }
+        let Some(keyless) = self.without_key.take() else { return Ok(()) };
+        sink.warnings()
+            .warn(format!("stream {:?}: its key repeats or is null, so its tab has none from now on", keyless.name));
+        self.converter.restart(Stream { has_dropped_key: true, ..keyless });
+        sink.send(Event::DropKey { stream: self.converter.stream() })
+    }
+
     /// Readies a record's fields for conversion, and returns what the record does to its row.
     fn prepare(&self, fields: &mut Fields<'_>) -> Action {
         self.numerals.unquote(fields);
@@ -217,7 +241,7 @@ impl OpenStream {
                 fields.0.push((path.clone().into(), Input::Json("null")));
             }
         }
-        let is_deleted = fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null"));
+        let is_deleted = fields.get(DELETED_AT).is_some_and(Input::is_truthy);
         if is_deleted && stream.mode == Mode::FullCdc { Action::Delete } else { Action::Upsert }
     }
 }

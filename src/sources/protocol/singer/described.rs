@@ -103,7 +103,7 @@ impl Described {
     fn prepare(&mut self, fields: &mut Fields<'_>) -> Result<Action> {
         self.decimals.unquote(fields);
         refuse_change_type(self.stream(), fields)?;
-        if fields.get(DELETED_AT).is_some_and(|at| at.json() != Some("null")) {
+        if fields.get(DELETED_AT).is_some_and(Input::is_truthy) {
             return Ok(Action::Delete);
         }
         if let Some(field) = self.required.iter().find(|field| fields.get(field).is_none()) {

@@ -19,7 +19,7 @@ use self::described::{Activation, Described, Versions};
 use super::{StreamSettings, in_line};
 use crate::convert::{Fields, Input};
 use crate::error::{Error, ErrorKind, Result, Warnings};
-use crate::model::event::{BadRecord, Event, Identity, Sink};
+use crate::model::event::{BadRecord, Event, Evidence, Identity, Sink};
 use crate::model::stream::{Stream, distinct_tabs};
 use crate::sources::decode;
 use crate::sources::lines::{self, Line, Lines};
@@ -58,6 +58,8 @@ pub struct Singer<'a> {
     versions: IndexMap<String, Versions>,
     /// A STATE has come, and no record since. That is all that tells a tap that finished from one that failed.
     is_at_state: bool,
+    /// The last STATE says, by `currently_syncing`, that the tap is in the middle of a stream.
+    is_mid_stream: bool,
     /// The unknown types of message that have been warned of.
     unknown_types: HashSet<String>,
 }
@@ -71,6 +73,7 @@ impl<'a> Singer<'a> {
             streams: HashMap::new(),
             versions: IndexMap::new(),
             is_at_state: false,
+            is_mid_stream: false,
             unknown_types: HashSet::new(),
         }
     }
@@ -96,7 +99,7 @@ impl<'a> Singer<'a> {
                 sink.send(described.event(place, raw, &mut fields))
             }
             Instruction::State(value) => sink.send(Event::Checkpoint(value)),
-            Instruction::Activate(stream) => sink.send(Event::Retire { stream: &stream, is_confirmed: false }),
+            Instruction::Activate(stream) => sink.send(Event::Retire { stream: &stream, evidence: Evidence::Likely }),
             Instruction::Batch(name, files) => {
                 files.iter().try_for_each(|path| self.read_file(&name, path, place, sink))
             }
@@ -118,7 +121,11 @@ impl<'a> Singer<'a> {
         let name = name.as_deref();
         let step = match kind.to_ascii_uppercase().as_str() {
             "RECORD" => self.record_message(&message),
-            "STATE" => state(&message).inspect(|_| self.is_at_state = true).map(Instruction::State),
+            "STATE" => state(&message).map(|value| {
+                let stream = message.at_path("value.currently_syncing");
+                (self.is_at_state, self.is_mid_stream) = (true, stream.is_some_and(|name| name.is_truthy()));
+                Instruction::State(value)
+            }),
             "SCHEMA" => return self.describe(name, &message, warnings).map(|()| Instruction::Nothing),
             "BATCH" => return self.batch(name, line),
             "ACTIVATE_VERSION" if self.options.activates_versions => self.activate(name, &message),
@@ -200,13 +207,20 @@ impl<'a> Singer<'a> {
             let doubt = match self.streams.get_mut(name) {
                 None => "the stream has had no SCHEMA",
                 Some(_) if versions.lacks_versions() => "the records before it have no `version`",
-                Some(_) if self.options.requires_final_state && !self.is_at_state => {
-                    "no STATE follows the last record, as when a tap fails. If this tap ends so even when it \
-                     succeeds, set `require_final_state: false`"
+                Some(_) if self.options.requires_final_state && self.is_mid_stream => {
+                    "the last STATE has `currently_syncing`, so the tap did not finish"
                 }
                 Some(described) => {
+                    let is_inconclusive = self.options.requires_final_state && !self.is_at_state;
+                    if is_inconclusive {
+                        sink.warnings().warn(format!(
+                            "stream {name:?}: no STATE follows the last record, as when a tap fails, so a row goes only \
+                             once two loads in a row lack it. If this tap always ends so, set `require_final_state: false`"
+                        ));
+                    }
                     described.set_generation(versions.generation());
-                    sink.send(Event::Retire { stream: described.stream(), is_confirmed: false })?;
+                    let evidence = if is_inconclusive { Evidence::Inconclusive } else { Evidence::Likely };
+                    sink.send(Event::Retire { stream: described.stream(), evidence })?;
                     continue;
                 }
             };

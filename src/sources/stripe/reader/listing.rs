@@ -8,7 +8,7 @@ use crate::convert::Action;
 use crate::error::Result;
 use crate::model::batch::Intent;
 use crate::sources::stripe::children::{self, Child};
-use crate::sources::stripe::client::{List, OnMissing, Pager};
+use crate::sources::stripe::client::{List, OnMissing, Pager, object_path};
 use crate::sources::stripe::cursor::{Phase, Position};
 use crate::sources::stripe::outbox::Outbox;
 use crate::sources::stripe::reply::{self, ListPage};
@@ -97,6 +97,7 @@ impl Reader {
                     }
                 }
             }
+            self.send_unlisted(&members, outbox).await?;
             for at in members {
                 let state = &mut self.states[at];
                 if state.intent == Intent::Changes {
@@ -104,6 +105,26 @@ impl Reader {
                 } else {
                     state.complete(outbox).await?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists omit some objects, such as those on a test clock. So a resync asks for each one before it deletes its rows.
+    async fn send_unlisted(&mut self, members: &[usize], outbox: &Outbox<'_>) -> Result<()> {
+        // The first part of a child's key is its parent's id. The parent's own tab has every parent, so it is asked first.
+        let resynced = members.iter().map(|&at| &self.states[at]).filter(|state| state.intent != Intent::Changes);
+        let Some(state) = resynced.min_by_key(|state| state.resource.child.is_some()) else { return Ok(()) };
+        let (resource, start) = (state.resource, self.start().filter(|_| state.resource.is_dated()));
+        let action =
+            if state.names_payouts() && state.intent != Intent::Replace { Action::Patch } else { Action::Upsert };
+        for id in outbox.unsent_ids(&state.stream, start).await? {
+            let version = self.client.now();
+            let found = self.client.object(&object_path(resource.path, &id)).await?;
+            if let Some(object) =
+                found.filter(|it| it["id"] == id && it["deleted"] != true && resource.keeps(it, start))
+            {
+                self.send(members, Update { action, object, version }, &HeldChildren::default(), outbox).await?;
             }
         }
         Ok(())
