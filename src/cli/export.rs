@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
     let follows_changes = changes.is_some();
     let mut print = |mut record: Record| match &csv {
         _ if changes.as_mut().is_some_and(|changes| !changes.differs(&mut record)) => Ok(()),
-        Some(csv) => stdio::queue(&csv.line(&record, sheet.warnings())),
+        Some(csv) => stdio::queue(&csv.line(&record)?),
         None => stdio::queue(&serde_json::to_string(&record).expect("a record is JSON")),
     };
     while let Some(record) = records.next().await? {

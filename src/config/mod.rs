@@ -69,7 +69,8 @@ pub struct Config {
     /// On Google Cloud, `http://metadata.google.internal` uses the machine's own service account. No metadata server is
     /// asked without it.
     metadata_url: Option<String>,
-    /// The address of the Workspace user that a service account acts as, by domain-wide delegation.
+    /// The address of the Workspace user that a service account acts as, by domain-wide delegation. A JSON config must
+    /// then hold the key itself.
     subject: Option<String>,
     /// The Cloud project that calls count against. Falls back to the credentials file's `quota_project_id`.
     quota_project: Option<String>,

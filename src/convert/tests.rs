@@ -77,7 +77,10 @@ fn versions_finer_than_a_date_cell_still_differ() {
 fn a_bad_record_is_named_with_its_cause() {
     for (json, message) in [
         (r#"{"id":null,"v":1}"#, r#"stream "s": the key field "id" is missing, null or empty"#),
-        (r#"{"id":"a"}"#, r#"stream "s", key "a": the version field "v" is missing, null or empty"#),
+        (
+            r#"{"id":"a"}"#,
+            r#"stream "s", key "a": the version field "v" is missing, null or empty: the record has the fields "id""#,
+        ),
         (
             r#"{"id":"a","v":{}}"#,
             r#"stream "s", key "a": the version field "v" is an object or a list, which has no order"#,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::page::{PEOPLES_CELLS, Record};
-use crate::error::Warnings;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::spelling::Spelt;
 
 /// The columns are those of the first page, which every line keeps to.
@@ -27,16 +27,18 @@ impl CsvLines {
         names.map(|name| csv_text(&name)).collect::<Vec<_>>().join(",")
     }
 
-    pub fn line(&self, record: &Record, warnings: &Warnings) -> String {
-        for (label, _) in record.peoples_cells.iter().filter(|(label, _)| !self.labels.contains(label)) {
-            warnings.warn_now_and_then(format!(
-                "{label:?} had no header when the export began, so the CSV lacks it. Give it one, and export again"
-            ));
+    pub fn line(&self, record: &Record) -> Result<String> {
+        if let Some((label, _)) =
+            record.peoples_cells.iter().find(|(label, _)| !self.labels.contains(label) && !record.has_left)
+        {
+            let problem = format!("{label:?} had no header when the export began, so the CSV has no column for it");
+            return Err(Error::new(ErrorKind::Sheet, problem)
+                .advise("Discard the output, give that column a header, and export again."));
         }
-        cells(&self.fields, &record.fields)
+        Ok(cells(&self.fields, &record.fields)
             .chain(cells(&self.labels, &record.peoples_cells))
             .collect::<Vec<_>>()
-            .join(",")
+            .join(","))
     }
 }
 

@@ -189,7 +189,12 @@ impl Preparer<'_, '_> {
             false => Expectation::new(tab.view(self.tx), &planned.plan),
         };
         let mut expectations: Vec<_> = existing.filter_map(expect).collect();
-        expectations.extend(self.returns.rows.as_ref().and_then(|rows| removed::expectation(rows, &restored(changed))));
+        expectations.extend(
+            self.returns
+                .rows
+                .as_ref()
+                .and_then(|rows| removed::expectation(rows, restored(changed).iter().map(|(row, _)| *row))),
+        );
         self.tx.guard(expectations, &self.staged_comparisons())
     }
 

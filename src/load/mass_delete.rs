@@ -16,6 +16,8 @@ use crate::text::{count, list_truncated};
 /// In a tab of up to this many rows, any share may go.
 const SMALL_TAB: u64 = 20;
 
+pub const NO_RECORDS: &str = "the input has no records, as when its source fails";
+
 /// What a load would take away from a tab.
 pub struct Loss {
     /// What a message calls the load, such as `mirror`.

@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use super::generation::{COLUMN, TabGenerations};
-use super::mass_delete::Loss;
+use super::mass_delete::{Loss, NO_RECORDS};
 use super::{Load, LoadEnd, Retirement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed, Flusher};
@@ -112,13 +112,7 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
     }
     let (has_blank, keys) = (old.contains(&None), old.into_iter().flatten().collect::<Vec<_>>());
     if !is_confirmed {
-        if current == 0 && so_far.left_out == 0 {
-            store.warnings().warn(format!(
-                "stream {:?}: no record of generation {} has come, as when a source fails, so the tab keeps its rows",
-                stream.name, load.current
-            ));
-            return Ok(Flushed::new());
-        }
+        let doubt = (current == 0 && so_far.left_out == 0).then_some(NO_RECORDS);
         let cause = format!("the load of generation {}", load.current);
         let loss = match stream.key.is_empty() {
             // A changed record is a new row there, so only the sizes of the two loads can be compared.
@@ -128,7 +122,7 @@ pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tall
                 Loss::of_keys(cause, rows_at_start(old_count + current, so_far), &going)
             }
         };
-        loss.check(&flusher.store, stream)?;
+        loss.with_doubt(doubt).check(&flusher.store, stream)?;
     }
 
     let mut sweep = Batch::with_intent(Intent::Upkeep, stream.clone());

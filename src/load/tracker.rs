@@ -6,6 +6,7 @@ use hashbrown::{DefaultHashBuilder, HashSet};
 use indexmap::IndexMap;
 
 use super::generation::{COLUMN, TabGenerations};
+use super::mass_delete::NO_RECORDS;
 use crate::error::Warnings;
 use crate::google::state::SpreadsheetState;
 use crate::model::batch::Intent;
@@ -80,9 +81,7 @@ impl Load {
             Some(LoadEnd::OfFeed) => {
                 Some("a change feed names only the records that changed, unless it starts with a snapshot")
             }
-            _ if self.intent == Intent::Mirror && !self.has_records => {
-                Some("the input has no records, as when its source fails")
-            }
+            _ if self.intent == Intent::Mirror && !self.has_records => Some(NO_RECORDS),
             _ => None,
         }
     }

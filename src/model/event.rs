@@ -51,7 +51,7 @@ pub enum Event<'a> {
 pub enum Evidence {
     /// The source has said that it succeeded.
     Confirmed,
-    /// It ended as a whole one does. The mass-delete rule applies, and the tab is never emptied.
+    /// It ended as a whole one does. The mass-delete rule applies.
     Likely,
     /// It ended as a failed one does too. As `Likely`, but only the rows that the load before it also lacked go.
     Inconclusive,

@@ -134,7 +134,8 @@ pub struct StreamOptions {
     pub(crate) compaction: Compaction,
     /// Whether a bad record fails the run, or is skipped and kept in `rejects_file`.
     pub(crate) on_bad_record: OnBadRecord,
-    /// Whether a full load, such as a `mirror`, may delete over half of a tab of more than 20 rows.
+    /// Whether a full load, such as a `mirror`, may delete over half of a tab of more than 20 rows, or any row if it
+    /// has no records or is a change feed.
     pub(crate) allow_mass_delete: bool,
     /// Whether `append_only` adds only the rows beyond the equal ones that the tab has, as for statements that overlap.
     pub(crate) skip_existing: bool,

@@ -184,10 +184,10 @@ pub async fn read_names(tx: &Transaction<'_>, sheet: i32) -> Step<Vec<(Row, Valu
     Ok(onward(Row::FIRST).zip(rows).filter_map(named).collect())
 }
 
-/// Reads a tab's entries that are still to be restored, oldest first, each with the parts of its record's key.
-pub async fn read_waiting(tx: &mut Transaction<'_>, state: &TabState) -> Step<Vec<(Vec<String>, Entry)>> {
+/// Reads all of a tab's entries, and gives their rows with them.
+pub(super) async fn read_entries_of(tx: &mut Transaction<'_>, state: &TabState) -> Step<Option<(EntryRows, Vec<Row>)>> {
     let sheet = format::sheet_id(tx.known()).filter(|&sheet| tx.known().sheet(sheet).is_some());
-    let Some(sheet) = sheet.filter(|_| Archived::of(state).cells > 0) else { return Ok(Vec::new()) };
+    let Some(sheet) = sheet.filter(|_| Archived::of(state).cells > 0) else { return Ok(None) };
     let (titles, names) = (titles_of(state, &state.name), read_names(tx, sheet).await?);
     let is_own = |tab: &Value| titles.contains(tab.canonical_text().to_lowercase().as_str());
     let rows: Vec<_> = names.iter().filter(|(_, tab, _)| is_own(tab)).map(|(row, ..)| *row).collect();
@@ -197,6 +197,12 @@ pub async fn read_waiting(tx: &mut Transaction<'_>, state: &TabState) -> Step<Ve
     if rows.iter().any(|&row| !is_own(removed.value(row, Part::Tab))) {
         return Err(Reason::RowsMoved(removed.snapshot.title).into());
     }
+    Ok(Some((removed, rows)))
+}
+
+/// Reads a tab's entries that are still to be restored, oldest first, each with the parts of its record's key.
+pub async fn read_waiting(tx: &mut Transaction<'_>, state: &TabState) -> Step<Vec<(Vec<String>, Entry)>> {
+    let Some((removed, rows)) = read_entries_of(tx, state).await? else { return Ok(Vec::new()) };
     let key = |row| format::key_parts(&removed.value(row, Part::Key).canonical_text(), state.key.len());
     Ok(removed.pending(&rows).into_iter().map(|entry| (key(entry.row), entry)).collect())
 }

@@ -8,14 +8,18 @@
 //! | Planning | [`plan_archive`] collects people's cells from the deleted rows, and their typing that is overwritten | `archive.rs` |
 //! | Building the commit | [`expectation`], [`mark_entries`] and [`Archive::write`] | `restore.rs`, `archive.rs` |
 //!
+//! A review calls [`redact`] when a field becomes hidden, and an export calls [`read_waiting`].
+//!
 //! The tab's layout and the bookkeeping for it are in `format.rs`.
 
 mod archive;
 mod format;
 mod index;
+mod redact;
 mod restore;
 
 pub use self::archive::{Archive, plan_archive};
 pub use self::format::{Archived, Part, sheet_id, splits_one_way};
 pub use self::index::{Index, Returns, read_names, read_waiting};
+pub use self::redact::redact;
 pub use self::restore::{Fates, Returning, expectation, mark_entries, plan_restore};

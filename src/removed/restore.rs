@@ -153,8 +153,9 @@ fn value_in(entry: &Entry, row: PlannedRow, can_parse: bool) -> Value {
 }
 
 /// The header and the entries must be as they were read, since people may sort and edit `Removed` too.
-pub fn expectation(removed: &EntryRows, fates: &Fates) -> Option<Expectation> {
-    if fates.is_empty() {
+pub fn expectation(removed: &EntryRows, entries: impl Iterator<Item = Row>) -> Option<Expectation> {
+    let entries = runs(entries);
+    if entries.is_empty() {
         return None;
     }
     let EntryRows { sheet, header, snapshot } = removed;
@@ -169,8 +170,7 @@ pub fn expectation(removed: &EntryRows, fates: &Fates) -> Option<Expectation> {
         }
     };
     let names = Span::new(Part::Time.column(), Part::Value.column());
-    let mut blocks: Vec<_> =
-        runs(fates.iter().map(|(row, _)| *row)).into_iter().map(|rows| block(rows, names)).collect();
+    let mut blocks: Vec<_> = entries.into_iter().map(|rows| block(rows, names)).collect();
     blocks.extend(removed.fate_column().map(|column| block(Span::one(*header), Span::one(column))));
     Some(Expectation { sheet: *sheet, copy_method: copy_method(snapshot, &blocks), blocks })
 }

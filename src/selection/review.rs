@@ -18,6 +18,7 @@ use crate::model::grid::{Row, Span};
 use crate::model::key::Key;
 use crate::model::stream::{Mode, Stream};
 use crate::plan::Tally;
+use crate::removed::{self, Archived};
 use crate::store::{FoundRecords, RESYNC_ADVICE, Retry, Select, Step, Store, TabShape, Transaction, transact};
 use crate::tab::metadata::TabState;
 use crate::text::count;
@@ -194,6 +195,9 @@ impl Reviews {
             let problem = format!("tab {:?} kept changing while it was held to `where` and `exclude`", stream.tab);
             return Err(Error::new(ErrorKind::Unavailable, problem).advise("Run again when nobody is sorting it."));
         }
+        if changed.exclude && has_suspects && !store.is_dry_run() {
+            transact!(store.begin(), Retry::until_timeout(), |tx| redact_removed(tx, stream, sheet).await).await?;
+        }
         if changed.filter && matches!(stream.mode, Mode::FullCdc | Mode::AppendOnly) {
             warn_of_changed_filter(store, stream, last.unknown);
         }
@@ -287,6 +291,16 @@ impl Review {
         }
         batch
     }
+}
+
+async fn redact_removed(tx: &mut Transaction<'_>, stream: &Stream, sheet: i32) -> Step<()> {
+    tx.catch_up().await?;
+    if tx.known().own_tab(stream).is_none_or(|(_, state)| Archived::of(state).cells == 0) {
+        return Ok(());
+    }
+    let Ok(shape) = tx.shape(sheet).await? else { return Ok(()) };
+    let hidden = Hidden::new(stream, &shape.state);
+    removed::redact(tx, &shape, |field, value| hidden.copy_of(field, value)).await
 }
 
 /// The digest of the `where` that the tab's rows were last held to.

@@ -9,6 +9,7 @@ use hashbrown::{HashMap, HashSet};
 use super::repeats::Repeats;
 use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
+use crate::model::batch::Intent;
 use crate::model::cell::CellKind;
 use crate::model::change::{Change, LogPosition, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
@@ -252,7 +253,14 @@ impl<'a> RecordSink<'a> {
     }
 
     /// Says that the input has been read to its end, which completes every stream that it had.
-    pub fn complete(self) -> Result<()> {
+    pub fn complete(mut self) -> Result<()> {
+        // An input that has only other streams says nothing of the chosen one, whose rows must not pass for current.
+        if let Some(chosen) = self.resolver.chosen.clone().filter(|chosen| !self.converters.contains_key(chosen))
+            && Intent::of(&*self.stream(None)?).is_full_load()
+        {
+            self.mark_as_feed(&chosen);
+            self.declare(None, Vec::new())?;
+        }
         self.repeats.warn(self.warnings());
         let mut streams = self.converters.values().map(RecordConverter::stream);
         streams.try_for_each(|stream| {

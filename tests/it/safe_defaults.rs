@@ -192,3 +192,23 @@ fn a_delete_whose_key_is_not_all_there_is_refused() {
             .exits(code);
     }
 }
+
+#[test]
+fn a_field_that_becomes_hidden_leaves_removed_too() {
+    let (mut sandbox, record) = (Sandbox::default(), json!([{"id": "a", "name": "A", "iban": "hush"}, {"id": "b"}]));
+    sync(&sandbox, "mirror", record);
+    crate::support::person::enter(&sandbox, "s", 1, 1, json!("typed"));
+    sync(&sandbox, "mirror", json!([{"id": "b"}]));
+    assert_mentions(&everything(&sandbox), &["typed", "hush"]);
+    configure(&mut sandbox, json!({"exclude": ["iban"]}));
+    sync(&sandbox, "mirror", json!([{"id": "b"}]));
+    assert_eq!(["typed", "hush"].map(|text| everything(&sandbox).contains(text)), [true, false]);
+}
+
+#[test]
+fn a_mirror_whose_input_has_only_other_streams_fails() {
+    let (sandbox, flags) = (Sandbox::default(), "sync --format stripe --mode mirror --stream charges");
+    sandbox.run_line(flags, r#"{"id": "ch_1", "object": "charge"}"#).exits(0);
+    sandbox.run_line(flags, r#"{"id": "re_1", "object": "refund"}"#).exits(1);
+    assert_eq!(sandbox.rows("charges").len(), 2);
+}

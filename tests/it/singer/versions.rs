@@ -84,7 +84,7 @@ fn a_load_is_resumed_in_another_process() {
 fn a_tap_that_fails_removes_nothing() {
     for key in KEYS {
         for (messages, warning) in [
-            (vec![activate(2), state(json!(2))], "no record of generation 2"),
+            (vec![activate(2), state(json!(2))], "the input has no records"),
             (vec![activate(2), state(json!(2)), records(2, [1])], "no STATE follows"),
             (vec![activate(2), records(2, [1]), state(json!(2)), activate(2), records(2, [2])], "no STATE follows"),
             (vec![activate(2), records(2, [1]), state(json!(2)), "{\"type\":\"REC".into()], "not a Singer message"),
@@ -230,7 +230,7 @@ fn a_setting_turns_it_off() {
 #[test]
 fn a_tap_that_never_ends_in_a_state_can_be_trusted_by_a_setting() {
     let sandbox = seeded(&["id"], 3).with(json!({"require_final_state": false}));
-    load(&sandbox, &["id"], &[activate(2)]).exits(0);
+    load(&sandbox, &["id"], &[activate(2)]).exits(1);
     assert_eq!(ids(&sandbox), [1, 2, 3]);
     load(&sandbox, &["id"], &[activate(3), records(3, [1]), state(json!(2)), records(3, [2])]).exits(0);
     assert_eq!(ids(&sandbox), [1, 2]);
