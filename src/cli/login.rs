@@ -22,7 +22,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::google::login::{self, AGAIN, Attempt};
 use crate::net::http::{self, Https, Transport};
 use crate::net::secret::Secret;
-use crate::schedule::fetch;
+use crate::schedule::command;
 
 const PATIENCE: Duration = Duration::from_secs(600);
 const TOKEN_DEADLINE: Duration = Duration::from_secs(30);
@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Runs the first of the system's launchers that is installed. The address is printed too, so a failure costs nothing.
 fn open_browser(url: &str) {
-    fetch::restore_huge_pages();
+    command::restore_huge_pages();
     let launchers = open::commands(url);
     std::thread::spawn(move || {
         launchers.into_iter().any(|mut launcher| {

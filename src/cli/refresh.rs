@@ -51,6 +51,9 @@ pub struct RefreshArgs {
     /// Refresh its dependencies first
     #[arg(long)]
     cascade: bool,
+    /// Read the whole source, whatever its cursor says
+    #[arg(long)]
+    full: bool,
     /// Run the source, list the rows that would change, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -88,6 +91,7 @@ pub fn runner(all: Jobs, config: Config, access: Access) -> Result<Runner> {
         storing,
         leases,
         allow_mode_change: false,
+        is_full: false,
         cancel,
         on_success: report::summarise_briefly,
     })
@@ -103,7 +107,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
 
 pub async fn refresh(args: RefreshArgs) -> Result<()> {
     let access = if args.dry_run { Access::DryRun } else { Access::Write };
-    let runner = args.declared.runner(&args.overrides, access)?;
+    let runner = Runner { is_full: args.full, ..args.declared.runner(&args.overrides, access)? };
     let target = runner.all.position(&args.name)?;
     let mut dependencies = BTreeSet::new();
     for (at, entry) in runner.all.entries.iter().enumerate().rev() {
@@ -114,7 +118,11 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
     runner.wait_for(&dependencies).await?;
     for at in dependencies.into_iter().filter(|_| args.cascade).chain([target]) {
         let name = &runner.all.entries[at].name;
-        let failure = match if args.dry_run { preview(&runner, at).await } else { Ok(runner.refresh(at, None).await) } {
+        let outcome = match args.dry_run {
+            true => preview(&runner, at).await,
+            false => Ok(runner.refresh(at, None, runner.sheet.turn().await).await),
+        };
+        let failure = match outcome {
             Ok(Outcome::Done) => continue,
             Ok(Outcome::Failed(error)) | Err(error) => error,
             Ok(Outcome::Stopped) => stopped(),

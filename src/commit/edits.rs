@@ -197,8 +197,11 @@ fn movable_columns(plan: &Plan, snapshot: &Snapshot) -> Vec<Span<Column>> {
 fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable: &[Span<Column>], pastes: Pastes) {
     let sheet = plan.state.sheet;
     let moves: Vec<_> = plan.edits.iter().filter_map(|edit| Some((edit.copy_from?, edit.row))).collect();
-    let may_meet_hidden_row =
-        pastes.stage.is_some() || pastes_cells(plan) || !(moves.is_empty() || pastes.rows_are_visible);
+    // The precondition says nothing of an inserted row, which a filter may hide while it is blank.
+    let is_inserted = |row: PlannedRow| plan.as_read(row).is_none();
+    let may_meet_hidden_row = pastes.stage.is_some()
+        || pastes_cells(plan)
+        || moves.iter().any(|&(_, to)| !pastes.rows_are_visible || is_inserted(to));
     let lifted = match &snapshot.filter {
         TabFilter::Liftable(filter) if may_meet_hidden_row => Some(over_inserted_rows(filter.clone(), plan)),
         _ => None,
@@ -208,6 +211,10 @@ fn paste_rows(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, movable
     for (from, to) in moves {
         for &columns in movable {
             let cells = |row| ranges::block(sheet, Span::one(row), columns);
+            // Copying from a row that a brand-new filter hides is refused, which fails the batch.
+            if is_inserted(to) {
+                requests.paste(&cells(to), &cells(to), Paste::Formats);
+            }
             requests.paste(&cells(from), &cells(to), Paste::Everything);
         }
     }

@@ -60,7 +60,7 @@ impl Length {
         self.months / 12 * 365 * DAY + self.months % 12 * SHORTEST_MONTH + self.seconds
     }
 
-    fn after(self, start: Timestamp) -> Timestamp {
+    pub fn after(self, start: Timestamp) -> Timestamp {
         let later = start.to_zoned_datetime(TimeZone::UTC).saturating_add(self.months.months()).timestamp();
         later.saturating_add(SignedDuration::from_secs(self.seconds)).unwrap_or(Timestamp::MAX)
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,11 +11,16 @@ use super::cadence::{Cadence, Length};
 use super::{Choices, Config};
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::stream::{Mode, Stream, distinct_tabs};
+use crate::net::secret::Secret;
 use crate::sources::csv;
 use crate::sources::format::Format;
+use crate::sources::postgres::Relation;
 use crate::sources::stripe::Resource;
+use crate::text::grouped;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_MAX_BYTES: u64 = 1 << 30;
+const DEFAULT_FULL_EVERY: &str = "1 day";
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +30,21 @@ pub struct SourceConfig {
     command: Option<Vec<serde_json::Value>>,
     /// A file, relative to the config file's folder.
     file: Option<PathBuf>,
+    /// A PostgreSQL connection URL, with libpq's `sslmode` and `PG…` variables. It needs a `table` or a `query`.
+    postgres: Option<Secret>,
+    /// A table or view of `postgres`, as `name` or `schema.name`. Its primary key is the stream's default key.
+    table: Option<String>,
+    /// A `select` statement for `postgres`.
+    query: Option<String>,
+    /// A field that grows when a record changes. A refresh then asks only for the records from its highest value on.
+    cursor: Option<String>,
+    /// How far before the cursor to ask, as a number or a length. By default 5 minutes for a time, and 0 for a number.
+    #[schemars(with = "Option<serde_json::Value>", extend("type" = ["string", "number"]))]
+    overlap: Option<serde_json::Value>,
+    /// How often a stream with a `cursor` is read whole, which finds deletes. `1 day` by default.
+    full_every: Option<String>,
+    /// The most bytes that a command may print, or `postgres` may send, in one refresh. 1 GiB by default.
+    max_bytes: Option<u64>,
     /// A stream of `sheetsync stripe`, such as `invoices`. Each refresh catches up, in mode `full_cdc`.
     pub(super) stripe: Option<String>,
     /// By default from the file's extension, and `jsonl` for a command.
@@ -31,7 +52,7 @@ pub struct SourceConfig {
     /// The CSV flags of `sync`, for input that is ambiguous without them, such as `[--decimal, comma]`.
     #[schemars(with = "Option<serde_json::Value>", extend("type" = "array", "items" = {"type": ["string", "number"]}))]
     csv: Option<Vec<serde_json::Value>>,
-    /// How long a command or Stripe may take: seconds, or a length such as `5 minutes`. Ten minutes by default.
+    /// How long a command, PostgreSQL or Stripe may take: seconds, or a length such as `5 minutes`. Ten minutes by default.
     #[schemars(with = "Option<serde_json::Value>", extend("type" = ["string", "number"]))]
     timeout: Option<serde_json::Value>,
 }
@@ -39,7 +60,43 @@ pub struct SourceConfig {
 #[derive(Clone, Debug)]
 pub enum Fetch {
     File(PathBuf),
-    Command { words: Vec<String>, folder: PathBuf, timeout: Duration },
+    Command(Program, Limits),
+    Postgres { url: Secret, relation: Relation, limits: Limits },
+}
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub words: Vec<String>,
+    pub folder: PathBuf,
+}
+
+/// What one run of a source may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub timeout: Duration,
+    max_bytes: u64,
+}
+
+impl Limits {
+    /// Fails once a source has sent too much, since its output is kept on disk.
+    pub fn check_size(self, bytes: u64) -> Result<()> {
+        if bytes <= self.max_bytes {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Io, format!("its source sent over {} bytes", grouped(self.max_bytes)))
+            .shareable()
+            .advise("The tab is as it was. Select less, or raise `source.max_bytes`."))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct CursorSettings {
+    pub field: String,
+    /// In seconds for a time, and otherwise in the field's own unit.
+    pub overlap: Option<Decimal>,
+    pub full_every: Length,
+    /// The stream's settings as text. A cursor that was stored under other settings is not resumed from.
+    pub definition: String,
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +118,9 @@ pub struct Job {
     pub source: JobSource,
     pub format: Format,
     pub csv: csv::Options,
+    pub cursor: Option<CursorSettings>,
+    /// The key is the table's primary key, so `stream` lacks it. [`Config::keyed_stream`] gives the whole stream.
+    pub awaits_key: bool,
 }
 
 /// One stream's place in the schedule. Lists of these are in dependency order.
@@ -98,15 +158,19 @@ impl SourceConfig {
                 "must be a number of seconds, or a length such as `5 minutes`, above zero",
             )
         })?;
-        match (&self.command, &self.file, &self.stripe) {
-            (Some(words), None, None) if !words.is_empty() => {
+        let limits = Limits { timeout, max_bytes: self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES) };
+        if self.postgres.is_none() && (self.table.is_some() || self.query.is_some()) {
+            return Err(invalid(&format!("{path}.postgres"), "is required with `table` or `query`"));
+        }
+        match (&self.command, &self.file, &self.stripe, &self.postgres) {
+            (Some(words), None, None, None) if !words.is_empty() => {
                 let words = as_words(words);
                 Ok((
-                    JobSource::Whole(Fetch::Command { words, folder: folder.into(), timeout }),
+                    JobSource::Whole(Fetch::Command(Program { words, folder: folder.into() }, limits)),
                     self.format.unwrap_or(Format::Jsonl),
                 ))
             }
-            (None, Some(file), None) => {
+            (None, Some(file), None, None) => {
                 let by_name = || {
                     Format::of_file(file).map_err(|_| {
                         invalid(&format!("{path}.format"), "is needed, since the file's name does not tell it")
@@ -114,16 +178,55 @@ impl SourceConfig {
                 };
                 Ok((JobSource::Whole(Fetch::File(folder.join(file))), self.format.map_or_else(by_name, Ok)?))
             }
-            (None, None, Some(_)) if self.format.is_some() || self.csv.is_some() => {
-                Err(invalid(path, "takes no `format` or `csv` with `stripe`"))
+            (None, None, Some(_), None) | (None, None, None, Some(_))
+                if self.format.is_some() || self.csv.is_some() =>
+            {
+                Err(invalid(path, "takes no `format` or `csv` with `stripe` or `postgres`"))
             }
-            (None, None, Some(name)) => {
+            (None, None, Some(name), None) => {
                 let resource =
                     Resource::named(name).map_err(|error| error.at(format_args!("config: `{path}.stripe`")))?;
                 Ok((JobSource::Stripe(StripeSource { resource, timeout }), Format::Stripe))
             }
-            _ => Err(invalid(path, "needs either a `command`, as a list of words, or a `file`, or `stripe`")),
+            (None, None, None, Some(url)) => {
+                let relation = match (&self.table, &self.query) {
+                    (Some(table), None) => Relation::Table(table.clone()),
+                    (None, Some(query)) => Relation::Query(query.clone()),
+                    _ => return Err(invalid(path, "needs either a `table` or a `query` with `postgres`")),
+                };
+                Ok((JobSource::Whole(Fetch::Postgres { url: url.clone(), relation, limits }), Format::Jsonl))
+            }
+            _ => {
+                Err(invalid(path, "needs either a `command`, as a list of words, or a `file`, `postgres` or `stripe`"))
+            }
         }
+    }
+
+    fn cursor(&self, path: &str, definition: String) -> Result<Option<CursorSettings>> {
+        let unusable = |key: &str, problem: &str| invalid(&format!("{path}.{key}"), problem);
+        let Some(field) = self.cursor.clone() else {
+            let is_needed = self.overlap.is_some() || self.full_every.is_some();
+            return if is_needed {
+                Err(unusable("cursor", "is required with `overlap` or `full_every`"))
+            } else {
+                Ok(None)
+            };
+        };
+        if self.command.is_none() && self.postgres.is_none() {
+            return Err(unusable("cursor", "works only with a `command` or with `postgres`"));
+        }
+        let amount = |text: String| {
+            let amount =
+                text.parse::<Decimal>().or_else(|_| text.parse().map(|length: Length| length.at_least().into()));
+            amount
+                .ok()
+                .filter(Decimal::is_sign_positive)
+                .ok_or_else(|| unusable("overlap", "must be a number from zero up, or a length such as `5 minutes`"))
+        };
+        let overlap = as_words(self.overlap.as_slice()).pop().map(amount).transpose()?;
+        let full_every = self.full_every.as_deref().unwrap_or(DEFAULT_FULL_EVERY).parse();
+        let full_every = full_every.map_err(|why| unusable("full_every", &format!("cannot be used: {why}")))?;
+        Ok(Some(CursorSettings { field, overlap, full_every, definition }))
     }
 }
 
@@ -178,17 +281,45 @@ impl Config {
     fn job(&self, name: &str, source: &SourceConfig) -> Result<Job> {
         let csv = csv::Options::from_flags(as_words(source.csv.as_deref().unwrap_or_default()))
             .map_err(|why| invalid(&format!("streams.{name}.source.csv"), format!("cannot be used: {why}")))?;
-        let (source, format) = source.resolve(&format!("streams.{name}.source"), &self.folder)?;
-        let mode = matches!(source, JobSource::Stripe(_)).then_some(Mode::FullCdc);
-        if mode.zip(self.streams[name].mode).is_some_and(|(implied, given)| implied != given) {
+        let (own, path) = (&self.streams[name], format!("streams.{name}.source"));
+        let cursor = source.cursor(&path, format!("{own:?} {:?}", self.options))?;
+        let awaits_key =
+            source.table.is_some() && own.key.is_none() && own.mode.is_some_and(|it| it != Mode::AppendOnly);
+        let (source, format) = source.resolve(&path, &self.folder)?;
+        if matches!(source, JobSource::Stripe(_)) && own.mode.is_some_and(|mode| mode != Mode::FullCdc) {
             return Err(invalid(&format!("streams.{name}.mode"), "must be full_cdc with a `stripe` source"));
         }
-        let choices = Choices { mode, key: None, newer_than: None, allow_mass_delete: false, format };
-        let stream = match &source {
-            JobSource::Stripe(stripe) => self.stripe_stream(name, stripe.resource, false)?,
-            JobSource::Whole(_) => self.command_stream(name, &choices)?,
+        let stream = match (&source, own.mode) {
+            (JobSource::Stripe(stripe), _) => self.stripe_stream(name, stripe.resource, false)?,
+            // The other settings are checked now, as those of a stream that needs no key.
+            (JobSource::Whole(_), Some(mode)) if awaits_key => {
+                let keyless = Choices { mode: Some(Mode::Replace), newer_than: Some(String::new()), ..choices(format) };
+                Stream { mode, ..self.command_stream(name, &keyless)? }
+            }
+            (JobSource::Whole(_), _) => self.command_stream(name, &choices(format))?,
         };
-        Ok(Job { stream, source, format, csv })
+        let job = Job { stream, source, format, csv, cursor, awaits_key };
+        if !awaits_key {
+            job.check_increments(&job.stream)?;
+        }
+        Ok(job)
+    }
+
+    /// The job's stream, with `primary_key` as its key if the config leaves that to the table.
+    pub fn keyed_stream(&self, job: &Job, primary_key: &[String]) -> Result<Stream> {
+        let Stream { name, mode, options, .. } = &job.stream;
+        if !job.awaits_key {
+            return Ok(job.stream.clone());
+        }
+        if primary_key.is_empty() && *mode != Mode::Replace {
+            return Err(invalid(&format!("streams.{name}.key"), "is required, since the table has no primary key"));
+        }
+        let key = Some(primary_key.to_vec());
+        let stream = self.command_stream(
+            name,
+            &Choices { key, allow_mass_delete: options.allow_mass_delete, ..choices(job.format) },
+        )?;
+        job.check_increments(&stream).map(|()| stream)
     }
 
     /// Adds a stream to `order` after all that it depends on. `path` leads to it.
@@ -211,6 +342,21 @@ impl Config {
             self.visit(other, path, order)?;
         }
         order.extend(path.pop());
+        Ok(())
+    }
+}
+
+/// A job has no flags that override its stream's settings.
+fn choices(format: Format) -> Choices {
+    Choices { mode: None, key: None, newer_than: None, allow_mass_delete: false, format }
+}
+
+impl Job {
+    fn check_increments(&self, Stream { name, mode, key, .. }: &Stream) -> Result<()> {
+        if self.cursor.is_some() && *mode == Mode::Replace && key.is_empty() {
+            let problem = "is required with `source.cursor`, to tell which row a changed record replaces";
+            return Err(invalid(&format!("streams.{name}.key"), problem));
+        }
         Ok(())
     }
 }

@@ -29,7 +29,7 @@ use serde_json::{Map, Value};
 use self::address::spreadsheet_id;
 use self::connection::ServiceAccount;
 use self::document::Document;
-pub use self::jobs::{Fetch, Job, JobSource, Jobs, ScheduleEntry, StripeSource};
+pub use self::jobs::{CursorSettings, Fetch, Job, JobSource, Jobs, Limits, Program, ScheduleEntry, StripeSource};
 pub use self::open::{Credentials, SpreadsheetBuilder, StreamBuilder};
 pub use self::preset::Preset;
 pub use self::streams::{Choices, StreamConfig};

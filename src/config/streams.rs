@@ -32,7 +32,7 @@ pub struct StreamConfig {
     /// The fields that identify a record, as a list or separated by commas, nested ones by dotted path. Overrides the
     /// source's key; `[]` means none.
     #[schemars(with = "Option<Value>", extend("type" = ["array", "string"], "items" = {"type": "string"}))]
-    key: Option<KeyFields>,
+    pub(super) key: Option<KeyFields>,
     /// The field that holds a record's version: an older record never replaces a newer one. Overrides the source's;
     /// `""` means none.
     newer_than: Option<String>,
@@ -104,7 +104,7 @@ pub struct Choices {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged)]
-enum KeyFields {
+pub(super) enum KeyFields {
     List(Vec<String>),
     Commas(String),
 }

@@ -103,7 +103,8 @@ impl Preparer<'_, '_> {
 
     fn plan(&mut self, tab: &VerifiedTab) -> Step<PlannedTab> {
         let (tx, flushing) = (&*self.tx, &self.batches[tab.batch]);
-        let end = BatchEnd { completes: flushing.batch.completes, cursor: flushing.batch.cursor.as_ref() };
+        let batch = &flushing.batch;
+        let end = BatchEnd { completes: batch.completes, is_cut_off: batch.is_cut_off, cursor: batch.cursor.as_ref() };
         let options = Options {
             intent: flushing.batch.intent,
             origin: tab.binding.origin,

@@ -13,6 +13,7 @@ use crate::model::batch::Chain;
 use crate::model::cell::RowCells;
 use crate::model::change::{BLANK_CELL_BYTES, Op};
 use crate::model::grid::{Row, Span};
+use crate::model::stream::NewRows;
 use crate::plan::edits::Tab;
 use crate::plan::{self, Plan};
 use crate::store::{Binding, ReadRequest, Reason, Safeguard, ShownTabs, Step, Store, Transaction};
@@ -296,14 +297,15 @@ fn is_overtaken(tx: &Transaction<'_>, tabs: &[VerifiedTab], sequence_before: u64
 
 fn rows_to_read(map: &RowMap, flushing: &FlushingBatch, tab: &VerifiedTab, window: plan::Window) -> Vec<Span<Row>> {
     let chains = &flushing.remaining()[..tab.chains];
-    let rows = plan::rows_to_read(map, chains, window);
+    let rows = plan::rows_to_read(map, chains, window, flushing.stream().options.new_rows);
     old_rows::with_old_rows(rows, flushing.stream(), &tab.binding.state, map, chains)
 }
 
 fn only_appends(tx: &Transaction<'_>, flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
     let map = tx.maps().get(tab.binding.state.sheet);
     let is_append = |chain: &Chain| chain.last().op == Op::Put && chain.key().is_none_or(|key| !map.contains(key));
-    tab.chains > 0 && !flushing.is_atomic() && flushing.remaining()[..tab.chains].iter().all(is_append)
+    let is_at_bottom = flushing.stream().options.new_rows == NewRows::Bottom;
+    is_at_bottom && tab.chains > 0 && !flushing.is_atomic() && flushing.remaining()[..tab.chains].iter().all(is_append)
 }
 
 /// What a tab that does not exist yet would look like.

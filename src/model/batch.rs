@@ -125,6 +125,8 @@ pub struct Batch {
     pub intent: Intent,
     /// The batch ends an input that was the stream's whole data, so the tab matches the source once it is stored.
     pub completes: bool,
+    /// More of the same input is known to follow, as when the batch was taken from a full buffer.
+    pub is_cut_off: bool,
     /// The source's cursor is stored with the last of the changes.
     pub cursor: Option<serde_json::Value>,
     /// A replay is looked for only in a batch that names its run.
@@ -148,6 +150,7 @@ impl Batch {
             intent,
             completes: false,
             has_repeats: false,
+            is_cut_off: false,
             cursor: None,
             run: None,
             chains: Vec::new(),

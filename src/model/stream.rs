@@ -83,6 +83,15 @@ pub enum Compaction {
     Shift,
 }
 
+/// Where a new record goes in a tab that is filled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NewRows {
+    #[default]
+    Bottom,
+    Top,
+}
+
 /// What happens to a record that cannot be read or stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -119,6 +128,9 @@ pub struct StreamOptions {
     /// How a deleted record's row is closed: `swap` fills it with another record, and `shift` deletes the row, which
     /// keeps the order. `auto` shifts where people have columns or comments, and otherwise swaps.
     pub(crate) compaction: Compaction,
+    /// Where a new record goes once the tab is filled. With `top`, deletes keep the order too. `replace` follows the
+    /// order of its input either way.
+    pub(crate) new_rows: NewRows,
     /// Whether a bad record fails the run, or is skipped and kept in `rejects_file`.
     pub(crate) on_bad_record: OnBadRecord,
     /// Whether a full load, such as a `mirror`, may delete over half of a tab of more than 20 rows.
@@ -141,6 +153,7 @@ impl Default for StreamOptions {
             absent: Absent::default(),
             oversize: Oversize::default(),
             compaction: Compaction::default(),
+            new_rows: NewRows::default(),
             on_bad_record: OnBadRecord::default(),
             allow_mass_delete: false,
             skip_existing: false,

@@ -41,7 +41,7 @@ pub fn pool_for<B: hyper::body::Body<Data: Send> + Send>(uri: &Uri) -> Pool<B> {
 }
 
 /// A slim container has no certificates of its own, and then gets the built-in list.
-fn trusting() -> ClientConfig {
+pub fn trusting() -> ClientConfig {
     let built_in = |cause| {
         if variable(&["SSL_CERT_FILE"]).is_some() {
             tracing::warn!("SSL_CERT_FILE gives no PEM certificate, so the built-in authorities are trusted: {cause}");
@@ -52,7 +52,7 @@ fn trusting() -> ClientConfig {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which Google does not require")]
-fn tls() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+pub fn tls() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()
         .expect("ring supports the default TLS versions")

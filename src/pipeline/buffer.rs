@@ -219,9 +219,12 @@ impl Buffer {
     }
 
     /// The buffer is full a little short of the limit, since a commit holds more than its cells.
-    pub fn is_full(&self) -> bool {
+    fn is_at_limit(&self) -> bool {
         self.weight >= self.policy.max_request_bytes / 20 * 19
-            || (self.policy.at_checkpoints && !self.pending.checkpoints.is_empty())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_at_limit() || (self.policy.at_checkpoints && !self.pending.checkpoints.is_empty())
     }
 
     pub fn due_at(&self) -> Option<Instant> {
@@ -248,6 +251,7 @@ impl Buffer {
         );
         let mut taken = std::mem::take(&mut self.pending);
         self.pending.batches = taken.batches.extract_if(.., |batch| batch.intent.is_atomic()).collect();
+        taken.batches.iter_mut().for_each(|batch| batch.is_cut_off = self.is_at_limit());
         self.confirmed.clear();
         self.weight = 0;
         self.since = None;

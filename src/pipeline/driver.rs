@@ -44,6 +44,8 @@ pub struct RunOptions {
     pub is_scheduled: bool,
     /// Flush at each checkpoint, so that the run is the same every time.
     pub flushes_at_checkpoints: bool,
+    /// The run passes this turn after each flush but its last.
+    pub turn: Option<super::turn::Turn>,
 }
 
 /// One run, as both its source and its flushing task see it.
@@ -125,8 +127,12 @@ impl Run {
         self.inbox.shared().is_open = true;
         self.inbox.wake_source();
         let (started, mut preview) = (Instant::now(), Preview::default());
+        let among_others = self.options().turn.clone();
         loop {
             let mut turn = self.next_turn().await;
+            if let Some(own) = &among_others {
+                own.resume_after_others().await;
+            }
             let session = &mut *self.sheet.session().await;
             if self.sheet.is_dry_run() {
                 preview.hold(&mut session.flusher, turn.pending.batches).await?;
@@ -151,6 +157,7 @@ impl Run {
                 self.inbox.shared().flushes_answered = request;
                 self.inbox.wake_source();
             }
+            among_others.iter().for_each(|own| own.pass());
         }
     }
 
@@ -191,6 +198,8 @@ impl Run {
             flushed.extend(editor.edit(flusher, &mut batches).await?);
         }
         for batch in &mut batches {
+            // A refresh's input has an end, so more of it follows even a flush that the clock made due.
+            batch.is_cut_off |= goes_on && !is_settling && self.is_scheduled();
             let mut existing = self.existing.lock().await;
             let unchanged = existing.skip(&mut flusher.store, batch, &[REFRESHED_AT, generation::COLUMN]).await?;
             let tally = Tally { unchanged, ..Tally::default() };

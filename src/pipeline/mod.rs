@@ -11,6 +11,7 @@ mod receipt;
 mod rejects;
 mod source;
 mod spreadsheet;
+mod turn;
 mod writer;
 
 pub use self::buffer::FlushPolicy;
@@ -19,6 +20,7 @@ pub use self::receipt::Receipt;
 pub use self::rejects::Rejects;
 pub use self::source::{Source, blocking};
 pub use self::spreadsheet::{Records, Session, Spreadsheet};
+pub use self::turn::Turn;
 pub use self::writer::Writer;
 #[cfg(test)]
 pub use self::{driver::Run, inbox::End, inbox::Inbox};

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, RwLock};
 
 use super::buffer::FlushPolicy;
 use super::rejects::Rejects;
+use super::turn::Turn;
 use crate::error::{Error, Result, Warnings};
 use crate::export::{Export, Record};
 use crate::flush::Flusher;
@@ -25,6 +26,7 @@ pub struct Spreadsheet(Arc<Inner>);
 
 struct Inner {
     session: Mutex<Session>,
+    turns: Arc<RwLock<()>>,
     id: String,
     url: String,
     is_dry_run: bool,
@@ -67,7 +69,7 @@ impl Spreadsheet {
         let (id, url, is_dry_run, warnings) =
             (store.id().into(), store.url(), store.is_dry_run(), store.warnings().clone());
         let session = Mutex::new(Session { flusher, reviews: Reviews::default(), reporter: Reporter::new(alerts) });
-        Self(Arc::new(Inner { session, id, url, is_dry_run, warnings, policy, rejects }))
+        Self(Arc::new(Inner { session, turns: Arc::default(), id, url, is_dry_run, warnings, policy, rejects }))
     }
 
     /// The id in the spreadsheet's URL.
@@ -94,6 +96,11 @@ impl Spreadsheet {
 
     pub(crate) async fn session(&self) -> MutexGuard<'_, Session> {
         self.0.session.lock().await
+    }
+
+    /// Waits for a turn, during which no long run that takes turns starts another flush.
+    pub(crate) async fn turn(&self) -> Turn {
+        Turn::take(self.0.turns.clone()).await
     }
 
     /// A program may keep its handle for days, so each of its runs starts with a new list of the tabs.

@@ -144,6 +144,12 @@ impl<'a> RowClassifier<'a> {
         Ok(None)
     }
 
+    /// Finds the highest record of a tab that has one.
+    pub fn first_record(&self) -> Result<Row, Unread> {
+        let mut read = Span::new(self.header + 1, self.end).iter().take_while(|&row| self.cells(row).is_some());
+        read.find(|&row| self.is_record(row)).ok_or(Unread)
+    }
+
     pub fn is_record(&self, row: Row) -> bool {
         (self.named.contains(&row) && self.cells(row).is_some())
             || (self.test.is_record(row) && !self.lines.contains(&row))

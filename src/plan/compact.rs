@@ -43,7 +43,7 @@ pub fn compact(
 }
 
 /// Lists, in ascending order, the rows of deleted records and the blank rows that people have left inside the data.
-fn find_holes(rows: &RowClassifier<'_>, changes: &RowChanges<'_>) -> Vec<Row> {
+pub fn find_holes(rows: &RowClassifier<'_>, changes: &RowChanges<'_>) -> Vec<Row> {
     let map = rows.tab.map;
     let mut holes: Vec<_> = changes.deletes.iter().copied().collect();
     if map.outline.gaps_unchecked {
@@ -54,7 +54,7 @@ fn find_holes(rows: &RowClassifier<'_>, changes: &RowChanges<'_>) -> Vec<Row> {
 }
 
 /// Whether there are holes, and no protection reaches into one. A protected tab forbids removing even its open rows.
-fn can_remove(holes: &[Row], snapshot: &Snapshot) -> bool {
+pub fn can_remove(holes: &[Row], snapshot: &Snapshot) -> bool {
     !holes.is_empty() && !snapshot.locks.iter().any(|lock| holes.iter().any(|&hole| lock.area.rows.contains(hole)))
 }
 

@@ -63,9 +63,10 @@ impl Layout {
 
     /// The row after the last record, incoming ones included.
     pub fn planned_end(&self) -> PlannedRow {
+        let existing_end = self.inserted.as_planned(self.end - 1) + 1;
         match self.incoming.len() as u32 {
-            0 => self.inserted.as_planned(self.end - 1) + 1,
-            count => self.inserted.rows().start + count,
+            0 => existing_end,
+            count => existing_end.max(self.inserted.rows().start + count),
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::model::cell::RowCells;
 use crate::model::change::{MOVED_ROW_BYTES, Op};
 use crate::model::grid::{Row, Span};
 use crate::model::key::Key;
+use crate::model::stream::NewRows;
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::{Header, RowMap};
 use crate::tab::snapshot::{Snapshot, key_of};
@@ -57,8 +58,9 @@ impl Window {
     }
 }
 
-/// Lists the header, the rows of the batch's keys, and the end of the data with `window` around it.
-pub fn rows_to_read(map: &RowMap, chains: &[Chain], window: Window) -> Vec<Span<Row>> {
+/// Lists the header, the rows of the batch's keys, and the end of the data with `window` around it. New records that
+/// go on top need the start of the data too.
+pub fn rows_to_read(map: &RowMap, chains: &[Chain], window: Window, new_rows: NewRows) -> Vec<Span<Row>> {
     let outline = &map.outline;
     let mut rows: Vec<Row> = Vec::new();
     if outline.gaps_unchecked {
@@ -82,6 +84,10 @@ pub fn rows_to_read(map: &RowMap, chains: &[Chain], window: Window) -> Vec<Span<
     rows.push(outline.header.row().unwrap_or(Row::FIRST));
     let tail = Span::new(outline.end.saturating_sub(holes), map.keys_end().max(outline.end + appends));
     rows.extend(window.around(tail, Span::new(outline.header.first_data_row(), Row::FIRST + outline.height)));
+    if let (NewRows::Top, Window::Margin(margin), 1..) = (new_rows, window, appends) {
+        let start = outline.header.first_data_row();
+        rows.extend(Span::new(start, start.saturating_add(margin).min(outline.end)));
+    }
     rows.sort_unstable();
     let mut ranges: Vec<Span<Row>> = Vec::new();
     for row in rows {

@@ -1,95 +1,116 @@
-//! Gets a job's data. A command's output is kept in a file until it has exited 0, so a failure touches no tab.
+//! Gets a job's data. It is kept in a file until the source has ended well, so a failure touches no tab.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::io::{self, BufWriter, Seek, Write};
 
-use crate::config::Fetch;
+use jiff::Timestamp;
+use serde_json::Value as Json;
+
+use super::command;
+use super::cursor::Pass;
+use crate::config::{Fetch, Job, Limits};
 use crate::error::{Error, ErrorKind, Result};
+use crate::google::state::SpreadsheetState;
+use crate::model::stream::{Mode, NewRows};
+use crate::net::secret::Secret;
+use crate::sources::postgres::{Order, Reader, Relation, Shape};
+use crate::status;
 
-const STDERR_BYTES_SHOWN: u64 = 4000;
+/// What a refresh knows before its source starts.
+pub struct Outset {
+    pub started: Timestamp,
+    /// The tab's cursor, unless a full pass is called for.
+    pub cursor: Option<Json>,
+    /// The last refresh left rows in the tab.
+    has_rows: bool,
+}
 
 pub struct Fetched {
     pub data: File,
     /// The end of what a command wrote to stderr. It may explain why its output is refused.
     pub stderr: String,
+    pub pass: Option<Pass>,
+    /// Only a database describes its result.
+    pub shape: Option<Shape>,
+    /// The source vouches that it has no rows, which silence from a command does not show.
+    pub is_surely_empty: bool,
 }
 
-pub async fn fetch(source: &Fetch) -> Result<Fetched> {
+impl Outset {
+    pub fn new(known: &SpreadsheetState, Job { stream, .. }: &Job, is_full: bool, started: Timestamp) -> Self {
+        let tab = known.own_tab(stream).map(|(_, state)| state);
+        let has_rows = tab.is_some() && status::status_of(known, stream).rows.is_some_and(|rows| rows > 0);
+        // Only a full load can mend a stopped tab.
+        let mends = matches!(stream.mode, Mode::Mirror | Mode::Replace) && tab.is_some_and(|tab| tab.stop.is_some());
+        Self { started, cursor: known.cursor(stream).filter(|_| !is_full && !mends).cloned(), has_rows }
+    }
+
+    fn pass(&self, job: &Job, source: &str) -> Option<Pass> {
+        Some(Pass::new(job.cursor.as_ref()?, &job.stream.zone, source, self.cursor.as_ref(), self.started))
+    }
+}
+
+pub async fn fetch(job: &Job, source: &Fetch, outset: &Outset) -> Result<Fetched> {
+    let untyped = |data, stderr, pass| Fetched { data, stderr, pass, shape: None, is_surely_empty: false };
     match source {
-        Fetch::File(path) => File::open(path).map(|data| Fetched { data, stderr: String::new() }).map_err(|cause| {
+        Fetch::File(path) => File::open(path).map(|data| untyped(data, String::new(), None)).map_err(|cause| {
             Error::io(ErrorKind::Io, format_args!("cannot read {}", path.display()), cause).shareable()
         }),
-        // The arguments may hold secrets, so only the program is ever named.
-        Fetch::Command { words, folder, timeout } => run(words, folder, *timeout).await.map_err(|cause| {
-            Error::new(ErrorKind::Io, format!("cannot run {:?}: {cause}", words[0]))
-                .shareable()
-                .advise("It runs without a shell, so give it as a list of words.")
-        })?,
-    }
-}
-
-/// Kills a command and all that it started, however the wait for it ends.
-struct Group(Option<u32>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        #[cfg(unix)]
-        if let Some(leader) = self.0.and_then(|id| rustix::process::Pid::from_raw(id as i32)) {
-            rustix::process::kill_process_group(leader, rustix::process::Signal::KILL).ok();
+        Fetch::Command(program, limits) => {
+            let pass = outset.pass(job, &command::queries(program));
+            let cursor = pass.as_ref().map(|pass| pass.since().unwrap_or_default());
+            let (data, stderr) = command::run(program, *limits, cursor).await?;
+            Ok(untyped(data, stderr, pass))
+        }
+        Fetch::Postgres { url, relation, limits } => {
+            let reading = tokio::time::timeout(limits.timeout, from_postgres(job, url, relation, *limits, outset));
+            reading.await.map_err(|_| {
+                Error::new(ErrorKind::Unavailable, format!("reading PostgreSQL timed out after {:?}", limits.timeout))
+                    .advise("The tab is as it was. Make the query faster, or raise the source's `timeout`.")
+            })?
         }
     }
 }
 
-async fn run(words: &[String], folder: &Path, timeout: Duration) -> io::Result<Result<Fetched>> {
-    let mut stdout = tempfile::tempfile()?;
-    let mut stderr = tempfile::tempfile()?;
-    // Absolute, since the program is looked for only after the change of folder.
-    let program = Path::new(&words[0]);
-    let folder = std::path::absolute(Path::new(".").join(folder))?;
-    let program = if program.components().count() > 1 { folder.join(program) } else { program.into() };
-    let mut command = tokio::process::Command::from(command(program));
-    command.args(&words[1..]).current_dir(folder).kill_on_drop(true);
-    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    #[cfg(unix)]
-    command.process_group(0);
-    let mut child = command.spawn()?;
-    let mut group = Group(child.id());
-    let ending = match tokio::time::timeout(timeout, child.wait()).await {
-        Ok(status) => {
-            group.0 = None;
-            let status = status?;
-            if status.success() {
-                stdout.rewind()?;
-                return Ok(Ok(Fetched { data: stdout, stderr: tail(&mut stderr)? }));
-            }
-            status.code().map_or_else(|| format!("was killed ({status})"), |code| format!("exited with code {code}"))
+async fn from_postgres(
+    job: &Job,
+    url: &Secret,
+    relation: &Relation,
+    limits: Limits,
+    outset: &Outset,
+) -> Result<Fetched> {
+    let stream = &job.stream;
+    let reader = Reader::open(url, relation, &stream.zone, limits.timeout).await?;
+    let mut pass = outset.pass(job, &format!("{} {:?}", reader.address, reader.shape));
+    if let Some(pass) = &mut pass {
+        reader.shape.check_cursor(pass.field())?;
+        pass.resends_blanks = true;
+        if let Some(stored) = pass.stored()
+            && !reader.reaches(pass.field(), &stored).await?
+        {
+            tracing::info!("stream {:?}: no row reaches the cursor any more, so this is a full pass", stream.name);
+            pass.make_full();
         }
-        Err(_) => format!("timed out after {timeout:?}"),
+    }
+    let since = pass.as_ref().and_then(Pass::since);
+    // A first fill and a `replace` keep the order of their input.
+    let is_in_input_order = !outset.has_rows || (stream.mode == Mode::Replace && since.is_none());
+    let order =
+        if stream.options.new_rows == NewRows::Top && is_in_input_order { Order::Descending } else { Order::Ascending };
+
+    let (mut spool, mut bytes) = (BufWriter::with_capacity(1 << 16, tempfile::tempfile().map_err(no_room)?), 0);
+    let keep = |line: &str| {
+        bytes += line.len() as u64 + 1;
+        limits.check_size(bytes)?;
+        writeln!(spool, "{line}").map_err(no_room)
     };
-    drop(group);
-
-    let error = Error::new(ErrorKind::Io, format!("its source {:?} {ending}", words[0])).shareable();
-    Ok(Err(error.quoting(&tail(&mut stderr)?).advise("The tab is as it was.")))
+    reader.read(pass.as_ref().map(Pass::field).zip(since.as_deref()), order, keep).await?;
+    let mut data = spool.into_inner().map_err(|cause| no_room(cause.into_error()))?;
+    data.rewind().map_err(no_room)?;
+    Ok(Fetched { data, stderr: String::new(), pass, shape: Some(reader.shape), is_surely_empty: bytes == 0 })
 }
 
-fn tail(stderr: &mut File) -> io::Result<String> {
-    let mut tail = Vec::new();
-    stderr.seek(SeekFrom::Start(stderr.metadata()?.len().saturating_sub(STDERR_BYTES_SHOWN)))?;
-    stderr.read_to_end(&mut tail)?;
-    Ok(String::from_utf8_lossy(&tail).trim().replace('\n', "\n  "))
-}
-
-fn command(program: impl AsRef<OsStr>) -> Command {
-    restore_huge_pages();
-    Command::new(program)
-}
-
-/// Call this before starting a child. The allocator turns huge pages off for this process, and a child would inherit that.
-pub fn restore_huge_pages() {
-    #[cfg(target_os = "linux")]
-    rustix::thread::disable_transparent_huge_pages(false).ok();
+fn no_room(cause: io::Error) -> Error {
+    Error::io(ErrorKind::Io, "cannot keep the rows in a temporary file", cause)
+        .advise("The tab is as it was. Free some space, or point TMPDIR at a folder that has more.")
 }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::runner::{Outcome, Runner, Standing, WHILE_BUSY, is_redefined, note_failed_refresh, stopped};
 use super::scheduler::{Decision, Pass, Scheduler};
 use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::Turn;
 use crate::status::TabStatus;
 
 /// How often the spreadsheet is read for what other processes have done, while none is known to be refreshing.
@@ -45,8 +46,9 @@ pub async fn run(runner: Runner, once: bool) -> Result<()> {
     first_read?;
     let mut read_at = Instant::now();
     let mut can_read = true;
+    let mut turn = run_loop.runner.sheet.turn().await;
     loop {
-        let pause = if cancel.is_cancelled() { WHILE_IDLE } else { run_loop.start_what_is_due().await };
+        let pause = if cancel.is_cancelled() { WHILE_IDLE } else { run_loop.start_what_is_due(&turn).await };
         if can_read && !cancel.is_cancelled() {
             if run_loop.tasks.is_empty() {
                 run_loop.runner.review_rows().await;
@@ -57,10 +59,15 @@ pub async fn run(runner: Runner, once: bool) -> Result<()> {
             return run_loop.verdict();
         }
         let is_stopping = cancel.is_cancelled();
-        tokio::select! {
-            Some(ended) = run_loop.tasks.join_next() => run_loop.record_outcome(ended.map_err(|crash| Error::new(ErrorKind::Io, crash.to_string()))?).await,
-            () = cancel.cancelled(), if !is_stopping => {}
-            () = sleep(pause) => {}
+        drop(turn);
+        let ended = tokio::select! {
+            Some(ended) = run_loop.tasks.join_next() => Some(ended),
+            () = cancel.cancelled(), if !is_stopping => None,
+            () = sleep(pause) => None,
+        };
+        turn = run_loop.runner.sheet.turn().await;
+        if let Some(ended) = ended {
+            run_loop.record_outcome(ended.map_err(|crash| Error::new(ErrorKind::Io, crash.to_string()))?).await;
         }
         if !once && run_loop.tasks.is_empty() && read_at.elapsed() >= WHILE_BUSY {
             read_at = Instant::now();
@@ -78,13 +85,11 @@ async fn read(runner: &Runner) -> Result<()> {
 impl RunLoop {
     /// Returns what the spreadsheet records of each stream, and the same with what only this process knows.
     async fn standing(&self) -> (Vec<TabStatus>, Standing) {
-        // A source that started while another is stored would only wait, and its data would age.
-        let _storing = self.runner.storing.lock().await;
         let session = self.runner.sheet.session().await;
         let mut standing = self.runner.standing(session.known());
         let stored = standing.statuses.clone();
         standing.redefined =
-            (0..stored.len()).filter(|&at| is_redefined(session.known(), &self.runner.all.jobs[at].stream)).collect();
+            (0..stored.len()).filter(|&at| is_redefined(session.known(), &self.runner.all.jobs[at])).collect();
         standing.running.extend(&self.running);
         for (&at, (_, failed)) in &self.failures {
             let outcomes = stored[at].success.as_ref().zip(failed.failure.as_ref());
@@ -97,7 +102,7 @@ impl RunLoop {
     }
 
     /// Returns how long there is nothing more to do, unless a refresh ends.
-    async fn start_what_is_due(&mut self) -> Duration {
+    async fn start_what_is_due(&mut self, turn: &Turn) -> Duration {
         let runner = self.runner.clone();
         let (stored, standing) = self.standing().await;
         if runner.cancel.is_cancelled() {
@@ -112,11 +117,11 @@ impl RunLoop {
             let name = |at: usize| &runner.all.entries[at].name;
             match decision {
                 Decision::Start => {
-                    let runner = runner.clone();
+                    let (runner, turn) = (runner.clone(), turn.fork());
                     let scheduled = (view.run_id(at), stored[at].clone());
                     self.running.insert(at);
                     self.held.remove(&at);
-                    self.tasks.spawn_local(async move { (at, runner.refresh(at, Some(scheduled)).await) });
+                    self.tasks.spawn_local(async move { (at, runner.refresh(at, Some(scheduled), turn).await) });
                 }
                 Decision::Held(failed) if self.held.insert(at) => {
                     tracing::warn!(

@@ -1,35 +1,33 @@
-//! One refresh, from claiming its tab to recording how it went. Sources run side by side, and are stored one at a time.
+//! One refresh, from claiming its tab to recording how it went. Sources run side by side, and take turns to commit.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::BufReader;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::fetch;
+use super::delivery;
+use super::fetch::{self, Outset};
 use super::lease::{self, Claim, Leases};
 use super::scheduler::ScheduleView;
-use crate::config::{Config, Job, JobSource, Jobs, StripeSource};
+use crate::config::{Config, Fetch, Job, JobSource, Jobs, StripeSource};
 use crate::error::{Error, ErrorKind, Result};
 use crate::finance::derived;
 use crate::flush::KeyChange;
 use crate::google::state::SpreadsheetState;
-use crate::model::event::Event;
+use crate::model::batch::Intent;
 use crate::model::stream::{Mode, Stream};
-use crate::pipeline::{Receipt, RunOptions, Session, Spreadsheet, blocking};
-use crate::sources::format;
-use crate::sources::records::{RecordSink, StreamResolver};
+use crate::pipeline::{Receipt, RunOptions, Session, Spreadsheet, Turn};
 use crate::sources::stripe::pull::Pull;
 use crate::status::{self, Failure, Lease, Success, TabStatus};
 use crate::text::count;
 
-/// A cautious guess at how fast input is stored. Leases cover that time, since unchanged rows cause no commit.
+/// A cautious guess at how fast an atomic batch is stored. Leases cover that time, since none is renewed meanwhile.
 const BYTES_A_SECOND: u64 = 100_000;
+/// An atomic batch is held whole in memory, so those from more input than this are stored one at a time.
+const BULKY_BYTES: u64 = 1_000_000;
 /// How often the spreadsheet is read while another process's refresh is awaited.
 pub const WHILE_BUSY: Duration = Duration::from_secs(2);
 
@@ -37,10 +35,12 @@ pub struct Runner {
     pub config: Config,
     pub all: Jobs,
     pub sheet: Spreadsheet,
-    /// A refresh holds this while it stores its data.
+    /// A refresh holds this while it stores a bulky atomic batch.
     pub storing: Mutex<()>,
     pub leases: Leases,
     pub allow_mode_change: bool,
+    /// Every refresh is a full pass, whatever its cursor says.
+    pub is_full: bool,
     pub cancel: CancellationToken,
     /// This function is given the name and the receipt of each stream that has been refreshed.
     pub on_success: fn(&str, &Receipt) -> Result<()>,
@@ -93,8 +93,26 @@ fn former_mode(stream: &Stream, before: &TabStatus) -> Option<Mode> {
 }
 
 /// Whether the config has changed the key of the stream's tab, or whether it is appended to.
-pub fn is_redefined(known: &SpreadsheetState, stream: &Stream) -> bool {
-    KeyChange::find(known, stream).is_some() || former_mode(stream, &status::status_of(known, stream)).is_some()
+pub fn is_redefined(known: &SpreadsheetState, Job { stream, awaits_key, .. }: &Job) -> bool {
+    (!awaits_key && KeyChange::find(known, stream).is_some())
+        || former_mode(stream, &status::status_of(known, stream)).is_some()
+}
+
+/// One refresh under way.
+struct Refresh<'a> {
+    job: &'a Job,
+    /// A dry run has no claim.
+    claim: Option<&'a Claim>,
+    turn: &'a Turn,
+    before: &'a TabStatus,
+    started: Timestamp,
+    run_id: String,
+}
+
+impl Refresh<'_> {
+    fn options(&self) -> RunOptions {
+        RunOptions { is_scheduled: true, turn: Some(self.turn.clone()), ..RunOptions::default() }
+    }
 }
 
 impl Claim {
@@ -150,17 +168,22 @@ impl Runner {
     }
 
     /// A scheduled refresh names its `run_id`, and the status in which it was found due.
-    pub async fn refresh(&self, at: usize, scheduled: Option<(String, TabStatus)>) -> Outcome {
+    pub async fn refresh(&self, at: usize, scheduled: Option<(String, TabStatus)>, turn: Turn) -> Outcome {
         let job = &self.all.jobs[at];
-        let outcome = self.claim_and_refresh(job, scheduled).await;
+        let outcome = self.claim_and_refresh(job, scheduled, &turn).await;
         if matches!(outcome, Ok(Outcome::Done) | Err(_)) {
             self.sheet.session().await.report(&[&job.stream], outcome.as_ref().err()).await;
         }
         outcome.unwrap_or_else(|error| Outcome::Failed(error.at(format_args!("refreshing {:?}", job.stream.name))))
     }
 
-    async fn claim_and_refresh(&self, job: &Job, scheduled: Option<(String, TabStatus)>) -> Result<Outcome> {
-        let (stream, claim) = (&job.stream, self.leases.claim().await);
+    async fn claim_and_refresh(
+        &self,
+        job: &Job,
+        scheduled: Option<(String, TabStatus)>,
+        turn: &Turn,
+    ) -> Result<Outcome> {
+        let (stream, claim) = (&job.stream, turn.during(self.leases.claim()).await);
         if self.cancel.is_cancelled() {
             return Ok(Outcome::Stopped);
         }
@@ -169,11 +192,11 @@ impl Runner {
         };
         let started = Timestamp::now();
         let run_id = scheduled.map_or_else(|| claim.owner.clone(), |(run_id, _)| run_id);
-        match self.attempt(job, Some(&claim), &before, (started, run_id)).await {
+        match self.attempt(&Refresh { job, claim: Some(&claim), turn, before: &before, started, run_id }).await {
             Ok(Some(receipt)) => {
                 let success = Success { started, finished: Timestamp::now(), mode: stream.mode };
                 (self.on_success)(&stream.name, &receipt)?;
-                let rows = self.count_rows(stream).await?;
+                let rows = self.count_rows(job).await?;
                 self.release(stream, &claim, |status| {
                     status.note_sync(stream, Some(rows), success.finished);
                     status.success = Some(success.clone());
@@ -193,8 +216,15 @@ impl Runner {
         }
     }
 
-    async fn count_rows(&self, stream: &Stream) -> Result<u64> {
+    /// The job's stream without asking its source. A key that is left to the source is taken from the tab.
+    pub fn stored_stream(&self, known: &SpreadsheetState, job: &Job) -> Stream {
+        let keyed = known.own_tab(&job.stream).and_then(|(_, tab)| self.config.keyed_stream(job, &tab.key).ok());
+        keyed.unwrap_or_else(|| job.stream.clone())
+    }
+
+    async fn count_rows(&self, job: &Job) -> Result<u64> {
         let mut session = self.sheet.session().await;
+        let stream = &self.stored_stream(session.known(), job);
         match session.store().rows_in_use(stream) {
             Some(rows) => Ok(rows),
             // Nothing was written, as when the snapshot had landed before a crash.
@@ -207,7 +237,9 @@ impl Runner {
     pub async fn preview(&self, at: usize) -> Result<Option<Receipt>> {
         let job = &self.all.jobs[at];
         let before = self.current_status(&job.stream).await?;
-        let outcome = self.attempt(job, None, &before, (Timestamp::now(), "dry run".into())).await;
+        let (turn, started) = (&self.sheet.turn().await, Timestamp::now());
+        let outcome =
+            self.attempt(&Refresh { job, claim: None, turn, before: &before, started, run_id: "dry run".into() }).await;
         outcome.map_err(|error| error.at(format_args!("refreshing {:?}", job.stream.name)))
     }
 
@@ -262,51 +294,72 @@ impl Runner {
         .await
     }
 
-    /// Fetches and stores the data. It returns `None` if a signal came first. A dry run has no claim.
-    async fn attempt(
-        &self,
-        job: &Job,
-        claim: Option<&Claim>,
-        before: &TabStatus,
-        (started, run_id): (Timestamp, String),
-    ) -> Result<Option<Receipt>> {
-        let stream = &job.stream;
-        let rekeys = self.check_change(stream, before).await?;
-        // Nothing may be committed for a long while, so the leases are taken in advance.
-        let begin_storing = async |busy_for: Duration| {
-            let turn = (self.storing.lock().await, self.leases.busy_for(busy_for, Timestamp::now()));
-            self.renew_lease(stream, claim).await?;
-            if rekeys {
-                self.sheet.session().await.flusher.rekey(stream).await?;
-            }
-            Ok::<_, Error>((turn.1, turn.0))
+    /// Fetches and stores the data, and keeps the lease meanwhile. It returns `None` if a signal came first.
+    async fn attempt(&self, refresh: &Refresh<'_>) -> Result<Option<Receipt>> {
+        let (Refresh { job, claim, .. }, done) = (refresh, CancellationToken::new());
+        let working = async {
+            let _done = done.drop_guard_ref();
+            Ok(match &job.source {
+                JobSource::Stripe(stripe) => self.catch_up(refresh, stripe).await,
+                JobSource::Whole(source) => match self.load(refresh, source).await {
+                    Err(error) if error.kind == ErrorKind::CursorLost => {
+                        self.sheet.warnings().warn(format!("{}, so the source is read again", error.message));
+                        self.load(refresh, source).await
+                    }
+                    outcome => outcome,
+                },
+            })
         };
-        match &job.source {
-            JobSource::Stripe(stripe) => {
-                let _turn = begin_storing(stripe.timeout).await?;
-                self.catch_up(stream, stripe).await
+        // A renewal that has begun is awaited, so that its commit has a known outcome.
+        let renewing = async {
+            while done.run_until_cancelled(sleep((lease::TTL / 3).unsigned_abs())).await.is_some() {
+                self.renew_lease(&job.stream, *claim).await?;
             }
-            JobSource::Whole(whole) => {
-                let mut fetching = std::pin::pin!(fetch::fetch(whole));
-                let fetch::Fetched { data, stderr } = loop {
-                    tokio::select! {
-                        data = &mut fetching => break data?,
-                        () = self.cancel.cancelled() => return Ok(None),
-                        () = sleep((lease::TTL / 3).unsigned_abs()) => self.renew_lease(stream, claim).await?,
-                    }
-                };
-                let _turn =
-                    begin_storing(Duration::from_secs(data.metadata().map_or(0, |file| file.len() / BYTES_A_SECOND)))
-                        .await?;
-                let explain = |error: Error| match error.kind {
-                    ErrorKind::Input | ErrorKind::Record if !stderr.is_empty() => {
-                        error.quoting(&format!("its source said: {stderr}"))
-                    }
-                    _ => error,
-                };
-                self.load(job, data, started, run_id).await.map(Some).map_err(explain)
-            }
+            Ok::<_, Error>(())
+        };
+        tokio::try_join!(working, renewing)?.0
+    }
+
+    /// Data that has been fetched is stored whole, even after a signal.
+    async fn load(&self, refresh: &Refresh<'_>, source: &Fetch) -> Result<Option<Receipt>> {
+        let &Refresh { job, turn, started, .. } = refresh;
+        // A refusal that needs nothing from the source comes before the source is run.
+        if !job.awaits_key {
+            self.check_change(&job.stream, refresh.before).await?;
         }
+        let outset = Outset::new(self.sheet.session().await.known(), job, self.is_full, started);
+        let fetching = self.cancel.run_until_cancelled(fetch::fetch(job, source, &outset));
+        let Some(fetched) = turn.during(fetching).await.transpose()? else { return Ok(None) };
+        let keyed = self.config.keyed_stream(job, fetched.shape.as_ref().map_or(&[], |shape| &shape.primary_key))?;
+        let stream = delivery::stream_for(keyed.clone(), &fetched, started);
+
+        let bytes = fetched.data.metadata().map_or(0, |file| file.len());
+        let _alone = match Intent::of(&stream).is_atomic() && bytes > BULKY_BYTES {
+            true => {
+                let alone = turn.during(self.storing.lock()).await;
+                Some((self.leases.busy_for(Duration::from_secs(bytes / BYTES_A_SECOND), Timestamp::now()), alone))
+            }
+            false => None,
+        };
+        self.prepare_tab(refresh, &keyed).await?;
+        let stderr = fetched.stderr.clone();
+        let source = delivery::source(job, stream, fetched, outset, &refresh.run_id);
+        let stored = self.sheet.run_with(source, CancellationToken::new(), refresh.options()).await;
+        stored.map(Some).map_err(|error| match error.kind {
+            ErrorKind::Input | ErrorKind::Record if !stderr.is_empty() => {
+                error.quoting(&format!("its source said: {stderr}"))
+            }
+            _ => error,
+        })
+    }
+
+    /// Makes sure that the tab is still ours to refresh, and gives it the stream's key if that has changed.
+    async fn prepare_tab(&self, refresh: &Refresh<'_>, stream: &Stream) -> Result<()> {
+        self.renew_lease(stream, refresh.claim).await?;
+        if self.check_change(stream, refresh.before).await? {
+            self.sheet.session().await.flusher.rekey(stream).await?;
+        }
+        Ok(())
     }
 
     /// Refuses a change that alters what the rows in a filled tab mean. Returns whether the tab needs its new key.
@@ -352,9 +405,13 @@ impl Runner {
     /// Brings a Stripe stream up to date. It returns `None` if a signal came first. What was read by then is stored.
     async fn catch_up(
         &self,
-        stream: &Stream,
+        refresh: &Refresh<'_>,
         &StripeSource { resource, timeout }: &StripeSource,
     ) -> Result<Option<Receipt>> {
+        let stream = &refresh.job.stream;
+        self.prepare_tab(refresh, stream).await?;
+        // Stripe may take long to send anything.
+        refresh.turn.pass();
         let streams = vec![self.config.with_credentials(resource, stream.clone())?];
         let pull = Pull::new(streams, self.config.stripe_scope()?, None, derived::enricher);
         let cancel = self.cancel.child_token();
@@ -364,7 +421,7 @@ impl Runner {
             std::future::pending().await
         };
         let receipt = tokio::select! {
-            receipt = self.sheet.run_with(pull, cancel.clone(), RunOptions { is_scheduled: true, ..RunOptions::default() }) => receipt?,
+            receipt = self.sheet.run_with(pull, cancel.clone(), refresh.options()) => receipt?,
             never = time_out => never,
         };
         match receipt.was_cancelled() {
@@ -377,32 +434,14 @@ impl Runner {
         }
     }
 
-    /// Data that has been fetched is stored whole, even after a signal.
-    async fn load(&self, job: &Job, data: File, started: Timestamp, run_id: String) -> Result<Receipt> {
-        let is_snapshot = job.stream.mode == Mode::AppendOnly;
-        let refreshed_at = Timestamp::from_second(started.as_second()).ok().filter(|_| is_snapshot);
-        let stream = Stream { refreshed_at, ..job.stream.clone() };
-        let (format, csv, resolver) = (job.format, job.csv.clone(), StreamResolver::single(stream.clone()));
-        let source = blocking(vec![stream], move |sink| {
-            let mut records = RecordSink::new(sink, resolver);
-            format::read(format, BufReader::with_capacity(1 << 16, data), &csv, &mut records)?;
-            if is_snapshot {
-                sink.send(Event::Cursor { stream: &records.stream(None)?, cursor: json!({"snapshot": run_id}) })?;
-            }
-            records.complete()
-        });
-        self.sheet
-            .run_with(source, CancellationToken::new(), RunOptions { is_scheduled: true, ..RunOptions::default() })
-            .await
-    }
-
     /// Holds the tabs to their `where` and `exclude` between refreshes. It makes no call unless a review is due.
     pub async fn review_rows(&self) {
         let Session { flusher, reviews, .. } = &mut *self.sheet.session().await;
         let running = self.standing(flusher.store.known()).running;
-        for (at, Job { stream, .. }) in self.all.jobs.iter().enumerate() {
-            if !running.contains(&at) && !is_redefined(flusher.store.known(), stream) {
-                reviews.between_refreshes(flusher, stream).await;
+        for (at, job) in self.all.jobs.iter().enumerate() {
+            if !running.contains(&at) && !is_redefined(flusher.store.known(), job) {
+                let stream = self.stored_stream(flusher.store.known(), job);
+                reviews.between_refreshes(flusher, &stream).await;
             }
         }
     }

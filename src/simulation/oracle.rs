@@ -9,7 +9,7 @@ use super::person::{FORMULAS, OWNER, REMARKS};
 use super::script::{FIELDS, GENERATION, SourceChange};
 use super::view::{View, tab_of, text};
 use crate::emulator::{Cell, Tab, Value};
-use crate::model::stream::{Compaction, Mode, Stream};
+use crate::model::stream::{Compaction, Mode, NewRows, Stream};
 
 /// The error says what is wrong.
 pub type Verdict = Result<(), String>;
@@ -55,6 +55,7 @@ pub fn check_write(before: &[Tab], after: &[Tab], stream: &Stream, history: &His
 fn check_order(before: &View, after: &View, stream: &Stream) -> Verdict {
     let has_peoples_column = [REMARKS, OWNER, FORMULAS].iter().any(|label| before.column(label).is_some());
     let may_swap = match stream.options.compaction {
+        _ if stream.options.new_rows == NewRows::Top => false,
         Compaction::Swap => !stream.key.is_empty(),
         Compaction::Auto => !stream.key.is_empty() && !has_peoples_column,
         Compaction::Shift => false,

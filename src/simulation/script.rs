@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use crate::model::stream::{Compaction, Generation, Mode, Stream, StreamOptions, Style};
+use crate::model::stream::{Compaction, Generation, Mode, NewRows, Stream, StreamOptions, Style};
 use crate::selection::exclude::Exclusions;
 use crate::selection::filter::{Condition, Filter, Literal, Test};
 
@@ -131,12 +131,18 @@ impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for stream in &self.streams {
             let Stream {
-                name, mode, key, newer_than, options: StreamOptions { compaction, style, .. }, filter, ..
+                name,
+                mode,
+                key,
+                newer_than,
+                options: StreamOptions { compaction, new_rows, style, .. },
+                filter,
+                ..
             } = &**stream;
             let has_filter = !filter.is_empty();
             writeln!(
                 f,
-                "{name}: {mode}, key {key:?}, newer than {newer_than:?}, {compaction:?}, {style:?}, where: {has_filter}"
+                "{name}: {mode}, key {key:?}, newer than {newer_than:?}, {compaction:?}, {new_rows:?}, {style:?}, where: {has_filter}"
             )?;
         }
         let Self { max_request_bytes, has_cache, is_nearly_full, .. } = self;
@@ -158,8 +164,9 @@ fn random_stream(rng: &mut Rng, index: usize) -> Stream {
     stream.generation =
         (mode == Mode::FullCdc && one_in(rng, 5)).then_some(Generation { current: 0, minimum: 0, first: 1 });
     stream.newer_than = (has_key && rng.bool()).then(|| "version".into());
-    stream.options.compaction =
-        [Compaction::Shift, Compaction::Auto, Compaction::Swap, Compaction::Swap][rng.usize(0..4)];
+    let layout = rng.usize(0..4);
+    stream.options.compaction = [Compaction::Shift, Compaction::Auto, Compaction::Swap, Compaction::Swap][layout];
+    stream.options.new_rows = if layout == 3 { NewRows::Top } else { NewRows::Bottom };
     stream.options.style = if one_in(rng, 10) { Style::Rich } else { Style::Plain };
     if has_key && one_in(rng, 2) {
         stream.filter = group_is_none_of(&[LEFT_OUT]);

@@ -12,6 +12,7 @@ pub mod format;
 pub mod fuzz;
 pub mod json;
 pub mod lines;
+pub mod postgres;
 pub mod protocol;
 pub mod records;
 pub mod schema;

@@ -28,6 +28,7 @@ pub struct Item<'a> {
     pub loses_ties: bool,
 }
 
+type Watcher<'a> = dyn Fn(&Fields<'_>) -> Result<()> + 'a;
 type ResolveStream = dyn Fn(&str) -> Result<Stream> + Send;
 
 /// How a command names its streams, and finds their settings.
@@ -60,6 +61,8 @@ pub struct RecordSink<'a> {
     repeats: Repeats,
     /// The streams for which the user has been warned that a feed is not the whole data.
     warned_of_increments: HashSet<String>,
+    /// A watcher sees each record before it is converted, and its error ends the input.
+    pub watcher: Option<&'a Watcher<'a>>,
 }
 
 impl<'a> RecordSink<'a> {
@@ -70,6 +73,7 @@ impl<'a> RecordSink<'a> {
             converters: HashMap::new(),
             repeats: Repeats::default(),
             warned_of_increments: HashSet::new(),
+            watcher: None,
         }
     }
 
@@ -168,6 +172,7 @@ impl<'a> RecordSink<'a> {
     fn send_and_show(&mut self, item: Item<'_>, see: impl FnOnce(&Stream, &mut Change)) -> Result<()> {
         let sink = self.sink;
         let place = format_args!("line {}", item.line);
+        self.watcher.map_or(Ok(()), |watch| watch(item.fields)).map_err(|error| error.at(place))?;
         let converter = self.converter(item.stream)?;
         refuse_misread_feed(converter.stream(), &item).map_err(|error| error.at(place))?;
         let Item { raw, action, fields, loses_ties, .. } = item;

@@ -23,6 +23,7 @@ mod login;
 mod metadata_budget;
 mod modes;
 mod network;
+mod new_rows;
 mod peoples_cells;
 mod postgres;
 mod presentation;

@@ -1,26 +1,27 @@
-//! The examples of docs/refresh.md and docs/queue.md against a real PostgreSQL server, which the `PG…` variables name.
-//! `.ci/run` starts one.
+//! The `postgres` source and the documented examples, against a real server that the `PG…` variables name. `.ci/run`
+//! starts one, with its certificates beside its socket.
 
 use std::process::Command;
 
 use crate::support::process::assert_mentions;
-use crate::support::{Finished, Running, Sandbox, table};
+use crate::support::{Finished, Running, Sandbox, eventually, table, with};
 use pretty_assertions::assert_eq;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 const DATA: &str = "
-    drop table if exists sheetsync_orders;
+    drop table if exists sheetsync_orders cascade;
     create table sheetsync_orders (at timestamptz, category text, amount numeric(10, 2), paid boolean);
     insert into sheetsync_orders values
         ('2026-03-01 09:30:00+00', 'books', 12.50, true),
         ('2026-03-01 19:45:10+02', 'books', 7.25, true),
         ('2026-03-02 08:00:00+00', 'toys, \"wooden\"', -3.00, false)";
 const SALES: &str = "
+    create view daily_sales as
     select at::date as day, category, count(*) as orders, sum(amount) as total, bool_and(paid) as paid, max(at) as latest
     from sheetsync_orders group by 1, 2 order by 1, 2";
 const INVOICES: &str = "
     drop table if exists invoices, invoice_remarks;
-    create table invoices (id text, status text, amount_due numeric(10, 2), issued date, customer_phone text);
+    create table invoices (id text primary key, status text, amount_due numeric(10, 2), issued date, customer_phone text);
     insert into invoices values
         ('in_1', 'open', 120.50, current_date - 40, '555-0100'),
         ('in_2', 'open', 80, current_date - 300, '555-0101'),
@@ -29,24 +30,59 @@ const INVOICES: &str = "
         ('in_5', 'open', 60, current_date - 400, '555-0104')";
 
 fn finish(command: &mut Command) -> Finished {
+    start(command).finish()
+}
+
+fn start(command: &mut Command) -> Running {
     assert!(std::env::var_os("PGHOST").is_some(), "set PGHOST to a throw-away server, as .ci/run does");
     command.envs(std::env::vars().filter(|(name, _)| name.starts_with("PG"))).env("PGTZ", "UTC");
-    Running::start(command).finish()
+    Running::start(command.env("DATABASE_URL", "postgres://"))
+}
+
+fn sql(sandbox: &Sandbox, sql: &str) -> String {
+    finish(sandbox.program("psql").args(["-XqAt", "-v", "ON_ERROR_STOP=1", "-c", sql])).exits(0).stdout
+}
+
+/// The text of each code block of a page.
+fn blocks(page: &str) -> Vec<&str> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect()
+}
+
+/// Saves a documented config, below the sandbox's own settings.
+fn save_config(sandbox: &Sandbox, name: &str, example: &str) {
+    let settings = sandbox.config.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n"));
+    sandbox.file(name, settings.collect::<String>() + &example[example.find("streams:").unwrap()..]);
+}
+
+/// A sandbox whose stream `s` has this source, and is a mirror unless `settings` say otherwise.
+fn reading(source: Json, settings: Json) -> Sandbox {
+    let stream = json!({"mode": "mirror", "source": with(json!({"postgres": "postgres://"}), source)});
+    Sandbox::default().with(json!({"streams": {"s": with(stream, settings)}}))
+}
+
+fn start_refresh(sandbox: &Sandbox) -> Running {
+    start(&mut sandbox.bare(&["refresh", "s", "--config", &sandbox.config.to_string()]))
+}
+
+fn refresh(sandbox: &Sandbox) -> Finished {
+    start_refresh(sandbox).finish()
+}
+
+fn on_loopback(login: &str, host: &str, options: &str) -> String {
+    format!("postgres://{login}@{host}?hostaddr=127.0.0.1&{options}").replace('~', &std::env::var("PGHOST").unwrap())
 }
 
 #[test]
 #[ignore = "needs a PostgreSQL server"]
 fn postgres_fills_the_documented_tabs_with_typed_cells() {
     let sandbox = Sandbox::default();
-    let example = include_str!("../../docs/refresh.md").split("```").nth(1).unwrap();
-    let settings = sandbox.config.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n"));
-    sandbox.file("sheets.yaml", settings.collect::<String>() + &example[example.find("streams:").unwrap()..]);
-    sandbox.file("sales.sql", SALES);
+    save_config(&sandbox, "sheets.yaml", blocks(include_str!("../../docs/refresh.md"))[0]);
     sandbox.file("totals.sql", "select count(*) as orders, sum(amount) as total from sheetsync_orders");
-    let sql = |sql: &str| finish(sandbox.program("psql").args(["-Xq", "-v", "ON_ERROR_STOP=1", "-c", sql])).exits(0);
+    let sql = |text: &str| sql(&sandbox, text);
     let sheetsync = |args: &[&str]| finish(sandbox.bare(args).args(["--config", "sheets.yaml"]));
 
     sql(DATA);
+    sql(SALES);
     sheetsync(&["run", "--once"]).exits(0);
     let typed = r#"[daily_sales]
   | A            | B                  | C        | D       | E      | F
@@ -65,8 +101,8 @@ fn postgres_fills_the_documented_tabs_with_typed_cells() {
     assert_eq!(totals, ["orders,total", "3,16.75", "2,19.75"]);
     sheetsync(&["status"]).exits(0);
 
-    sql("drop table sheetsync_orders");
-    assert_mentions(&sheetsync(&["refresh", "daily_sales"]).exits(1).stderr, &["\"sheetsync_orders\" does not exist"]);
+    sql("drop table sheetsync_orders cascade");
+    assert_mentions(&sheetsync(&["refresh", "daily_sales"]).exits(1).stderr, &["\"daily_sales\" does not exist"]);
     assert_eq!(sandbox.rows("daily_sales"), sales);
     sheetsync(&["status"]).exits(1);
 }
@@ -74,18 +110,15 @@ fn postgres_fills_the_documented_tabs_with_typed_cells() {
 #[test]
 #[ignore = "needs a PostgreSQL server"]
 fn postgres_gets_peoples_remarks_by_the_documented_loop() {
-    let blocks = include_str!("../../docs/queue.md").split("```").skip(1).step_by(2);
-    let blocks: Vec<_> = blocks.map(|block| block.split_once('\n').unwrap().1).collect();
+    let blocks = blocks(include_str!("../../docs/queue.md"));
     let [config, fill, create, load, export] = blocks[..] else { panic!("the page has other blocks: {blocks:?}") };
     let sandbox = Sandbox::default();
-    let settings = sandbox.config.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n"));
-    sandbox.file("queue.yaml", settings.collect::<String>() + config);
+    save_config(&sandbox, "queue.yaml", config);
     sandbox.file("remarks.sql", load);
     let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_sheetsync")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
     let shell = |script: &str| finish(sandbox.program("sh").env("PATH", &path).args(["-c", script]));
-    let sql =
-        |sql: &str| finish(sandbox.program("psql").args(["-XqAt", "-v", "ON_ERROR_STOP=1", "-c", sql])).exits(0).stdout;
+    let sql = |text: &str| sql(&sandbox, text);
     let remarks =
         || sql("select id, coalesce(owner, 'NULL'), coalesce(remark, 'NULL') from invoice_remarks order by id");
     let enter = |row: usize, texts: [&str; 2]| {
@@ -123,4 +156,157 @@ fn postgres_gets_peoples_remarks_by_the_documented_loop() {
     shell(export).exits(0);
     assert_eq!(remarks(), "in_1|NULL|NULL\nin_2|Legal|disputed\n");
     assert_eq!(std::fs::read_to_string(sandbox.folder().join("changes.jsonl")).unwrap().lines().count(), 1);
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_keeps_the_documented_tab_live_by_increments() {
+    let (sandbox, blocks) = (Sandbox::default(), blocks(include_str!("../../docs/postgres.md")));
+    save_config(&sandbox, "tickets.yaml", blocks[1]);
+    let after = |change: &str, command: &[&str]| {
+        sql(&sandbox, change);
+        let stdout = finish(sandbox.bare(command).args(["--config", "tickets.yaml"])).exits(0).stdout;
+        (sandbox.tab("tickets").rows[1..].iter().map(|row| row[1].shown.as_str()).collect::<String>(), stdout)
+    };
+    let (increment, full) = (&["refresh", "tickets"], &["refresh", "tickets", "--full"]);
+    sql(&sandbox, &format!("drop table if exists tickets; {}", blocks[0]));
+    let old = "insert into tickets (subject, updated_at) values ('a', '2020-01-01'), ('b', '2020-01-02'), ('c', '2020-01-03')";
+    assert_eq!(after(old, &["run", "--once"]).0, "cba");
+
+    // The first of these commits late, within the overlap.
+    let (tab, log) = after(
+        "insert into tickets (subject, updated_at) values ('d', '2020-01-02 23:58'), ('e', '2020-01-04');
+         delete from tickets where subject = 'a'",
+        increment,
+    );
+    assert_eq!(tab, "edcba");
+    assert_mentions(&log, &["2 added, 1 unchanged"]);
+    assert_eq!(after("select", full).0, "edcb");
+
+    let blank = "alter table tickets alter updated_at drop not null; insert into tickets (subject, updated_at) values ('f', null)";
+    assert_eq!(after(blank, increment).0, "fedcb");
+    assert_eq!(after("update tickets set subject = upper(subject), updated_at = '2019-01-01'", increment).0, "FEDCB");
+    after("update tickets set updated_at = '2021-01-01' where subject = 'F'", increment);
+    after("alter table tickets add owner text default 'Ada'", increment);
+    assert_eq!(sandbox.by_id("tickets", "owner").into_values().collect::<String>(), "Ada".repeat(5));
+    assert_eq!(after("truncate tickets", increment).0, "");
+    assert_eq!(after("insert into tickets (subject) values ('g'), ('h')", increment).0, "hg");
+    finish(&mut sandbox.bare(&["status", "--config", "tickets.yaml"])).exits(0);
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_types_arrive_right() {
+    let cases = [
+        ("1", "1"),
+        ("'1.10'::text", r#""1.10""#),
+        ("'t'::char(3)", r#""t""#),
+        ("true", "true"),
+        ("12.50::numeric(10, 2)", "12.5"),
+        ("0.1::real", "0.1"),
+        ("12.5::money", "12.5"),
+        ("9007199254740993", r#""9007199254740993""#),
+        ("0.12345678901234567890123", r#""0.12345678901234567890123""#),
+        ("'NaN'::numeric", r#""NaN""#),
+        ("date '2026-03-01'", "<2026-03-01>"),
+        ("timestamp '2026-03-01 09:30'", "<2026-03-01 09:30:00>"),
+        ("timestamptz '2026-03-01 09:30+00'", "<2026-03-01 10:30:00>"),
+        ("timestamptz 'infinity'", r#""infinity""#),
+        ("date '0044-03-15 BC'", r#""0044-03-15 BC""#),
+        ("time '09:30'", r#""09:30:00""#),
+        ("interval '1 day 2 hours'", r#""1 day 02:00:00""#),
+        ("'00000000-0000-0000-0000-000000000001'::uuid", r#""00000000-0000-0000-0000-000000000001""#),
+        (r#"e'{"a":\n [1, 2]}'::json"#, r#""{\"a\":[1,2]}""#),
+        ("array[1, null]", r#""[1,null]""#),
+        ("'sad'::kinds.mood", r#""sad""#),
+        ("'2026-03-01'::kinds.day", "<2026-03-01>"),
+        ("null::inet", ""),
+        ("'10.0.0.1'::inet", r#""10.0.0.1""#),
+        (r"'\x01ff'::bytea", r#""\\x01ff""#),
+        ("row(1, 'a b')::kinds.pair", r#""(1,\"a b\")""#),
+        ("int4range(1, 5)", r#""[1,5)""#),
+    ];
+    let sandbox =
+        reading(json!({"table": "kinds.All \"of\" them"}), json!({"mode": "replace", "timezone": "Europe/Berlin"}));
+    let columns: Vec<_> = cases.iter().zip(1..).map(|((value, _), at)| format!(r#"{value} as "C ""{at}""#)).collect();
+    let types = "
+        drop schema if exists kinds cascade; create schema kinds; create type kinds.mood as enum ('sad');
+        create domain kinds.day as date; create type kinds.pair as (a int, b text)";
+    sql(&sandbox, &format!(r#"{types}; create table kinds."All ""of"" them" as select {}"#, columns.join(", ")));
+    refresh(&sandbox).exits(0);
+    let shown = table::show(&sandbox.tab("s"));
+    let cells: Vec<_> = shown.lines().last().unwrap().split('|').skip(1).map(str::trim).collect();
+    assert_eq!(cells, cases.map(|(_, cell)| cell));
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_failures_leave_the_tab_and_tell_no_secret() {
+    let mut sandbox = reading(json!({"query": "select 1 as id; "}), json!({"key": "id"}));
+    sql(&sandbox, "drop table if exists untouched; create table untouched (id int)");
+    sql(
+        &sandbox,
+        "create or replace function writes() returns int language sql as 'insert into untouched values (1) returning id'",
+    );
+    refresh(&sandbox).exits(0);
+    let slow = "select id from generate_series(2, 9000) as id where id < 9000 or pg_sleep(600) is null";
+    let wrong = on_loopback("sheetsync:hunter2", "localhost", "");
+    for (source, code, logged) in [
+        (json!({"postgres": wrong, "query": "select 2 as id"}), 1, "password authentication failed"),
+        (json!({"query": "select 'confidential'::int as id"}), 1, "confidential"),
+        (json!({"query": "select writes() as id"}), 1, "read-only transaction"),
+        (json!({"query": slow, "timeout": 1}), 1, "`timeout`"),
+        (json!({"query": slow, "max_bytes": 100}), 1, "over 100 bytes"),
+        (json!({"query": "select 2 as id, 3 as id"}), 2, "the same name"),
+        (json!({"query": "select 2 as id", "cursor": "at"}), 2, "none of the columns"),
+        (json!({"query": "select 'a' as id", "cursor": "id"}), 2, "neither numbers nor times"),
+    ] {
+        sandbox.config["streams"]["s"]["source"] = with(json!({"postgres": "postgres://"}), source);
+        let stderr = refresh(&sandbox).exits(code).stderr;
+        assert!(stderr.contains(logged) && !stderr.contains("hunter2"), "{stderr}");
+    }
+
+    let source = json!({"postgres": "postgres://?application_name=doomed", "query": slow});
+    sandbox.config["streams"]["s"]["source"] = source;
+    let running = start_refresh(&sandbox);
+    let end = "select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'doomed' and wait_event = 'PgSleep'";
+    eventually(|| !sql(&sandbox, end).is_empty());
+    assert_mentions(&running.finish().exits(1).stderr, &["The tab is as it was"]);
+    assert_eq!(sandbox.rows("s"), ["id", "1"]);
+    for call in sandbox.emulator.take_calls() {
+        let body = String::from_utf8_lossy(&call.body);
+        assert!(!["hunter2", "confidential", "authentication failed"].iter().any(|text| body.contains(text)), "{body}");
+    }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_is_encrypted_and_checked_as_sslmode_says() {
+    let query = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
+    let mut sandbox = reading(json!({"query": query}), json!({"mode": "replace"}));
+    sql(
+        &sandbox,
+        "drop role if exists by_password, by_certificate; create user by_password password 'p@ss'; create user by_certificate",
+    );
+    let (password, certificate) = ("by_password:p%40ss", "sslcert=~/by_certificate.crt&sslkey=~/by_certificate.key");
+    for (login, host, options, expected) in [
+        (password, "localhost", "sslmode=disable", Ok("FALSE")),
+        (password, "localhost", "", Ok("TRUE")),
+        (password, "localhost", "sslmode=require&channel_binding=require", Ok("TRUE")),
+        (password, "localhost", "sslmode=verify-full&sslrootcert=~/authority.crt", Ok("TRUE")),
+        (password, "127.0.0.1", "sslmode=verify-ca&sslrootcert=~/authority.crt", Ok("TRUE")),
+        (password, "localhost", "sslmode=verify-full&sslrootcert=~/server.crt", Ok("TRUE")),
+        (password, "127.0.0.1", "sslmode=verify-full&sslrootcert=~/authority.crt", Err("not valid for name")),
+        (password, "localhost", "sslmode=require&sslrootcert=~/stranger.crt", Err("UnknownIssuer")),
+        (password, "localhost", "sslmode=verify-full", Err("UnknownIssuer")),
+        ("by_certificate", "localhost", certificate, Ok("TRUE")),
+        ("by_certificate", "localhost", "", Err("client certificate")),
+    ] {
+        sandbox.config["streams"]["s"]["source"]["postgres"] = json!(on_loopback(login, host, options));
+        let finished = refresh(&sandbox).exits(expected.is_err().into());
+        match expected {
+            Ok(is_encrypted) => assert_eq!(sandbox.rows("s")[1].to_uppercase(), is_encrypted, "{options}"),
+            Err(problem) => assert_mentions(&finished.stderr, &[problem]),
+        }
+    }
 }

@@ -16,7 +16,7 @@ use crate::load::old_rows::{self, OldRows};
 use crate::model::batch::{Chain, Intent, RunMark};
 use crate::model::change::Op;
 use crate::model::grid::{Row, Span};
-use crate::model::stream::{Compaction, Stream};
+use crate::model::stream::{Compaction, NewRows, Stream};
 use crate::plan::classify::RowClassifier;
 use crate::plan::edits::{Plan, Tab};
 use crate::plan::layout::Layout;
@@ -24,7 +24,7 @@ use crate::plan::people::copies::{self, CopyLimits};
 use crate::plan::people::{protected, tables};
 use crate::plan::render::{self, RowWriting};
 use crate::plan::resolve::{self, Overruled, RowChanges};
-use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace};
+use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace, top};
 use crate::removed::{self, Archive, Fates, Returning};
 use crate::selection::rows as selected;
 
@@ -65,6 +65,8 @@ impl Options<'_> {
 pub struct BatchEnd<'a> {
     /// The input was the whole data, so a stopped tab is mended.
     pub completes: bool,
+    /// More of the input was waiting when the batch was taken.
+    pub is_cut_off: bool,
     pub cursor: Option<&'a serde_json::Value>,
 }
 
@@ -139,6 +141,8 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     if options.intent.is_atomic() {
         plan.placed = layout.placed;
     }
+    let has_more = is_mid_load || options.end.is_none_or(|end| end.is_cut_off);
+    top::track_fill(stream, &rows, has_more, &mut plan.state);
     selected::start_tab(stream, options.origin, options.now, tab, &mut plan.state);
 
     plan.state.sections.set(old_rows::generations_after(stream, options.intent, tab, chains, completes));
@@ -179,6 +183,10 @@ fn lay_out<'a>(
     old_rows::amend(stream, rows, chains, &mut changes);
     if protected::needs_all_rows(rows, &changes.deletes) {
         return Ok(None);
+    }
+    if stream.options.new_rows == NewRows::Top {
+        let layout = top::lay_out(rows, &changes, options.intent.is_atomic(), limits, warnings);
+        return Ok(layout.ok().map(|layout| (changes, layout)));
     }
     // Rows without a key have nothing but their order, which a tail swap would upset.
     let keeps_order = stream.key.is_empty() && matches!(options.intent, Intent::Upkeep | Intent::Review(_));

@@ -1,6 +1,7 @@
 //! `run`, `refresh` and `status`, as their users see them.
 #![cfg(unix)]
 
+mod increments;
 mod other_processes;
 
 use pretty_assertions::assert_eq;
@@ -223,7 +224,8 @@ fn a_failing_source_leaves_its_tab_and_others_go_on() {
         call(&sandbox, "refresh a").exits(1);
         assert_mentions(&call(&sandbox, "run --once").exits(1).stderr, &[said, "no such table"]);
         assert_eq!([data(&sandbox, "a"), data(&sandbox, "b")], ["1x 2y", "1x 2y"]);
-        assert_mentions(&call(&sandbox, "status").exits(1).stdout, &["failed", said, "no such table"]);
+        let stored = call(&sandbox, "status").exits(1).stdout;
+        assert!(stored.contains(said) && !stored.contains("no such table"), "{stored}");
     }
 }
 
