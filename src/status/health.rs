@@ -140,7 +140,7 @@ impl Reporter {
 
     /// Sends the notices that are due. Returns the cache names of those that people now know to be failing.
     async fn notify(&mut self, store: &Store, streams: &[&Stream], error: Option<&Error>) -> BTreeSet<String> {
-        let (message, spreadsheet_url) = (error.map(|error| brief(error)), &store.url());
+        let (message, spreadsheet_url) = (error.map(brief), &store.url());
         let mut notified = BTreeSet::new();
         // A webhook that is down is not asked again for each stream.
         let mut can_notify = self.alerts.can_notify();
