@@ -29,6 +29,7 @@ pub struct Item<'a> {
     pub loses_ties: bool,
 }
 
+type Watcher<'a> = dyn Fn(&Fields<'_>) -> Result<()> + 'a;
 type ResolveStream = dyn Fn(&str) -> Result<Stream> + Send;
 
 /// How a command names its streams, and finds their settings.
@@ -63,6 +64,8 @@ pub struct RecordSink<'a> {
     is_table: bool,
     /// The streams of which the input may hold only the records that changed.
     feeds: HashSet<String>,
+    /// A watcher sees each record before it is converted, and its error ends the input.
+    pub watcher: Option<&'a Watcher<'a>>,
 }
 
 impl<'a> RecordSink<'a> {
@@ -74,6 +77,7 @@ impl<'a> RecordSink<'a> {
             repeats: Repeats::default(),
             is_table: false,
             feeds: HashSet::new(),
+            watcher: None,
         }
     }
 
@@ -213,6 +217,7 @@ impl<'a> RecordSink<'a> {
     fn send_and_show(&mut self, item: Item<'_>, see: impl FnOnce(&Stream, &mut Change) -> Result<()>) -> Result<()> {
         let sink = self.sink;
         let place = format_args!("line {}", item.line);
+        self.watcher.map_or(Ok(()), |watch| watch(item.fields)).map_err(|error| error.at(place))?;
         let converter = self.converter(item.stream)?;
         refuse_misread_feed(converter.stream(), &item).map_err(|error| error.at(place))?;
         let Item { raw, action, fields, loses_ties, .. } = item;
