@@ -41,6 +41,18 @@ pub struct Flusher {
     gid: Option<i32>,
 }
 
+/// A flush under way.
+pub struct Flushing {
+    batches: Vec<FlushingBatch>,
+    retry: Retry,
+}
+
+impl Flushing {
+    pub fn into_flushed(self) -> Flushed {
+        self.batches.into_iter().map(|flushing| flushing.stored).collect()
+    }
+}
+
 impl Flusher {
     pub fn new(store: Store, gid: Option<i32>) -> Self {
         Self { store, memory: Memory::default(), capacity: Capacity::default(), gid }
@@ -70,20 +82,38 @@ impl Flusher {
 
     /// Stores the batches, and makes each one's tab if it is missing.
     pub async fn flush(&mut self, batches: Vec<Batch>) -> Result<Flushed> {
+        let mut flushing = self.begin_flush(batches).await;
+        self.advance(&mut flushing, false).await?;
+        Ok(flushing.into_flushed())
+    }
+
+    /// Starts a flush that [`Self::advance`] carries out.
+    pub async fn begin_flush(&mut self, batches: Vec<Batch>) -> Flushing {
         self.check_gid(batches.iter().map(|batch| &*batch.stream).collect()).await;
-        let mut batches: Vec<_> = batches.into_iter().map(FlushingBatch::new).collect();
-        let flush =
-            Flush { tx: self.store.begin(), memory: &mut self.memory, batches: &mut batches, attempts: Vec::new() };
-        let outcome = flush.run().await;
-        for flushing in &batches {
+        let mut flushing =
+            Flushing { batches: batches.into_iter().map(FlushingBatch::new).collect(), retry: Retry::until_timeout() };
+        self.resume(&mut flushing).begin();
+        flushing
+    }
+
+    /// Returns whether the flush has ended. If it `pauses`, it does so after each write, and other flushes may come between.
+    pub async fn advance(&mut self, flushing: &mut Flushing, pauses: bool) -> Result<bool> {
+        let outcome = self.resume(flushing).run(pauses).await;
+        if outcome == Ok(false) {
+            return outcome;
+        }
+        for flushing in &flushing.batches {
             self.capacity.sample(&flushing.batch);
             self.memory.cursors.remember(self.store.known(), flushing.stream());
         }
-        outcome?;
-        if !batches.is_empty() {
+        if outcome.is_ok() && !flushing.batches.is_empty() {
             self.capacity.warn_near_limits(&self.store);
         }
-        Ok(batches.into_iter().map(|flushing| flushing.stored).collect())
+        outcome
+    }
+
+    fn resume<'a>(&'a mut self, Flushing { batches, retry }: &'a mut Flushing) -> Flush<'a> {
+        Flush { tx: self.store.begin(), memory: &mut self.memory, batches, attempts: Vec::new(), retry }
     }
 
     /// How each of the batch's chains compares with its row. The list is empty if the tab is in no state to tell.

@@ -32,23 +32,35 @@ pub struct Flush<'a> {
     pub batches: &'a mut [FlushingBatch],
     /// The commits that were sent and may yet land.
     pub attempts: Vec<Attempt>,
+    pub retry: &'a mut Retry,
 }
 
 impl Flush<'_> {
-    /// Runs rounds until every batch is stored. Batches that are too large for one commit take several.
-    pub async fn run(mut self) -> Result<()> {
-        // A live rival's stage is spared unless the room may be needed.
+    /// Clears the way before the first round. A live rival's stage is spared unless the room may be needed.
+    pub fn begin(&mut self) {
         if self.tx.known().cells() * 2 > self.tx.settings().max_cells {
             self.discard_stages_of(|_| true);
         }
-        let mut retry = Retry::until_timeout();
+    }
+
+    /// Runs rounds until every batch is stored, and then returns `true`. Batches that are too large for one commit take
+    /// several. If it `pauses`, it returns `false` after each write but the last.
+    pub async fn run(mut self, pauses: bool) -> Result<bool> {
         let outcome = loop {
             let outcome = self.round().await;
             match self.log_changes().map_err(Interrupt::Failed).and(outcome) {
-                Ok(()) if self.is_stored() && !self.tx.has_unchecked_commit() => break Ok(()),
-                Ok(()) => retry = Retry::until_timeout(),
+                Ok(()) if self.is_stored() && !self.tx.has_unchecked_commit() => break Ok(true),
+                Ok(()) => {
+                    // A stage that is only begun may be lost again, so it is no progress.
+                    if !self.batches.iter().any(|flushing| flushing.staging.is_filling()) {
+                        *self.retry = Retry::until_timeout();
+                    }
+                    if pauses && self.attempts.is_empty() && !self.tx.has_unchecked_commit() {
+                        return Ok(false);
+                    }
+                }
                 Err(interrupt) => {
-                    if let Err(error) = self.tx.recover(&mut retry, interrupt).await {
+                    if let Err(error) = self.tx.recover(self.retry, interrupt).await {
                         break Err(error);
                     }
                 }
@@ -70,6 +82,10 @@ impl Flush<'_> {
         self.settle_attempts();
         self.refuse_heavy_paste().await?;
         self.check_tabs().await?;
+
+        if let Some(FlushingBatch { staging, batch, .. }) = self.batches.iter_mut().find(|it| it.staging.is_filling()) {
+            return staging.fill_values(&mut self.tx, batch).await;
+        }
 
         // 2. Drop what the tabs hold already.
         for flushing in self.batches.iter_mut() {
@@ -96,7 +112,7 @@ impl Flush<'_> {
         let snapshots = tabs.iter().map(|tab| &tab.snapshot).chain(returns.rows.iter().map(|rows| &rows.snapshot));
         self.tx.read_named_ranges(snapshots.collect()).await?;
 
-        // 4. Plan every tab, and build one `batchUpdate`. A large atomic batch spends this round on its stage.
+        // 4. Plan every tab, and build one `batchUpdate`. A large atomic batch spends this round, and the next few, on its stage.
         let Some((commit, outcome)) = self.prepare(tabs, returns).await? else { return Ok(()) };
 
         // 5. Send it. It lands whole, and only if its marker and its precondition hold.

@@ -2,7 +2,7 @@
 //! The commit then copies the stage into place and deletes it. A large precondition, and a large revision of the
 //! baseline, are staged in the same way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::baseline::Revision;
 use crate::commit::precondition::Comparison;
@@ -10,6 +10,7 @@ use crate::google::requests;
 use crate::google::state::SpreadsheetState;
 use crate::model::batch::Batch;
 use crate::model::cell::Value;
+use crate::model::grid::{Position, Row};
 use crate::plan;
 use crate::store::{Step, Transaction};
 use crate::tab::metadata::TabState;
@@ -33,6 +34,8 @@ struct StagedValues {
     sheet: i32,
     /// The stage's columns are in the order of this state's, and its values were fitted to their kinds.
     state: TabState,
+    /// The first row that is still to be written.
+    unfilled: Option<Row>,
 }
 
 impl Staging {
@@ -73,11 +76,29 @@ impl Staging {
         self.comparison_rounds < MAX_ROUNDS
     }
 
+    /// Makes the stage for the batch's values, which `fill_values` then fills.
     pub async fn stage_values(&mut self, tx: &mut Transaction<'_>, batch: &Batch, state: TabState) -> Step<()> {
         self.values.take().into_iter().for_each(|old| tx.discard_stage(old.sheet));
         let size = (plan::record_count(batch.chains()).max(1), state.columns.len().max(1) as u32);
-        let sheet = tx.stage(&batch.stream.tab, size, plan::staged_rows(&batch.stream, &state, batch.chains())).await?;
-        self.values = Some(StagedValues { sheet, state });
+        let sheet = tx.add_stage(&batch.stream.tab, size).await?;
+        self.values = Some(StagedValues { sheet, state, unfilled: Some(Row::FIRST) });
+        Ok(())
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.values.as_ref().is_some_and(|values| values.unfilled.is_some())
+    }
+
+    /// Writes the next request's worth of values, so that other tabs can have their turn between two of them.
+    pub async fn fill_values(&mut self, tx: &mut Transaction<'_>, batch: &Batch) -> Step<()> {
+        let Some(StagedValues { sheet, state, unfilled: Some(top) }) = self.values.take_if(|it| it.unfilled.is_some())
+        else {
+            return Ok(());
+        };
+        let mut rows = plan::staged_rows(&batch.stream, &state, batch.chains(), top.index() as usize);
+        let unfilled = tx.fill_stage(sheet, top, &mut VecDeque::new(), &mut rows).await?;
+        drop(rows);
+        self.values = Some(StagedValues { sheet, state, unfilled });
         Ok(())
     }
 

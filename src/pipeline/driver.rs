@@ -43,7 +43,7 @@ pub struct RunOptions {
     pub is_scheduled: bool,
     /// Flush at each checkpoint, so that the run is the same every time.
     pub flushes_at_checkpoints: bool,
-    /// The run passes this turn after each flush but its last.
+    /// The run passes this turn after each write but its last.
     pub turn: Option<super::turn::Turn>,
 }
 
@@ -55,6 +55,8 @@ pub struct Run {
     pub editor: tokio::sync::Mutex<Option<Box<dyn BatchEditor>>>,
     existing: tokio::sync::Mutex<Existing>,
 }
+
+type SessionGuard<'a> = tokio::sync::MutexGuard<'a, Session>;
 
 /// Lets a waiting source go when the flushing task ends, even if it ends by a panic.
 struct ReleaseSource<'a>(&'a Inbox);
@@ -132,7 +134,7 @@ impl Run {
             if let Some(own) = &among_others {
                 own.resume_after_others().await;
             }
-            let session = &mut *self.sheet.session().await;
+            let mut session = self.sheet.session().await;
             if self.sheet.is_dry_run() {
                 preview.hold(&mut session.flusher, turn.pending.batches).await?;
                 if turn.end.is_none() && turn.answers.is_none() {
@@ -141,7 +143,9 @@ impl Run {
                 turn.pending.batches = preview.take_batches();
             }
             let is_settling = turn.answers.is_some() || turn.end == Some(End::Complete);
-            self.store(session, turn.pending, is_settling, turn.end.is_none(), std::mem::take(&mut preview)).await?;
+            let session = &mut *self
+                .store(session, turn.pending, is_settling, turn.end.is_none(), std::mem::take(&mut preview))
+                .await?;
             match turn.end {
                 Some(End::Failed(error)) => return Err(error),
                 Some(End::Complete | End::Cancelled) => return Ok(()),
@@ -171,15 +175,15 @@ impl Run {
 
     /// Stores one turn's batches. `is_settling` says that the source has no more for now, and `goes_on` that the input
     /// has not ended.
-    async fn store(
-        &self,
-        session: &mut Session,
+    async fn store<'s>(
+        &'s self,
+        mut session: SessionGuard<'s>,
         pending: Pending,
         is_settling: bool,
         goes_on: bool,
         preview: Preview,
-    ) -> Result<()> {
-        let Session { flusher, reviews, .. } = session;
+    ) -> Result<SessionGuard<'s>> {
+        let Session { flusher, reviews, .. } = &mut *session;
         let Pending { mut batches, loads, retirements, checkpoints } = pending;
         let streams = self.check_streams(flusher, &batches, &loads)?;
 
@@ -210,7 +214,18 @@ impl Run {
                 differences: Vec::new(),
             }));
         }
-        flushed.extend(flusher.flush(batches).await?);
+        let turn = self.options().turn.clone();
+        let mut flushing = flusher.begin_flush(batches).await;
+        while !session.flusher.advance(&mut flushing, turn.is_some()).await? {
+            drop(session);
+            if let Some(turn) = &turn {
+                turn.pass();
+                turn.resume_after_others().await;
+            }
+            session = self.sheet.session().await;
+        }
+        let Session { flusher, reviews, .. } = &mut *session;
+        flushed.extend(flushing.into_flushed());
         preview.count_unchanged(&mut flushed);
         flushed.iter().for_each(|stored| _ = self.inbox.shared().buffer.loads.count(&stored.stream, stored.tally));
         // 4. The rows of old generations go.
@@ -232,7 +247,7 @@ impl Run {
 
         let reviewed = if is_settling { reviews.at_end(flusher, &streams, &flushed).await } else { Ok(Flushed::new()) };
         self.inbox.shared().receipt.count(flushed);
-        self.record(reviewed?)
+        self.record(reviewed?).map(|()| session)
     }
 
     /// Returns the run's streams, with those of the batches. No checkpoint may be released while one of them is stopped.

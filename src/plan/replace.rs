@@ -131,14 +131,15 @@ pub fn record_count(chains: &[Chain]) -> u32 {
     whole_records(chains).count() as u32
 }
 
-/// Gives each record's cells in the order of `state`'s columns, with about how many bytes they take in a request.
+/// Gives the cells of each record after the `skipped` ones in the order of `state`'s columns, with about how many bytes they take in a request.
 pub fn staged_rows<'a>(
     stream: &'a Stream,
     state: &TabState,
     chains: &'a [Chain],
+    skipped: usize,
 ) -> impl Iterator<Item = (Vec<Value>, usize)> + use<'a> {
     let columns = Columns::side_by_side(state);
-    whole_records(chains).map(move |write| {
+    whole_records(chains).skip(skipped).map(move |write| {
         let values: Vec<_> = columns.values(stream, write).into_iter().map(|(_, value)| value).collect();
         let bytes = write.changes.iter().map(Change::weight).sum::<usize>()
             + values.iter().map(|value| BLANK_CELL_BYTES + escapes(value)).sum::<usize>();

@@ -26,35 +26,59 @@ pub type SizedRow = (Vec<Value>, usize);
 
 impl Transaction<'_> {
     /// Makes a stage for the tab named `tab`, and writes `rows` from its top. Returns its sheet id.
-    pub async fn stage(&mut self, tab: &str, size: (u32, u32), rows: impl Iterator<Item = SizedRow>) -> Step<i32> {
+    pub async fn stage(&mut self, tab: &str, size: (u32, u32), mut rows: impl Iterator<Item = SizedRow>) -> Step<i32> {
+        let (sheet, mut top, mut unsent) = (self.add_stage(tab, size).await?, Some(Row::FIRST), VecDeque::new());
+        while let Some(next) = top {
+            top = self.fill_stage(sheet, next, &mut unsent, &mut rows).await?;
+        }
+        Ok(sheet)
+    }
+
+    /// Makes an empty stage for the tab named `tab`. Returns its sheet id.
+    pub async fn add_stage(&mut self, tab: &str, size: (u32, u32)) -> Step<i32> {
         let sheet = new_sheet_id();
         let stage = Stage { sheet, tab: tab.into(), time: self.now().as_second() };
-        // The stage is cleared away unless it is filled to the end.
+        // The stage is cleared away if its commit lands and seems to fail.
         self.discard_stage(sheet);
         let why = format!("tab {tab:?} is written at once, from a temporary hidden copy of its new data");
         self.commit(|draft| draft.add_stage(stage, size).map_err(|over_the_cap| over_the_cap.at(why))).await?;
-        self.fill(sheet, rows).await?;
         self.store.unwanted_stages.remove(&sheet);
         Ok(sheet)
     }
 
-    async fn fill(&mut self, sheet: i32, mut rows: impl Iterator<Item = SizedRow>) -> Step<()> {
-        let mut top = Row::FIRST;
-        let mut unsent = VecDeque::new();
+    /// Writes one request's worth of rows at `top`: those left `unsent` by the last call, and then more of `rows`.
+    /// Returns where the next ones go, unless these were the last. A stage that cannot be filled is discarded.
+    pub async fn fill_stage(
+        &mut self,
+        sheet: i32,
+        top: Row,
+        unsent: &mut VecDeque<SizedRow>,
+        rows: &mut impl Iterator<Item = SizedRow>,
+    ) -> Step<Option<Row>> {
+        let count = self.send_chunk(sheet, top, unsent, rows).await.inspect_err(|_| self.discard_stage(sheet))?;
+        unsent.drain(..count);
+        Ok((!unsent.is_empty()).then_some(top + count as u32))
+    }
+
+    async fn send_chunk(
+        &mut self,
+        sheet: i32,
+        top: Row,
+        unsent: &mut VecDeque<SizedRow>,
+        rows: &mut impl Iterator<Item = SizedRow>,
+    ) -> Step<usize> {
         let mut retry = Retry::up_to(FILL_TRIES);
         loop {
-            let count = next_chunk(&mut unsent, &mut rows, self.max_bytes() / 20 * 19);
+            let count = next_chunk(unsent, rows, self.max_bytes() / 20 * 19);
             if count == 0 {
-                return Ok(());
+                return Ok(0);
             }
             let mut requests = Requests::default();
             requests.values(sheet, top, Column::FIRST, unsent.iter().take(count).map(|(values, _)| values));
             match self.send_idempotent(requests.finish(&[])).await {
                 Ok(()) => {
                     self.store.size.note_success();
-                    unsent.drain(..count);
-                    top = top + count as u32;
-                    retry = Retry::up_to(FILL_TRIES);
+                    return Ok(count);
                 }
                 Err(Interrupt::Transient(error)) => {
                     match retry.decide(Interrupt::Transient(error.clone()), Instant::now()) {

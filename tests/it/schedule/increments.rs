@@ -104,12 +104,21 @@ fn a_command_that_prints_too_much_is_killed() {
 
 #[test]
 fn a_short_refresh_goes_between_two_commits_of_a_long_one() {
+    check_turns("mirror");
+}
+
+#[test]
+fn a_short_refresh_goes_between_two_writes_to_the_stage_of_a_replace() {
+    check_turns("replace");
+}
+
+fn check_turns(mode: &str) {
     let short = json!({"script": "until [ -e go ]; do sleep 0.02; done; printf 'id\\nbrief\\n'"});
-    let sandbox = declare(json!({"long": {"mode": "mirror", "key": "id"}, "short": short}));
+    let sandbox = declare(json!({"long": {"mode": mode, "key": "id"}, "short": short}));
     let sandbox = sandbox.with(json!({"max_request_bytes": 10_000}));
     sandbox.file("long.csv", (0..20_000).fold("id\n".to_owned(), |rows, id| rows + &format!("bulk{id}\n")));
     let running = start(&sandbox, "run --once");
-    eventually(|| sandbox.titles().contains(&"long".into()));
+    eventually(|| sandbox.tabs().iter().any(|tab| tab.rows.len() > 100));
     sandbox.file("go", "");
     running.finish().exits(0);
 
