@@ -144,10 +144,8 @@ async fn sync_messages(sheets: &Emulator, config: &Config, path: &Path, catalog:
 
 fn guess_catalog(messages: &[u8]) -> String {
     let mut streams = indexmap::IndexMap::new();
-    let text = String::from_utf8_lossy(messages);
-    for message in
-        text.trim_start_matches('\u{feff}').lines().filter_map(|line| serde_json::from_str::<Json>(line).ok())
-    {
+    let text = encoding_rs::UTF_8.decode(messages).0;
+    for message in text.lines().filter_map(|line| serde_json::from_str::<Json>(line).ok()) {
         let Some(name) = message["record"]["stream"].as_str() else { continue };
         let has = |field: &&str| !message["record"]["data"][field].is_null();
         let key: Vec<_> = ["id", "_account_id"].into_iter().take_while(has).map(|field| [field]).collect();

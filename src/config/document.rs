@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use encoding_rs::UTF_8;
 use serde_json::{Map, Value};
 
 use super::{Env, child_path};
@@ -16,8 +17,9 @@ pub struct Document {
 
 impl Document {
     pub fn read(flag: &str, argument: &str) -> Result<Self> {
-        if without_bom(argument).trim_start().starts_with(['{', '[']) && !Path::new(argument).is_file() {
-            return Ok(Self { origin: flag.into(), text: without_bom(argument).into(), yaml: false });
+        let inline = UTF_8.decode(argument.as_bytes()).0;
+        if inline.trim_start().starts_with(['{', '[']) && !Path::new(argument).is_file() {
+            return Ok(Self { origin: flag.into(), text: inline.into(), yaml: false });
         }
         let origin = shown_path(argument).map_or_else(|| flag.to_owned(), |path| format!("{flag} {path}"));
         let text = read_text(argument)
@@ -47,8 +49,10 @@ impl Document {
 
 pub(super) fn read_text(path: &str) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|error| Error::io(ErrorKind::Config, "cannot read the file", error))?;
-    let text = str::from_utf8(&bytes).map_err(|_| Error::new(ErrorKind::Config, "the file must be saved as UTF-8"))?;
-    Ok(without_bom(text).to_owned())
+    match UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into()),
+        _ => Err(Error::new(ErrorKind::Config, "the file must be saved as UTF-8")),
+    }
 }
 
 /// The argument, if it is plainly a path. Otherwise it may be mangled JSON or a pasted credential.
@@ -56,10 +60,6 @@ pub(super) fn shown_path(argument: &str) -> Option<&str> {
     let plain = !argument.contains(['{', '}', '"', '\'', '=', ',', '\n']) && !argument.contains(": ");
     let named = [".json", ".yaml", ".yml"].iter().any(|extension| argument.ends_with(extension));
     (plain && (named || argument.starts_with(['/', '.', '~']))).then_some(argument)
-}
-
-fn without_bom(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
 fn parse_json(text: &str) -> Result<Value> {

@@ -107,6 +107,9 @@ impl Typing<'_> {
             });
         }
         match moment(trimmed) {
+            Ok(moment) if self.is_binding && !self.exact && moment.has_doubtful_century(trimmed) => {
+                Err(format!("{text:?} could be in either of two centuries; write its year in full"))
+            }
             Ok(moment) => Ok(self.time(moment)),
             Err(_) if !self.is_binding || is_no_date || stays_text() => Ok((kind, Value::text(text))),
             Err(problem) => Err(format!("{text:?} {problem}")),

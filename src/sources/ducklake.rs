@@ -50,8 +50,7 @@ struct PendingRow {
     key: Key,
 }
 
-pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut documents = Documents::new(input)?;
+pub fn read(mut documents: Documents<impl BufRead>, records: &mut RecordSink<'_>) -> Result<()> {
     let mut held = Vec::<PendingRow>::new();
     while let Some(Line { number: line, text, fault }) = documents.next()? {
         let json = text.trim();

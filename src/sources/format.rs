@@ -1,19 +1,17 @@
-//! The formats that `sync` reads, and the choice of a reader for each. Plain JSON, where each object is a whole row, is
-//! read here.
+//! The formats that `sync` reads, and the choice of a reader for each.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, Read};
+use std::io::BufRead;
 use std::path::Path;
 
 use clap::ValueEnum;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 
-use super::json::Documents;
-use super::lines::Line;
+use super::json::{self, Documents};
 use super::records::RecordSink;
-use super::{csv, debezium, decode, ducklake, stripe, xlsx};
-use crate::convert::Fields;
+use super::table::Options;
+use super::{archive, csv, debezium, decode, ducklake, parquet, stripe, workbook};
 use crate::error::{Error, ErrorKind, Result};
 
 /// An input format. clap's derive spells the names, for `--format` and for a config's `format` alike.
@@ -24,8 +22,13 @@ pub enum Format {
     Jsonl,
     /// CSV or TSV with a header
     Csv,
-    /// One sheet of an Excel workbook
+    /// One sheet of a workbook: .xlsx, .xlsm, .xlsb, .xls or .ods
+    #[value(aliases = ["xlsb", "xls", "ods"])]
     Xlsx,
+    /// An Apache Parquet file
+    Parquet,
+    /// A zip archive of one file, whose name tells its format
+    Zip,
     /// Debezium change events
     Debezium,
     /// A DuckLake change feed
@@ -63,11 +66,11 @@ impl Format {
         match unpacked_name(path).extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
             Some("jsonl" | "ndjson" | "json") => Ok(Self::Jsonl),
             Some("csv" | "tsv" | "tab") => Ok(Self::Csv),
-            Some("xlsx" | "xlsm") => Ok(Self::Xlsx),
+            Some("xlsx" | "xlsm" | "xlsb" | "xls" | "ods") => Ok(Self::Xlsx),
+            Some("parquet") => Ok(Self::Parquet),
+            Some("zip") => Ok(Self::Zip),
             _ => Err(Error::new(ErrorKind::Config, format!("the name of {} does not tell its format", path.display()))
-                .advise(
-                    "Name it with `--format`: jsonl, csv, xlsx, debezium, ducklake or stripe. Save another kind of workbook as .xlsx first.",
-                )),
+                .advise("Name it with `--format`: jsonl, csv, xlsx, parquet, debezium, ducklake or stripe.")),
         }
     }
 
@@ -78,60 +81,38 @@ impl Format {
 }
 
 /// Sends all of the input's records. The caller then completes their streams, with [`RecordSink::complete`].
-pub fn read(format: Format, input: impl BufRead, csv: &csv::Options, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut watched = Watched { input: decode::unpack(input)?, has_content: false };
-    match format {
-        Format::Jsonl => read_plain(&mut watched, records),
-        Format::Csv => csv::read(&mut watched, csv, records),
-        Format::Xlsx => xlsx::read(&mut watched, csv, records),
-        Format::Debezium => debezium::read(&mut watched, records),
-        Format::Ducklake => ducklake::read(&mut watched, records),
-        Format::Stripe => stripe::objects::read(&mut watched, records),
-    }?;
-    if watched.has_content { Ok(()) } else { records.refuse_empty_replace() }
-}
-
-/// Notes whether the input has anything but white space and byte-order marks.
-struct Watched<R> {
-    input: R,
-    has_content: bool,
-}
-
-impl<R: BufRead> Read for Watched<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(buffer)?;
-        self.consume(count);
-        Ok(count)
+pub fn read(format: Format, input: impl BufRead, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
+    let mut input = decode::unpack(input)?;
+    // A workbook is an archive too, of its own parts.
+    if format == Format::Zip || (format != Format::Xlsx && archive::is_zip(&mut input)?) {
+        return archive::with_only_file(input, |name, file| {
+            let format = if format == Format::Zip { Format::of_file(name)? } else { format };
+            options.check(format)?;
+            read_unpacked(format, file, options, records)
+        });
     }
+    read_unpacked(format, &mut input, options, records)
 }
 
-impl<R: BufRead> BufRead for Watched<R> {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        let bytes = self.input.fill_buf()?;
-        self.has_content =
-            self.has_content || bytes.iter().any(|byte| !b" \t\r\n\0\xef\xbb\xbf\xfe\xff".contains(byte));
-        Ok(bytes)
+fn read_unpacked(
+    format: Format,
+    input: &mut dyn BufRead,
+    options: &Options,
+    records: &mut RecordSink<'_>,
+) -> Result<()> {
+    let read_json = match format {
+        Format::Csv => return csv::read(input, options, records),
+        Format::Xlsx => return workbook::read(input, options, records),
+        Format::Parquet => return parquet::read(input, records),
+        Format::Zip => return Err(archive::refusal("holds another archive")),
+        Format::Jsonl => json::plain::read,
+        Format::Debezium => debezium::read,
+        Format::Ducklake => ducklake::read,
+        Format::Stripe => stripe::objects::read,
+    };
+    let mut documents = Documents::new(input, options.encoding.unwrap_or(encoding_rs::UTF_8))?;
+    if documents.is_at_end()? {
+        records.refuse_empty_replace()?;
     }
-
-    fn consume(&mut self, count: usize) {
-        self.input.consume(count);
-    }
-}
-
-fn read_plain(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut documents = Documents::new(input)?;
-    while let Some(Line { number: line, text, fault }) = documents.next()? {
-        match fault.map_or_else(|| Fields::from_json(&text).map_err(|cause| malformed(&cause)), Err) {
-            Ok(fields) => records.send_row(line, &text, &fields)?,
-            Err(error) => records.reject(None, line, &text, error)?,
-        }
-    }
-    records.declare(None, Vec::new())
-}
-
-fn malformed(cause: &serde_json::Error) -> Error {
-    let text = cause.to_string();
-    let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    Error::new(ErrorKind::Input, format!("not a JSON record: {problem}"))
-        .advise("Each record must be a JSON object. For other input, name its `--format`.")
+    read_json(documents, records)
 }

@@ -1,15 +1,15 @@
 //! Splits input into JSON values: JSON Lines, values one after another, or the elements of a top-level array. It holds
 //! one value at most and never waits for the next. It only finds where a value ends; the caller parses it.
 
+pub mod plain;
+
 use std::borrow::Cow;
 use std::io::{self, BufRead};
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
 
-use super::decode::{self, Utf8Reader};
-use super::lines::{
-    Line, MAX_DEPTH, MAX_LINE_BYTES, MAX_LINE_MIB, escaped, kept_part, misencoded, too_deep, unreadable,
-};
+use super::decode::{self, NAME_ENCODING, Peeked};
+use super::lines::{Line, MAX_DEPTH, MAX_LINE_BYTES, MAX_LINE_MIB, escaped, kept_part, too_deep, unreadable};
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +38,7 @@ enum Defect {
 }
 
 pub struct Documents<R> {
-    reader: Utf8Reader<R>,
+    reader: Peeked<R>,
     encoding: &'static Encoding,
     buffer: Vec<u8>,
     /// The unread part of `buffer` starts here. All other offsets count from here.
@@ -53,8 +53,8 @@ pub struct Documents<R> {
 }
 
 impl<R: BufRead> Documents<R> {
-    pub fn new(reader: R) -> Result<Self> {
-        let (reader, encoding) = decode::to_utf8(reader, UTF_8).map_err(unreadable)?;
+    pub fn new(reader: R, encoding: &'static Encoding) -> Result<Self> {
+        let (reader, encoding) = decode::to_utf8(reader, encoding).map_err(unreadable)?;
         Ok(Self {
             reader,
             encoding,
@@ -71,6 +71,12 @@ impl<R: BufRead> Documents<R> {
     /// Makes a value that a separator follows come with the rest of its line. It then waits for each line to go on or end.
     pub fn with_keys(self) -> Self {
         Self { has_keys: true, ..self }
+    }
+
+    /// Waits for more than white space. Returns whether the input ended first.
+    pub fn is_at_end(&mut self) -> Result<bool> {
+        self.skip_space()?;
+        Ok(self.byte(0)?.is_none())
     }
 
     /// Returns the next value, with the line where it starts. An error means that the input cannot be read any further.
@@ -252,13 +258,11 @@ impl<R: BufRead> Documents<R> {
         let bytes = &whole[..bytes.len() + usize::from(self.has_keys && whole.get(bytes.len()) == Some(&b'\t'))];
         let mut line = Line::new(number, bytes, fault);
         // Only text that is valid UTF-8 is borrowed.
-        if let Cow::Borrowed(text) = line.text {
-            if number == 1 && text.contains('\0') {
-                let problem = "the input has a NUL byte, so it is damaged, or UTF-16 without a byte-order mark";
-                line.fault = Some(misencoded(problem));
-            } else if line.fault.is_none() && decode::has_undecodable(text, self.encoding) {
-                line.fault = Some(misencoded(format!("invalid {}, or the character U+FFFD", self.encoding.name())));
-            }
+        if let Cow::Borrowed(text) = line.text
+            && ((number == 1 && text.contains('\0')) || decode::has_undecodable(text, self.encoding))
+        {
+            let problem = format!("the input is damaged, or is not {}", self.encoding.name());
+            line.fault = Some(Error::new(ErrorKind::Input, problem).advise(NAME_ENCODING));
         }
         line
     }
@@ -274,14 +278,13 @@ impl<R: BufRead> Documents<R> {
         Ok(())
     }
 
-    /// Skips white space, and the marks that joined files, RFC 7464 and DOS leave between values.
+    /// Skips white space, and the marks that RFC 7464 and DOS leave between values.
     fn skip_space(&mut self) -> Result<()> {
         self.indent = 0;
         loop {
             match self.byte(0)? {
                 Some(b' ' | b'\t') => self.indent += 1,
                 Some(b'\r' | b'\n' | 0x1e | 0x1a) => self.indent = 0,
-                Some(0xef) if self.byte(1)? == Some(0xbb) && self.byte(2)? == Some(0xbf) => self.advance(2),
                 _ => return Ok(()),
             }
             self.advance(1);

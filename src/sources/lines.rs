@@ -8,8 +8,10 @@ use std::borrow::Cow;
 use std::io::{self, BufRead};
 use std::sync::LazyLock;
 
+use encoding_rs::UTF_8;
 use regex_lite::Regex;
 
+use super::decode::{Utf8Reader, transcoded};
 use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,7 +19,6 @@ pub(super) const MAX_LINE_MIB: usize = 16;
 pub(super) const MAX_LINE_BYTES: usize = MAX_LINE_MIB << 20;
 const KEPT_OF_LONG_LINE: usize = 64 << 10;
 pub(super) const MAX_DEPTH: usize = 128;
-const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Line<'a> {
     /// Lines are counted from 1.
@@ -35,7 +36,11 @@ impl<'a> Line<'a> {
         match str::from_utf8(bytes) {
             Ok(text) => Self { number, text: text.into(), fault },
             Err(cause) => {
-                let invalid = || misencoded(format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1));
+                let problem = format!("invalid UTF-8 at byte {}", cause.valid_up_to() + 1);
+                let invalid = || {
+                    Error::new(ErrorKind::Input, problem)
+                        .advise("Convert the input to UTF-8, or give `sync` its `--encoding`.")
+                };
                 Self { number, text: escaped(bytes), fault: Some(fault.unwrap_or_else(invalid)) }
             }
         }
@@ -43,7 +48,7 @@ impl<'a> Line<'a> {
 }
 
 pub struct Lines<R> {
-    reader: R,
+    reader: Utf8Reader<R>,
     line: Vec<u8>,
     number: u64,
     /// The rest of a line that was refused as too long is still to come.
@@ -52,7 +57,7 @@ pub struct Lines<R> {
 
 impl<R: BufRead> Lines<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, line: Vec::new(), number: 0, inside_long_line: false }
+        Self { reader: transcoded(reader, UTF_8), line: Vec::new(), number: 0, inside_long_line: false }
     }
 
     /// Returns the next line that is not blank. An error means that the input cannot be read any further.
@@ -81,15 +86,11 @@ impl<R: BufRead> Lines<R> {
             self.reader.skip_until(b'\n')?;
         }
         self.line.clear();
-        let first = self.number == 0;
-        let limit = MAX_LINE_BYTES + "\r\n".len() + if first { BOM.len() } else { 0 };
+        let limit = MAX_LINE_BYTES + "\r\n".len();
         let read = io::Read::take(&mut self.reader, limit as u64).read_until(b'\n', &mut self.line)?;
         let ended = self.line.pop_if(|byte| *byte == b'\n').is_some();
         self.inside_long_line = read == limit && !ended;
         self.line.pop_if(|byte| *byte == b'\r');
-        if first && self.line.starts_with(BOM) {
-            self.line.drain(..BOM.len());
-        }
         self.number += u64::from(read > 0);
         Ok(read > 0)
     }
@@ -102,10 +103,6 @@ pub(super) fn kept_part(bytes: &[u8]) -> &[u8] {
 
 pub(super) fn unreadable(cause: io::Error) -> Error {
     Error::io(ErrorKind::Io, "cannot read the input", cause)
-}
-
-pub(super) fn misencoded(problem: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Input, problem).advise("Convert the input to UTF-8.")
 }
 
 pub(super) fn too_deep() -> Error {
@@ -214,10 +211,10 @@ mod tests {
     }
 
     #[test]
-    fn nothing_past_the_line_is_read() {
-        let mut input = Cursor::new("a\nb\n");
-        assert_eq!(Lines::new(BufReader::with_capacity(1, &mut input)).next_line().unwrap().unwrap().text, "a");
-        assert_eq!(input.position(), 2);
+    fn a_whole_line_does_not_wait_for_more_input() {
+        let mut later = Cursor::new("b\n");
+        assert_eq!(Lines::new(b"abc\n".chain(&mut later)).next_line().unwrap().unwrap().text, "abc");
+        assert_eq!(later.position(), 0);
     }
 
     #[test]

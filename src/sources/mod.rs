@@ -3,6 +3,7 @@
 //! To add a file format, write a module here whose `read` sends each record to a [`records::RecordSink`], as
 //! [`ducklake`] does, and add a variant to [`format::Format`]. The compiler then asks for its arm in [`format::read`].
 
+mod archive;
 pub mod csv;
 pub mod debezium;
 mod decode;
@@ -12,9 +13,10 @@ pub mod format;
 pub mod fuzz;
 pub mod json;
 pub mod lines;
+mod parquet;
 pub mod protocol;
 pub mod records;
 pub mod schema;
 pub mod stripe;
 pub mod table;
-pub mod xlsx;
+mod workbook;

@@ -11,7 +11,7 @@ use crate::model::grid::{Column, Row, Span};
 
 /// A header without its case, spaces and underscores.
 pub fn normalize_header(header: &str) -> String {
-    header.chars().filter(|letter| !matches!(letter, ' ' | '_')).flat_map(char::to_lowercase).collect()
+    header.chars().filter(|letter| !letter.is_whitespace() && *letter != '_').flat_map(char::to_lowercase).collect()
 }
 
 /// Whether `row` has the names of the tab's first fields in their columns. `cell` is given a column's ordinal.

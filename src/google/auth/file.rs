@@ -23,7 +23,7 @@ pub struct CredentialsFile {
 
 impl CredentialsFile {
     pub fn parse(json: &str) -> Result<Self> {
-        let fields: Map<String, Json> = serde_json::from_str(json.trim_start_matches('\u{feff}'))
+        let fields: Map<String, Json> = serde_json::from_str(&encoding_rs::UTF_8.decode(json.as_bytes()).0)
             .map_err(|why| bad_key(&format!("is not a JSON object (line {}, column {})", why.line(), why.column())))?;
         let file = Json::Object(fields);
         Ok(Self { credentials: credentials(&file)?, quota_project: optional(&file, "/quota_project_id") })

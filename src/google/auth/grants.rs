@@ -140,8 +140,8 @@ impl Grants {
                 reply.into_body()
             }
         };
-        let text = String::from_utf8_lossy(&content);
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = encoding_rs::UTF_8.decode(&content).0;
+        let text = text.trim();
         match &account.field {
             None if text.is_empty() => Err(missing("it is empty".into()).into()),
             None => Ok(text.into()),

@@ -2,8 +2,10 @@
 
 use std::sync::LazyLock;
 
+use jiff::Span;
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime;
+use jiff::tz::{Offset, TimeZone};
 use regex_lite::Regex;
 
 use super::DateOrder;
@@ -12,6 +14,35 @@ use crate::model::dates::Moment;
 const CLOCK_FORMATS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"];
 /// A space in a format matches any amount of white space, or none.
 const OFFSET_FORMATS: [&str; 3] = ["", " %:::z", " %z"];
+/// Names that stand for several zones, such as `CST`, `BST` and `IST`, are left out.
+const ZONES: &str =
+    "Z+00 UTC+00 GMT+00 EST-05 EDT-04 MST-07 MDT-06 PST-08 PDT-07 CET+01 CEST+02 JST+09 AEST+10 AEDT+11";
+/// Written with two digits, these years could as well be a century earlier.
+const FAR_YEARS: std::ops::RangeInclusive<i16> = 2040..=2068;
+
+impl Moment {
+    /// Returns the year, if the `text` that this was read from does not give its century.
+    fn short_year(self, text: &str) -> Option<i16> {
+        let has_century = text.as_bytes().windows(4).any(|four| four.iter().all(u8::is_ascii_digit));
+        (!has_century).then(|| Some(Offset::UTC.to_datetime(self.instant(&TimeZone::UTC)?).year()))?
+    }
+
+    pub fn has_doubtful_century(self, text: &str) -> bool {
+        self.short_year(text).is_some_and(|year| FAR_YEARS.contains(&year))
+    }
+
+    /// Moves a year that `text` gives as two digits into the hundred years from `first`.
+    pub fn with_years_from(self, first: i16, text: &str) -> Option<Self> {
+        let Some(year) = self.short_year(text) else { return Some(self) };
+        let shift = Span::new().years(first + (year - first).rem_euclid(100) - year);
+        let moved = |wall: DateTime| wall.checked_add(shift).ok();
+        Some(match self {
+            Self::Day(day) => Self::Day(moved(day.into())?.date()),
+            Self::Wall(wall) => Self::Wall(moved(wall)?),
+            Self::Instant(at) => Self::Instant(Offset::UTC.to_timestamp(moved(Offset::UTC.to_datetime(at))?).ok()?),
+        })
+    }
+}
 
 impl DateOrder {
     pub const ALL: [Self; 3] = [Self::Dmy, Self::Mdy, Self::Ymd];
@@ -117,8 +148,10 @@ impl DateOrder {
 /// Adds a time of day, such as `3:04 PM` or `15:04:05,5 +01:00`, to a date.
 fn with_clock(date: Date, clock: &str) -> Option<Moment> {
     let mut clock = clock.to_ascii_uppercase().replace(',', ".");
-    if let Some(rest) = ["Z", "UTC", "GMT"].iter().find_map(|zone| clock.strip_suffix(zone)) {
-        clock = format!("{rest}+00");
+    let before_name = clock.trim_end_matches(char::is_alphabetic);
+    let mut zones = ZONES.split(' ').map(|zone| zone.split_at(zone.len() - "+00".len()));
+    if let Some((_, offset)) = zones.find(|(name, _)| *name == &clock[before_name.len()..]) {
+        clock = [before_name, offset].concat();
     }
     let mut formats = OFFSET_FORMATS.iter().flat_map(|offset| CLOCK_FORMATS.map(|time| [time, offset]));
     let parsed = formats.find_map(|format| strtime::parse(format.concat(), &clock).ok())?;

@@ -36,6 +36,8 @@ pub struct Figure<'a> {
 
 impl<'a> Figure<'a> {
     pub fn split(text: &'a str) -> Option<Self> {
+        // Exports put an apostrophe before a sign, so that no spreadsheet takes the cell for a formula.
+        let text = text.strip_prefix('\'').filter(|rest| rest.starts_with(['-', '+'])).unwrap_or(text);
         let is_digit = |letter: char| letter.is_ascii_digit();
         let (first, last) = (text.find(is_digit)?, text.rfind(is_digit)?);
         let opens_with_mark =

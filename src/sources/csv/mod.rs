@@ -7,18 +7,18 @@ mod rows;
 mod tests;
 
 use std::cmp::Reverse;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{BufRead, Read, Seek, Write};
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use tempfile::SpooledTempFile;
 
 use self::rows::CsvRows;
-use super::decode;
+use super::decode::{self, MAX_UNPACKED_MIB, unspooled};
 use super::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use super::records::RecordSink;
 pub use super::table::Options;
 use super::table::{self, Quoting, Row, RowSource, excerpt, most_common, refusal};
-use crate::error::{Error, ErrorKind, Result, Warnings};
+use crate::error::{Result, Warnings};
 
 pub fn read(input: impl Read, options: &Options, records: &mut RecordSink<'_>) -> Result<()> {
     table::read(CsvFile::open(input, options, records.warnings())?, options, records)
@@ -105,63 +105,47 @@ fn choose(mut samples: Vec<Sample>) -> Result<Sample> {
 }
 
 const MAX_IN_MEMORY: usize = 1 << 20;
-pub const NAME_ENCODING: &str = "Save the file as UTF-8, or name its encoding, as in `--encoding windows-1252`, `utf-16le`, `macintosh` or `shift_jis`.";
-const OTHER_FORMATS: [(&[u8], &str); 6] = [
-    (b"PK\x03\x04", "a workbook or a zip archive"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
-    (b"\x1f\x8b", "compressed with gzip"),
-    (b"{\"", "JSON"),
-    (b"<!doctype", "a web page"),
-    (b"<html", "a web page"),
-];
+const OTHER_FORMATS: [(&[u8], &str); 4] =
+    [(b"\xd0\xcf\x11\xe0", "a workbook"), (b"{\"", "JSON"), (b"<!doctype", "a web page"), (b"<html", "a web page")];
 
 struct SpooledInput {
     spool: SpooledTempFile,
     encoding: &'static Encoding,
 }
 
-pub fn unreadable(cause: io::Error) -> Error {
-    Error::io(ErrorKind::Io, "cannot read the input or keep a temporary copy of it", cause)
-}
-
 impl SpooledInput {
     pub fn new(mut input: impl Read, named: Option<&'static Encoding>, warnings: &Warnings) -> Result<Self> {
         let (mut spool, mut start) = (SpooledTempFile::new(MAX_IN_MEMORY), Vec::new());
-        input.by_ref().take(16).read_to_end(&mut start).map_err(unreadable)?;
+        input.by_ref().take(16).read_to_end(&mut start).map_err(unspooled)?;
         let lower = start.trim_ascii_start().to_ascii_lowercase();
-        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(sign, _)| lower.starts_with(&sign.to_ascii_lowercase())) {
+        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(sign, _)| lower.starts_with(sign)) {
             return Err(refusal(1, format!("the input is {what}, not CSV"), "Save it as CSV, or name its `--format`."));
         }
         copy_lines(start.chain(input), &mut spool)?;
-        spool.rewind().map_err(unreadable)?;
-        let encoding = match Encoding::for_bom(&start).map(|(marked, _)| marked).or(named) {
-            Some(encoding) => encoding,
-            None => {
-                let guess = decode::guess_encoding(&mut spool).map_err(unreadable)?;
-                if guess != UTF_8 {
-                    spool.rewind().map_err(unreadable)?;
-                    check_guess(BufReader::new(&mut spool), guess, warnings)?;
-                }
-                guess
-            }
-        };
+        spool.rewind().map_err(unspooled)?;
+        let given = Encoding::for_bom(&start).map(|(marked, _)| marked).or(named);
+        let encoding = given.map_or_else(|| decode::guess_encoding(&mut spool), Ok).map_err(unspooled)?;
+        if given.is_none() && encoding != UTF_8 {
+            let name = encoding.name();
+            warnings.warn(format!("the input is not UTF-8, and is read as {name}; if that is wrong, use `--encoding`"));
+        }
         Ok(Self { spool, encoding })
     }
 
     /// Reads the rows again from the start.
     pub fn rows(&mut self, delimiter: u8, quoting: Option<Quoting>) -> Result<CsvRows<impl BufRead>> {
-        self.spool.rewind().map_err(unreadable)?;
-        let (text, encoding) = decode::to_utf8(&mut self.spool, self.encoding).map_err(unreadable)?;
+        self.spool.rewind().map_err(unspooled)?;
+        let (text, encoding) = decode::to_utf8(&mut self.spool, self.encoding).map_err(unspooled)?;
         Ok(CsvRows::new(text, encoding, delimiter, quoting))
     }
 }
 
 /// Copies the input, and refuses a line that is too long as soon as it is, so that an endless one cannot fill the disk.
 fn copy_lines(input: impl Read, spool: &mut impl Write) -> Result<()> {
-    let mut input = BufReader::with_capacity(1 << 16, input);
+    let mut input = decode::limited(input, MAX_UNPACKED_MIB);
     let (mut line, mut length, mut ends_in_cr) = (1, 0, false);
     loop {
-        let bytes = input.fill_buf().map_err(unreadable)?;
+        let bytes = input.fill_buf().map_err(unspooled)?;
         let count = bytes.len();
         if count == 0 {
             return Ok(());
@@ -173,42 +157,9 @@ fn copy_lines(input: impl Read, spool: &mut impl Write) -> Result<()> {
             let problem = format!("the row is longer than {MAX_LINE_MIB} MiB");
             return Err(refusal(line, problem, "Check that the input is CSV, and drop very large fields."));
         }
-        spool.write_all(bytes).map_err(unreadable)?;
+        spool.write_all(bytes).map_err(unspooled)?;
         input.consume(count);
     }
-}
-
-/// Warns that the input is read as Windows-1252, or refuses any other guess. It also refuses input that is partly UTF-8,
-/// since one stray byte must not garble every accent in the file.
-fn check_guess(mut input: impl BufRead, guess: &'static Encoding, warnings: &Warnings) -> Result<()> {
-    let mut first_not_utf8 = None;
-    let mut is_partly_utf8 = false;
-    let mut line = 1;
-    let mut bytes = Vec::new();
-    while input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes).map_err(unreadable)? > 0 {
-        is_partly_utf8 |= bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
-        if first_not_utf8.is_none()
-            && let Err(cause) = str::from_utf8(&bytes)
-        {
-            let before = &bytes[..cause.valid_up_to()];
-            let word = before.iter().rev().take(20).take_while(|byte| byte.is_ascii_alphanumeric()).count();
-            let text = WINDOWS_1252.decode_without_bom_handling(&bytes[before.len() - word..]).0;
-            let text = excerpt(text.split(['\r', '\n']).next().unwrap_or_default());
-            first_not_utf8 = Some((line + line_endings(before), text));
-        }
-        line += line_endings(&bytes);
-        bytes.clear();
-    }
-    let (line, text) = first_not_utf8.unwrap_or_default();
-    if is_partly_utf8 || guess != WINDOWS_1252 {
-        let problem = format!("{text} is not UTF-8, and the file does not look like Windows-1252");
-        let hint = if is_partly_utf8 { String::new() } else { format!(" It may be {}.", guess.name()) };
-        return Err(refusal(line, problem, format!("{NAME_ENCODING}{hint}")));
-    }
-    warnings.warn(format!(
-        "line {line} is not UTF-8, so the file is read as Windows-1252: {text}. If that is wrong, use `--encoding`"
-    ));
-    Ok(())
 }
 
 /// Counts line endings. CR, LF and CRLF each count once.

@@ -7,9 +7,9 @@ use compact_str::CompactString;
 use csv_core::ReadFieldResult;
 use encoding_rs::Encoding;
 
-use super::{NAME_ENCODING, line_endings, unreadable};
+use super::line_endings;
 use crate::error::Result;
-use crate::sources::decode::has_undecodable;
+use crate::sources::decode::{NAME_ENCODING, has_undecodable, unspooled};
 use crate::sources::lines::{MAX_LINE_BYTES, MAX_LINE_MIB};
 use crate::sources::table::{Form, Quoting, Row, excerpt, refusal};
 
@@ -47,7 +47,7 @@ impl<R: BufRead> CsvRows<R> {
     }
 
     fn peek(&mut self) -> Result<Option<u8>> {
-        Ok(self.input.fill_buf().map_err(unreadable)?.first().copied())
+        Ok(self.input.fill_buf().map_err(unspooled)?.first().copied())
     }
 
     fn skip(&mut self, byte: u8) -> Result<bool> {
@@ -101,7 +101,7 @@ impl<R: BufRead> CsvRows<R> {
             let raw = &self.raw[start..self.raw.len() - usize::from(!ends_input)];
             row.cells.push(self.cell(raw, &self.field[..length], ends_input)?);
             let is_quoted = raw.starts_with(b"\"");
-            row.forms.push(if self.delimiter == b',' && !is_quoted { Form::BetweenCommas } else { Form::Untyped });
+            row.forms.push(Form::Field { delimiter: self.delimiter, is_quoted });
             self.line += if is_quoted { line_endings(raw) } else { 0 };
             if row.cells.len() > MAX_COLUMNS {
                 return Err(refusal(
@@ -127,7 +127,7 @@ impl<R: BufRead> CsvRows<R> {
     fn parse_field(&mut self) -> Result<(usize, bool, bool)> {
         let mut length = 0;
         loop {
-            let bytes = self.input.fill_buf().map_err(unreadable)?;
+            let bytes = self.input.fill_buf().map_err(unspooled)?;
             let (result, read, written) = self.parser.read_field(bytes, &mut self.field[length..]);
             let ends_input = bytes.is_empty();
             self.raw.extend(&bytes[..read]);
@@ -150,12 +150,8 @@ impl<R: BufRead> CsvRows<R> {
         let text =
             str::from_utf8(raw).ok().filter(|text| !text.contains('\0') && !has_undecodable(text, self.encoding));
         let (Some(raw), Ok(parsed)) = (text, str::from_utf8(parsed)) else {
-            let flaw = if raw.contains(&0) {
-                "a NUL byte, so it is damaged or in another encoding"
-            } else {
-                "bytes of another encoding"
-            };
-            let problem = format!("{} has {flaw}", excerpt(&String::from_utf8_lossy(raw)));
+            let (shown, encoding) = (excerpt(&String::from_utf8_lossy(raw)), self.encoding.name());
+            let problem = format!("{shown} is damaged, or in another encoding than {encoding}");
             return Err(refusal(self.line, problem, NAME_ENCODING));
         };
         let bare = raw.trim_matches(|letter: char| letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{1a}'));

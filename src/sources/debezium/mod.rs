@@ -21,8 +21,8 @@ use crate::model::stream::Stream;
 
 const MAX_SCHEMAS: usize = 64;
 
-pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut documents = Documents::new(input)?.with_keys();
+pub fn read(documents: Documents<impl BufRead>, records: &mut RecordSink<'_>) -> Result<()> {
+    let mut documents = documents.with_keys();
     let mut reader = FeedReader::default();
     let mut opening = Opening::default();
     while let Some(Line { number: line, text: raw, fault }) = documents.next()? {

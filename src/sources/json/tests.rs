@@ -1,5 +1,6 @@
 use std::io::{self, BufReader, Read};
 
+use encoding_rs::UTF_8;
 use pretty_assertions::assert_eq;
 
 use super::*;
@@ -7,7 +8,7 @@ use crate::sources::fuzz;
 
 /// Every result, a long value by its length.
 fn read_all(reader: impl BufRead) -> Vec<String> {
-    let (mut documents, mut all) = (Documents::new(reader).unwrap(), Vec::new());
+    let (mut documents, mut all) = (Documents::new(reader, UTF_8).unwrap(), Vec::new());
     loop {
         all.push(match documents.next() {
             Ok(Some(Line { number, fault: Some(error), .. })) => format!("{number}: {}", error.message),
@@ -23,7 +24,7 @@ const CASES: &[(&str, &[&str])] = &[
     ("", &[]),
     (" [\n] ", &[]),
     ("{}\r\n\nnull\r\n{\"é😀\":\"}\\\"\\\\\"}{}", &["1 {}", "3 null", "4 {\"é😀\":\"}\\\"\\\\\"}", "4 {}"]),
-    ("{\n  \"a\": [{}]\n}\n\u{feff}\u{1e}{}\u{1a}", &["1 {\n  \"a\": [{}]\n}", "4 {}"]),
+    ("{\n  \"a\": [{}]\n}\n\u{1e}{}\u{1a}", &["1 {\n  \"a\": [{}]\n}", "4 {}"]),
     ("[{},\n null, \"]\",[1]]\n[2]", &["1 {}", "2 null", "2 \"]\"", "2 [1]", "3 2"]),
     ("{}\n[INFO] done\n{}", &["1 {}", "2 [INFO]", "2 done", "3 {}"]),
     ("{}\n{\"a\":\"b", &["1 {}", "2: the input is cut off: it ends inside this JSON value"]),
@@ -69,14 +70,14 @@ fn a_bad_line_does_not_harm_the_next() {
 fn damaged_or_unmarked_utf_16_is_a_fault() {
     let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     let lone_surrogate = [wide("\u{feff}{\"a\":\""), vec![0x3d, 0xd8], wide("\"}\n{}")].concat();
-    assert_eq!(read_all(&*lone_surrogate), ["1: invalid UTF-16LE, or the character U+FFFD", "2 {}"]);
-    assert!(read_all(&*wide("{\"a\":1}\n"))[0].contains("UTF-16 without a byte-order mark"));
+    assert_eq!(read_all(&*lone_surrogate), ["1: the input is damaged, or is not UTF-16LE", "2 {}"]);
+    assert!(read_all(&*wide("{\"a\":1}\n"))[0].contains("is not UTF-8"));
     assert_eq!(read_all("{\"\u{fffd}\":1}".as_bytes()), ["1 {\"\u{fffd}\":1}"]);
 }
 
 #[test]
 fn an_endless_value_is_refused() {
-    let mut documents = Documents::new(BufReader::new(br#"{"a":""#.chain(io::repeat(b'x')))).unwrap();
+    let mut documents = Documents::new(BufReader::new(br#"{"a":""#.chain(io::repeat(b'x'))), UTF_8).unwrap();
     assert_eq!(documents.next().unwrap().unwrap().fault.unwrap().message, "the JSON value is longer than 16 MiB");
 }
 
@@ -89,7 +90,7 @@ fn a_whole_value_does_not_wait_for_more_input() {
         }
     }
     for input in [&b"{}\n"[..], b"[{}", b"\xff\xfe{\0}\0"] {
-        let mut documents = Documents::new(BufReader::new(input.chain(Stalled))).unwrap();
+        let mut documents = Documents::new(BufReader::new(input.chain(Stalled)), UTF_8).unwrap();
         assert_eq!(documents.next().unwrap().unwrap().text, "{}");
     }
 }

@@ -25,8 +25,7 @@ pub const KEY: &str = "id";
 pub const VERSION: &str = "_updated_at";
 const ACCOUNT: &str = "_account_id";
 
-pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut documents = Documents::new(input)?;
+pub fn read(mut documents: Documents<impl BufRead>, records: &mut RecordSink<'_>) -> Result<()> {
     let mut reader = ObjectReader::default();
     let mut is_empty = true;
     while let Some(Line { number, text, fault }) = documents.next()? {

@@ -7,19 +7,18 @@ use crate::model::notation::{DateOrder, DecimalMark};
 
 const MAX_FORMATS: usize = 3;
 
-pub trait ValueFormat: Copy + PartialEq + 'static {
+pub trait ValueFormat: Copy + PartialEq + clap::ValueEnum + 'static {
     /// Every format, in the order of the enum.
     const ALL: &'static [Self];
     const FLAG: &str;
     const NOUN: &str;
 
-    /// Returns the value of the flag that chooses this format.
-    fn name(self) -> &'static str;
-
-    fn index(self) -> usize;
+    fn index(self) -> usize {
+        Self::ALL.iter().take_while(|format| **format != self).count()
+    }
 
     fn flag(self) -> String {
-        format!("`{} {}`", Self::FLAG, self.name())
+        format!("`{} {}`", Self::FLAG, self.to_possible_value().unwrap_or_default().get_name())
     }
 }
 
@@ -27,40 +26,24 @@ impl ValueFormat for DecimalMark {
     const ALL: &'static [Self] = &Self::ALL;
     const FLAG: &str = "--decimal";
     const NOUN: &str = "number";
-
-    fn name(self) -> &'static str {
-        ["point", "comma"][self.index()]
-    }
-
-    fn index(self) -> usize {
-        self as usize
-    }
 }
 
 impl ValueFormat for DateOrder {
     const ALL: &'static [Self] = &Self::ALL;
     const FLAG: &str = "--date-order";
     const NOUN: &str = "date";
-
-    fn name(self) -> &'static str {
-        ["dmy", "mdy", "ymd"][self.index()]
-    }
-
-    fn index(self) -> usize {
-        self as usize
-    }
 }
 
 /// An example is a value that a message can point to.
 #[derive(Clone)]
 pub struct Example {
     pub line: u64,
-    pub shown: String,
+    pub text: String,
 }
 
 impl Example {
     pub fn new(line: u64, text: &str) -> Self {
-        Self { line, shown: excerpt(text) }
+        Self { line, text: text[..text.floor_char_boundary(100)].into() }
     }
 
     pub fn keep_first(first: &mut Option<Self>, line: u64, text: &str) {
@@ -68,11 +51,11 @@ impl Example {
     }
 
     pub fn warn(&self, warnings: &Warnings, column: &str, problem: &str) {
-        warnings.warn(format!("line {}: {} in column {column:?} {problem}", self.line, self.shown));
+        warnings.warn(format!("line {}: {} in column {column:?} {problem}", self.line, excerpt(&self.text)));
     }
 
     pub fn refusal(&self, column: &str, problem: &str, advice: &str) -> Error {
-        let problem = format!("{} in column {column:?} {problem}", self.shown);
+        let problem = format!("{} in column {column:?} {problem}", excerpt(&self.text));
         refusal(self.line, problem, format!("{advice}, or set the column to `text` under `types`."))
     }
 }
@@ -180,7 +163,8 @@ impl Candidates {
     fn inconsistent<F: ValueFormat>(&self, column: &str, against_first: &Example) -> Error {
         let mut pair = [against_first, self.ruled_out_by[1].as_ref().unwrap_or(against_first)];
         pair.sort_by_key(|example| example.line);
-        let problem = format!("is not written like the {} {} on line {}", F::NOUN, pair[0].shown, pair[0].line);
+        let problem =
+            format!("is not written like the {} {} on line {}", F::NOUN, excerpt(&pair[0].text), pair[0].line);
         pair[1].refusal(column, &problem, "Write them all one way")
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Form;
 use super::candidates::{Candidates, Example};
-use super::numbers::{NumberStats, is_near_amount};
+use super::numbers::NumberStats;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::Moment;
 use crate::model::decimal::number_cell;
@@ -33,13 +33,13 @@ pub fn same_key_number(text: &str) -> Option<Value> {
 }
 
 /// The stream's options and the tab say this much about a column before its values are read.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ColumnHints {
     pub declared: Option<FieldType>,
     pub held: Option<CellKind>,
     pub remembered: Notation,
     pub is_key: bool,
-    pub mode: Mode,
+    pub mode: Option<Mode>,
 }
 
 impl ColumnHints {
@@ -87,16 +87,16 @@ impl Fit {
         self.strays > self.fitting + HOPELESS_LEAD
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.fitting > 0 && self.strays == 0
-    }
-
     pub fn is_most(&self) -> bool {
         self.fitting > 0 && self.fitting >= self.strays
     }
+
+    fn is_majority(&self) -> bool {
+        self.fitting > self.strays
+    }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ColumnStats {
     pub hints: ColumnHints,
     pub first: Option<Example>,
@@ -108,12 +108,16 @@ pub struct ColumnStats {
     pub numbers: NumberStats,
     pub orders: Candidates,
     pub has_clock: bool,
-    /// Some value that is no number is not a code such as `01234` or `A17` either.
-    pub has_words: bool,
-    /// How many values are amounts with something unknown beside them, as `12.50 CR`.
-    pub near_amounts: u64,
-    /// A workbook holds every value as text.
-    pub is_stored_as_text: bool,
+    /// Each date order has the first value whose century it leaves in doubt.
+    pub far_years: [Option<Example>; 3],
+    /// Some date is not like the version `22.04.10`, whose last number is small.
+    pub has_plain_date: bool,
+    /// Some value that is no number has a digit, as the codes `01234` and `A17` do.
+    pub has_codes: bool,
+    /// The booleans show a whole word, a true value and a false value.
+    boolean_signs: [bool; 3],
+    /// A workbook does not hold every value as text.
+    has_other_than_text: bool,
     /// Some key is not a plain date such as `2026-01-02`.
     has_other_than_day: bool,
     /// Some key is not a plain integer.
@@ -124,23 +128,7 @@ pub struct ColumnStats {
 
 impl ColumnStats {
     pub fn new(hints: ColumnHints) -> Self {
-        Self {
-            hints,
-            first: None,
-            placeholder: None,
-            as_number: Fit::default(),
-            as_date: Fit::default(),
-            as_boolean: Fit::default(),
-            numbers: NumberStats::default(),
-            orders: Candidates::default(),
-            has_clock: false,
-            has_words: false,
-            near_amounts: 0,
-            is_stored_as_text: true,
-            has_other_than_day: false,
-            has_other_than_integer: false,
-            padded_key: None,
-        }
+        Self { hints, ..Self::default() }
     }
 
     pub fn add(&mut self, line: u64, text: &str, form: &Form) {
@@ -151,20 +139,24 @@ impl ColumnStats {
         } else if is_placeholder(trimmed) {
             return Example::keep_first(&mut self.placeholder, line, text);
         }
-        self.is_stored_as_text &= *form == Form::Text;
+        self.has_other_than_text |= *form != Form::Text;
         if !self.as_number.is_hopeless() || matches!(hint, Some(CellKind::Number | CellKind::Money)) {
             let fits = self.numbers.add(line, trimmed, form);
             self.as_number.add(line, text, fits);
             self.as_number.native += u64::from(matches!(form, Form::Number(_)));
-            self.near_amounts += u64::from(!fits && is_near_amount(trimmed));
-            self.has_words |= !fits && (text.contains(' ') || !text.contains(|letter: char| letter.is_ascii_digit()));
+            self.has_codes |= !fits && text.contains(|letter: char| letter.is_ascii_digit());
         }
         if !self.as_date.is_hopeless() || matches!(hint, Some(CellKind::Time | CellKind::Date)) {
             let fits = self.add_date(line, trimmed);
             self.as_date.add(line, text, fits);
             self.as_date.native += u64::from(*form == Form::Date);
         }
-        self.as_boolean.add(line, text, boolean(trimmed).is_some());
+        let flag = boolean(trimmed);
+        self.as_boolean.add(line, text, flag.is_some());
+        if let Some(flag) = flag {
+            self.boolean_signs[0] |= trimmed.len() > 1;
+            self.boolean_signs[1 + usize::from(flag)] = true;
+        }
     }
 
     fn add_key(&mut self, line: u64, text: &str) {
@@ -188,16 +180,18 @@ impl ColumnStats {
         if !DateOrder::Ymd.is_usual_for(text) {
             self.orders.doubt(DateOrder::Ymd);
         }
+        for (far, moment) in self.far_years.iter_mut().zip(moments) {
+            if moment.is_some_and(|moment| moment.has_doubtful_century(text)) {
+                Example::keep_first(far, line, text);
+            }
+        }
+        self.has_plain_date |= !matches!(text.as_bytes(), [b'1'..=b'9', _, b'.', _, _, b'.', b'0' | b'1', _]);
         self.has_clock |= moments.iter().flatten().any(|moment| !matches!(moment, Moment::Day(_)));
         true
     }
 
     pub fn is_typed(&self) -> bool {
-        self.as_number.is_whole() || self.as_date.is_whole()
-    }
-
-    pub fn adds_up_to(&self, text: &str) -> bool {
-        self.as_number.is_whole() && self.numbers.adds_up_to(text)
+        self.as_number.is_majority() || self.as_date.is_majority()
     }
 
     pub fn fit(&self, kind: CellKind) -> Option<&Fit> {
@@ -225,17 +219,17 @@ impl ColumnStats {
             Some(fit) => fit.fitting == 0 && fit.strays > 0,
             None => self.hints.remembered.has_strays || are_amounts,
         };
-        self.hints.mode == Mode::Replace && !self.hints.is_key && is_evident
+        self.hints.mode == Some(Mode::Replace) && !self.hints.is_key && is_evident
     }
 
     fn kind_in_file(&self) -> CellKind {
         let (numbers, dates) = (&self.as_number, &self.as_date);
         let holds_numbers = numbers.is_most() || (self.numbers.is_quantity && !numbers.is_hopeless());
         match self.hints.is_key {
-            _ if self.is_stored_as_text && (self.hints.is_key || self.could_be_codes()) => CellKind::Text,
+            _ if !self.has_other_than_text && (self.hints.is_key || self.could_be_codes()) => CellKind::Text,
             true if !self.has_other_than_integer => CellKind::Number,
             // No row can be left behind under a key's other spelling if the whole tab is rewritten.
-            true if self.hints.mode == Mode::Replace && !self.has_other_than_day => CellKind::Date,
+            true if self.hints.mode == Some(Mode::Replace) && !self.has_other_than_day => CellKind::Date,
             true => CellKind::Text,
             false if numbers.native > dates.native && holds_numbers => CellKind::Number,
             false if dates.native > 0 && dates.is_most() => CellKind::Date,
@@ -245,17 +239,21 @@ impl ColumnStats {
 
     /// A workbook's text is taken at its word, unless it is dates or has a unit. `4000.10` may well be an account.
     fn could_be_codes(&self) -> bool {
-        !self.as_date.is_whole() && self.numbers.first_unit().is_none()
+        !self.as_date.is_most() && self.numbers.first_unit().is_none()
     }
 
-    /// Returns the kind that all of the values look like.
+    /// Returns the kind that most of the values look like. Whole numbers among codes are codes too.
     pub fn kind_by_look(&self) -> CellKind {
-        let has_one_unit = self.numbers.other_than(self.numbers.first_unit()).is_none();
-        if self.as_number.is_whole() && !self.numbers.are_codes() && has_one_unit {
+        let numbers = &self.numbers;
+        let has_one_unit = numbers.other_than(numbers.first_unit()).is_none();
+        let are_codes = numbers.are_codes() || (self.has_codes && !numbers.is_quantity);
+        let [has_word, has_false, has_true] = self.boolean_signs;
+        if self.as_number.is_majority() && !are_codes && has_one_unit {
             CellKind::Number
-        } else if self.as_boolean.is_whole() {
+        } else if self.as_boolean.is_majority() && (has_word || (has_false && has_true && self.as_boolean.strays == 0))
+        {
             CellKind::Bool
-        } else if self.as_date.is_whole() {
+        } else if self.as_date.is_most() && self.has_plain_date {
             CellKind::Date
         } else {
             CellKind::Text

@@ -1,4 +1,4 @@
-//! Tells totals, row counts and notes at the end from records. It drops no row on its wording alone, and none silently.
+//! Tells the small print under a table from its last records. Small print is a line of words that is set apart.
 
 use std::sync::LazyLock;
 
@@ -6,85 +6,48 @@ use regex_lite::Regex;
 
 use super::column::{ColumnStats, is_typed};
 use super::{Row, excerpt, refusal};
-use crate::error::{Result, Warnings};
+use crate::error::Result;
 
 /// Without `--footer-rows`, a footer has at most this many rows.
-pub const MAX_ROWS: usize = 10;
+pub const MAX_ROWS: usize = 30;
 
-#[derive(Clone, Copy, PartialEq)]
-enum FooterKind {
-    /// The row is a count such as `(3 rows)`, or the end of a Markdown fence.
-    RowCount,
-    Totals,
-    Note,
-}
-
-fn classify(row: &Row, header: &Row) -> Option<FooterKind> {
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [
-            r"^\(\d+ rows?( affected)?\)$|^\d+ rows? (selected|in set)|^```$",
-            concat!(
-                r"(?i)^((grand |sub[- ]?)?totals?|sum|summe|gesamt|gesamtsumme|totale|totaal|summa)",
-                // Any other word after it may make a name, such as `Total Energies`.
-                r"( (amount|due|net|gross))?:?( (in )?(?-i:[A-Z]{3})| ?[$€£¥]| ?\(.*\)| ?\[.*\])? ?:?$",
-            ),
-        ]
-        .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+/// Whether the row is a count such as `(3 rows)`, or the end of a Markdown fence.
+pub fn is_row_count(row: &Row) -> bool {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^\(\d+ rows?( affected)?\)$|^\d+ rows? (selected|in set)|^```$").expect("the pattern is valid")
     });
-    let ([row_count, totals], label) = (&*PATTERNS, row.first().1);
-    let is_lone = row.filled().count() == 1;
-    let is_figure = |cell: &str| !cell.contains(char::is_alphabetic) || is_typed(cell);
-    if is_lone && row_count.is_match(label) {
-        Some(FooterKind::RowCount)
-    } else if header.filled().count() < 2 {
-        None
-    } else if totals.is_match(label) && row.filled().skip(1).all(|(_, cell)| is_figure(cell)) {
-        Some(FooterKind::Totals)
-    } else {
-        let is_apart = row.after_gap || row.cells.len() == 1;
-        (is_lone && label.contains(' ') && (is_apart || label.contains(": "))).then_some(FooterKind::Note)
-    }
+    row.filled().count() == 1 && PATTERN.is_match(row.first().1)
 }
 
-/// Counts the rows at the end that do not look like records.
-pub fn length(last: &[Row], header: &Row) -> usize {
-    last.iter().rev().take_while(|row| classify(row, header).is_some()).count()
+/// Counts the rows at the end that could be small print: one cell, a sentence that commas have split, or `Label:,value`.
+pub fn candidates(last: &[Row], header: &Row) -> usize {
+    let width = header.filled().count();
+    let is_text = |row: &Row| match row.filled().count() {
+        1 => width > 1,
+        2 if row.first().1.ends_with(':') => width > 2,
+        _ => row.raw.contains(", ") && row.first().1.matches(' ').count() > 2 && !row.filled().any(|it| is_typed(it.1)),
+    };
+    last.iter().rev().take_while(|row| is_row_count(row) || is_text(row)).count()
 }
 
-/// Fails unless the statistics of the records above show that the footer's rows are not records.
-pub fn confirm(
-    footer: &[Row],
-    header: &Row,
-    columns: &[ColumnStats],
-    records_have_gaps: bool,
-    warnings: &Warnings,
-) -> Result<()> {
-    let mut is_apart = false;
-    for row in footer {
-        let (index, label) = row.first();
-        is_apart |= (row.after_gap && !records_have_gaps)
-            || columns.get(index).is_some_and(ColumnStats::is_typed)
-            || match classify(row, header) {
-                Some(FooterKind::RowCount) => true,
-                Some(FooterKind::Totals) => {
-                    columns.iter().enumerate().any(|(index, column)| column.adds_up_to(row.cell(index)))
-                }
-                Some(FooterKind::Note) | None => label.starts_with("# "),
-            };
+/// Returns the index among the candidates at which the small print starts, which the `columns` above must bear out.
+pub fn start(rows: &[Row], header: &Row, columns: &[ColumnStats], records_have_gaps: bool) -> Result<usize> {
+    let has_words = |row: &Row| row.first().1.contains([' ', ':']) && !is_typed(row.first().1);
+    for (index, row) in rows.iter().enumerate() {
+        let (column, text) = row.first();
         let may_be_cut_off = !row.has_ending && row.cells.len() < header.filled_width() && !row.after_gap;
-        if !is_apart || (may_be_cut_off && classify(row, header) == Some(FooterKind::Note) && footer.len() == 1) {
+        let is_unlike = text.starts_with("# ") || columns.get(column).is_some_and(ColumnStats::is_typed);
+        let is_after_gap = row.after_gap && !records_have_gaps && rows[index..].iter().any(has_words);
+        if is_row_count(row) || is_after_gap || (has_words(row) && is_unlike && !may_be_cut_off) {
+            return Ok(index);
+        }
+        if has_words(row) && row.filled().count() == 1 && (row.after_gap || row.cells.len() == 1 || text.contains(": "))
+        {
             let choices = if may_be_cut_off { "a footer, or a record that is cut off" } else { "a footer or a record" };
-            let advice =
-                format!("Leave it out with `--footer-rows {}`, or keep it with `--footer-rows 0`.", footer.len());
+            let length = rows.len() - index;
+            let advice = format!("Leave it out with `--footer-rows {length}`, or keep it with `--footer-rows 0`.");
             return Err(refusal(row.line, format!("{} could be {choices}", excerpt(&row.raw)), advice));
         }
     }
-    for row in footer.iter().filter(|row| classify(row, header) != Some(FooterKind::RowCount)) {
-        warnings.warn(format!(
-            "line {}: {} is left out as a footer; `--footer-rows 0` keeps it",
-            row.line,
-            excerpt(&row.raw)
-        ));
-    }
-    Ok(())
+    Ok(rows.len())
 }

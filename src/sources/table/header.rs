@@ -1,7 +1,7 @@
 //! Finds the header among the first rows, below any titles. Where two rows fit, the user must choose.
 
 use super::column::is_typed;
-use super::{Row, RowSource, excerpt, refusal};
+use super::{Options, Row, RowSource, excerpt, refusal};
 use crate::error::{Error, Result, Warnings};
 use crate::model::notation::is_placeholder;
 use crate::sources::lines::MAX_LINE_BYTES;
@@ -25,21 +25,26 @@ pub fn sample(rows: impl Iterator<Item = Result<Row>>) -> (Vec<Row>, Option<Erro
     (sample, None)
 }
 
-/// Returns `None` if the input has no row at all. `named` is the user's line, and `key` has names that the header must have.
+/// Returns `None` if the input has no row at all. `key` has names that the header must have.
 pub fn find(
     source: &mut impl RowSource,
-    named: Option<u64>,
+    options: &Options,
     key: &[String],
     warnings: &Warnings,
 ) -> Result<Option<Row>> {
+    let named = options.header_row;
     let (mut rows, fault) = sample(source.rows_from(named.unwrap_or(1))?);
     fault.map_or(Ok(()), Err)?;
     let index = match named {
         Some(line) if rows.first().is_none_or(|row| row.line != line) => {
             return Err(refusal(line, "there is no header here", "`--header-row` counts every line, from 1."));
         }
-        Some(_) => 0,
         None if rows.is_empty() => return Ok(None),
+        _ if !options.names.is_empty() => {
+            let cells = options.names.iter().map(Into::into).collect();
+            return Ok(Some(Row { line: named.unwrap_or(0), cells, ..Row::default() }));
+        }
+        Some(_) => 0,
         None => header_among(&rows, key, warnings)?,
     };
     Ok(Some(rows.swap_remove(index)))
@@ -50,7 +55,20 @@ pub fn body(source: &mut impl RowSource, header: &Row) -> Result<impl Iterator<I
     let is_non_data_row = |row: &Row| {
         (row.line == header.line + 1 && is_rule(row)) || (row.filled_width() > 1 && row.cells == header.cells)
     };
-    Ok(source.rows_from(header.line)?.skip(1).filter(move |row| !row.as_ref().is_ok_and(is_non_data_row)))
+    Ok(source
+        .rows_from(header.line)?
+        .skip(usize::from(header.line > 0))
+        .filter(move |row| !row.as_ref().is_ok_and(is_non_data_row)))
+}
+
+/// Collapses white space, since a name that was wrapped or padded to fit its cell is the same name.
+pub fn collapse_spaces(name: &str) -> String {
+    name.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Names that are alike in this form mean the same column.
+pub fn folded(name: &str) -> String {
+    collapse_spaces(name).to_lowercase()
 }
 
 fn is_rule(row: &Row) -> bool {
@@ -63,22 +81,33 @@ pub fn most_common(values: &[usize]) -> (usize, usize) {
 }
 
 fn has_only_names(row: &Row) -> bool {
-    !row.filled().any(|(_, cell)| is_typed(cell))
+    let years: Option<Vec<_>> = row.filled().filter(|(_, cell)| is_typed(cell)).map(|(_, cell)| year(cell)).collect();
+    // Years that run in order head columns.
+    years
+        .is_some_and(|years| years.len() != 1 && (years.is_sorted_by(|a, b| a < b) || years.is_sorted_by(|a, b| a > b)))
+}
+
+fn year(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|year| (1900..=2100).contains(year))
 }
 
 /// Returns the index of the header in `rows`, which must not be empty.
 fn header_among(rows: &[Row], key: &[String], warnings: &Warnings) -> Result<usize> {
     let has_key = |row: &Row| {
-        let has = |name: &String| row.filled().any(|(_, cell)| cell.trim().to_lowercase() == name.to_lowercase());
-        !key.is_empty() && key.iter().all(has) && has_only_names(row)
+        let has = |name: &String| row.filled().any(|(_, cell)| folded(cell) == folded(name));
+        !key.is_empty() && key.iter().all(has)
     };
     let index = after_titles(rows, has_key)?;
     let (header, body) = (&rows[index], &rows[index + 1..]);
-    if let Some((_, value)) = header.filled().find(|(_, cell)| is_typed(cell)) {
+    let is_value = |(column, cell): &(usize, &str)| {
+        is_typed(cell) && (!has_only_names(header) || body.iter().take(5).all(|row| year(row.cell(*column)).is_some()))
+    };
+    if let Some((_, value)) = header.filled().find(is_value).filter(|_| !has_key(header)) {
         let problem = format!("this should be the header, but {} looks like a value", excerpt(value));
+        let names: Vec<_> = (1..=header.cells.len()).map(|column| format!("column_{column}")).collect();
+        let (names, line) = (names.join(","), header.line);
         let advice = format!(
-            "If it is the header, say so with `--header-row {}`. Otherwise name the right line, add a header, or check `--delimiter`.",
-            header.line
+            "If there is no header, name the columns, as in `--names {names}`. If this is it, pass `--header-row {line}`."
         );
         return Err(refusal(header.line, problem, advice));
     }

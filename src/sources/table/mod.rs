@@ -1,7 +1,7 @@
 //! Reads a table as people save it, from a CSV file or a worksheet. All of it is analyzed before its first row is sent,
 //! so a table that is cut off or can be read in two ways changes nothing.
 //!
-//! [`header`] and [`footer`] find the records, [`column`] learns what each column holds, and [`reading`] makes the cells.
+//! [`header`], [`totals`] and [`footer`] find the records, [`column`] learns what each column holds, and [`reading`] makes the cells.
 
 mod candidates;
 mod column;
@@ -10,6 +10,7 @@ mod header;
 mod numbers;
 mod passes;
 mod reading;
+mod totals;
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub struct Options {
     /// Whether fields are quoted
     #[arg(long, value_name = "STYLE")]
     pub quoting: Option<Quoting>,
-    /// Such as utf-8, windows-1250 or shift_jis; a byte-order mark wins over it
+    /// Such as utf-8, windows-1250 or shift_jis, for JSON too; a byte-order mark wins over it
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,
     /// The sheet of a workbook to read
@@ -49,6 +50,15 @@ pub struct Options {
     /// The line that has the column names, counted from 1
     #[arg(long, value_name = "LINE", value_parser = clap::value_parser!(u64).range(1..))]
     pub header_row: Option<u64>,
+    /// The columns' names, for input that has no header
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub names: Vec<String>,
+    /// The first of the hundred years that two digits stand for, such as 1930
+    #[arg(long, value_name = "YEAR", value_parser = clap::value_parser!(i16).range(1800..=2100))]
+    pub years_from: Option<i16>,
+    /// What to do with rows that may be totals
+    #[arg(long, value_name = "ACTION")]
+    pub totals: Option<Totals>,
     /// How many rows at the end, not counting empty ones, are not records
     #[arg(long, value_name = "N")]
     pub footer_rows: Option<u8>,
@@ -62,6 +72,14 @@ pub enum Quoting {
     None,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Totals {
+    /// Leave them out
+    Drop,
+    /// Store them, and every other total, as records
+    Keep,
+}
+
 impl Options {
     /// Parses the flags that a config gives a scheduled source. An error is the first line of clap's message.
     pub fn from_flags(words: Vec<String>) -> Result<Self, String> {
@@ -72,16 +90,17 @@ impl Options {
 
     /// Refuses flags that would have no effect.
     pub fn check(&self, format: Format) -> Result<()> {
-        if self.sheet.is_some() && format != Format::Xlsx {
-            return Err(Error::new(ErrorKind::Config, "`--sheet` is given, but the input is not read as a workbook")
-                .advise("Add `--format xlsx`, or drop the flag. `--stream` names the tab to write."));
-        }
-        let is_about_text = self.delimiter.is_some() || self.quoting.is_some() || self.encoding.is_some();
-        if format == Format::Csv || (format == Format::Xlsx && !is_about_text) || *self == Self::default() {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Config, "a CSV flag is given, but the input is not read as CSV")
-            .advise("Add `--format csv`, or drop the flag."))
+        let is_in_vain = match format {
+            Format::Zip => false,
+            Format::Csv => self.sheet.is_some(),
+            Format::Xlsx => self.delimiter.is_some() || self.quoting.is_some() || self.encoding.is_some(),
+            Format::Parquet => *self != Self::default(),
+            _ => *self != Self { encoding: self.encoding, ..Self::default() },
+        };
+        let meant = if self.sheet.is_some() && format != Format::Xlsx { "xlsx" } else { "csv" };
+        let error =
+            Error::new(ErrorKind::Config, format!("a flag for {meant} is given, but the input has another format"));
+        if is_in_vain { Err(error.advise(format!("Add `--format {meant}`, or drop the flag."))) } else { Ok(()) }
     }
 }
 
@@ -125,14 +144,21 @@ pub fn excerpt(text: &str) -> String {
 pub trait RowSource {
     /// Empty rows are left out.
     fn rows_from(&mut self, line: u64) -> Result<Box<dyn Iterator<Item = Result<Row>> + '_>>;
+
+    fn is_hidden(&self, _column: usize) -> bool {
+        false
+    }
 }
 
 /// What the file says of a cell, beside its text.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
     Untyped,
-    /// Commas separate the fields and this one has no quotes, which a file with decimal commas could seldom do.
-    BetweenCommas,
+    /// It is a field of a CSV file.
+    Field {
+        delimiter: u8,
+        is_quoted: bool,
+    },
     /// A workbook holds it as text.
     Text,
     /// A workbook holds it as a number, and shows it with this unit. The cell's text is its literal.

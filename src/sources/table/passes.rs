@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::column::{ColumnHints, ColumnStats};
+use super::header::{self, collapse_spaces, folded};
 use super::reading::ColumnReader;
-use super::{Options, Row, RowSource, excerpt, footer, header, refusal};
+use super::totals::{TotalFinder, Verdict};
+use super::{Options, Row, RowSource, Totals, excerpt, footer, refusal};
 use crate::convert::Fields;
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::cell::CellKind;
@@ -23,13 +25,20 @@ pub struct TargetTab {
 impl TargetTab {
     /// Returns the field of each of the header's cells.
     fn fields(&self, header: &Row) -> Result<Vec<String>> {
-        let Stream { key, types, .. } = &*self.stream;
-        let fields =
-            match_known_fields(names(header), key.iter().chain(types.keys()).chain(self.held.keys()).collect());
+        let Stream { key, named_paths, types, .. } = &*self.stream;
+        let known = key.iter().chain(types.keys()).chain(self.held.keys());
+        let fields = match_known_fields(names(header), known.chain(named_paths.iter().map(|(_, path)| path)).collect());
         let Some(key) = key.iter().find(|key| !fields.contains(key)) else { return Ok(fields) };
         let found = list_truncated(header.filled().map(|(_, name)| excerpt(name)));
         let problem = format!("the header has no key column {key:?}, only {found}");
-        Err(refusal(header.line, problem, "Check `--key`, `--header-row` and `--delimiter`."))
+        Err(refusal(header.line.max(1), problem, "Check `--key`, `--header-row` and `--delimiter`."))
+    }
+
+    /// Whether the stream's settings ask for the field by name.
+    fn needs(&self, field: &String) -> bool {
+        let Stream { key, newer_than, columns, filter, .. } = &*self.stream;
+        let named = key.iter().chain(newer_than).chain(columns.iter().flat_map(|columns| columns.keys()));
+        named.chain(filter.0.iter().map(|condition| &condition.path)).any(|path| path == field)
     }
 
     fn hints(&self, field: &String) -> ColumnHints {
@@ -38,7 +47,7 @@ impl TargetTab {
             held: self.held.get(field).copied(),
             remembered: self.notations.get(field).cloned().unwrap_or_default(),
             is_key: self.stream.key.contains(field),
-            mode: self.stream.mode,
+            mode: Some(self.stream.mode),
         }
     }
 }
@@ -55,41 +64,52 @@ pub struct AnalyzedTable<S> {
     columns: Vec<Column>,
     /// The body has this many rows before its footer.
     length: usize,
+    /// The lines of the totals, in order.
+    totals: Vec<u64>,
 }
 
 impl<S: RowSource> AnalyzedTable<S> {
     /// Makes the first pass. Returns `None` if the input does not even have a header.
     pub fn analyze(mut source: S, options: &Options, target: &TargetTab, warnings: &Warnings) -> Result<Option<Self>> {
-        let Some(header) = header::find(&mut source, options.header_row, &target.stream.key, warnings)? else {
+        let Some(header) = header::find(&mut source, options, &target.stream.key, warnings)? else {
             return Ok(None);
         };
         let names = target.fields(&header)?;
         let stats = names.iter().map(|name| ColumnStats::new(target.hints(name))).collect();
-        let mut pass = FirstPass { header: &header, stats, length: 0, has_gaps: false };
-        pass.add_all(header::body(&mut source, &header)?, options.footer_rows.map(usize::from), warnings)?;
+        let finder = TotalFinder::new(names.len());
+        let mut pass = FirstPass {
+            header: &header,
+            options,
+            warnings,
+            stats,
+            finder,
+            length: 0,
+            totals: Vec::new(),
+            has_gaps: false,
+        };
+        pass.add_all(header::body(&mut source, &header)?)?;
 
-        let FirstPass { stats, length, .. } = pass;
+        let FirstPass { stats, length, totals, .. } = pass;
         let mut columns = Vec::new();
         for (position, (name, column)) in names.into_iter().zip(&stats).enumerate() {
             let given = header.cell(position);
             if given.is_empty() && column.first.is_none() {
                 continue;
             }
-            if name.to_lowercase() != collapse_spaces(given).to_lowercase() {
-                let flaw = if given.is_empty() { "no name" } else { "the name of an earlier one" };
+            if source.is_hidden(position) && !target.needs(&name) {
                 warnings.warn(format!(
-                    "line {}: column {} has {flaw}, so it is called {name:?}",
-                    header.line,
-                    position + 1
+                    "column {name:?} is hidden, so it is left out; unhide it, or list it under `columns`"
                 ));
+                continue;
             }
-            columns.push(Column {
-                position,
-                reader: ColumnReader::new(&name, column, options, &stats, warnings)?,
-                name,
-            });
+            if folded(&name) != folded(given) {
+                let flaw = if given.is_empty() { "no name" } else { "the name of an earlier one" };
+                warnings.warn(format!("column {} has {flaw}, so it is called {name:?}", position + 1));
+            }
+            let reader = ColumnReader::new(&name, column, options, &stats, warnings)?;
+            columns.push(Column { position, name, reader });
         }
-        Ok(Some(Self { source, header, columns, length }))
+        Ok(Some(Self { source, header, columns, length, totals }))
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -103,6 +123,9 @@ impl<S: RowSource> AnalyzedTable<S> {
     pub fn for_each(&mut self, mut take: impl FnMut(&Row, Result<Fields<'_>>) -> Result<()>) -> Result<()> {
         for row in header::body(&mut self.source, &self.header)?.take(self.length) {
             let row = row?;
+            if self.totals.binary_search(&row.line).is_ok() {
+                continue;
+            }
             let fields = self.columns.iter().map(|Column { position, name, reader }| {
                 (name.as_str().into(), reader.convert(row.cell(*position), row.form(*position)))
             });
@@ -114,35 +137,60 @@ impl<S: RowSource> AnalyzedTable<S> {
 
 struct FirstPass<'a> {
     header: &'a Row,
+    options: &'a Options,
+    warnings: &'a Warnings,
     stats: Vec<ColumnStats>,
+    finder: TotalFinder,
     length: usize,
+    totals: Vec<u64>,
     has_gaps: bool,
 }
 
 impl FirstPass<'_> {
-    fn add_all(
-        &mut self,
-        body: impl Iterator<Item = Result<Row>>,
-        footer_rows: Option<usize>,
-        warnings: &Warnings,
-    ) -> Result<()> {
+    fn add_all(&mut self, body: impl Iterator<Item = Result<Row>>) -> Result<()> {
+        let footer_rows = self.options.footer_rows.map(usize::from);
         let mut last = VecDeque::new();
         for row in body {
             last.push_back(row?);
-            if last.len() > footer_rows.unwrap_or(footer::MAX_ROWS) {
-                last.pop_front().iter().try_for_each(|row| self.take(row))?;
+            if last.len() > footer_rows.unwrap_or(footer::MAX_ROWS + 1) {
+                last.pop_front().iter().try_for_each(|row| self.take(row, false))?;
             }
         }
         if footer_rows.is_some() {
             return Ok(());
         }
         let last = Vec::from(last);
-        let (records, footer) = last.split_at(last.len() - footer::length(&last, self.header));
-        records.iter().try_for_each(|row| self.take(row))?;
-        footer::confirm(footer, self.header, &self.stats, self.has_gaps, warnings)
+        let (above, rest) = last.split_at(last.len() - footer::candidates(&last, self.header));
+        above.iter().enumerate().try_for_each(|(index, row)| self.take(row, index + 1 == above.len()))?;
+        let (records, footer) = rest.split_at(footer::start(rest, self.header, &self.stats, self.has_gaps)?);
+        records.iter().try_for_each(|row| self.take(row, true))?;
+        for row in footer.iter().filter(|row| !footer::is_row_count(row)) {
+            self.leave_out(row, "a footer; `--footer-rows 0` keeps it");
+        }
+        Ok(())
     }
 
-    fn take(&mut self, row: &Row) -> Result<()> {
+    fn leave_out(&self, row: &Row, why: &str) {
+        self.warnings.warn(format!("line {}: {} is left out as {why}", row.line, excerpt(&row.raw)));
+    }
+
+    fn take(&mut self, row: &Row, is_last: bool) -> Result<()> {
+        self.length += 1;
+        let keeps_all = self.options.totals == Some(Totals::Keep) || self.options.footer_rows == Some(0);
+        match if keeps_all { Verdict::Record } else { self.finder.judge(row, &self.stats, is_last) } {
+            Verdict::Record => return self.add_record(row),
+            Verdict::Doubtful if self.options.totals.is_none() => {
+                let advice = "Leave such rows out with `--totals drop`, or keep them with `--totals keep`.";
+                return Err(refusal(row.line, format!("{} could be a total or a record", excerpt(&row.raw)), advice));
+            }
+            Verdict::Total | Verdict::Doubtful => self.leave_out(row, "a total; `--totals keep` keeps it"),
+        }
+        self.finder.add_total(row, &self.stats);
+        self.totals.push(row.line);
+        Ok(())
+    }
+
+    fn add_record(&mut self, row: &Row) -> Result<()> {
         let is_short = row.cells.len() < self.header.filled_width();
         if is_short && !row.has_ending {
             let found = format!("{} of {}", row.cells.len(), count(self.header.filled_width(), "field"));
@@ -158,7 +206,7 @@ impl FirstPass<'_> {
                 format!("the row is short, and {} could be several fields between stray quotes", excerpt(cell));
             return Err(refusal(row.line, problem, "Pass `--quoting none`, or give the row all of its fields."));
         }
-        self.length += 1;
+        self.finder.add_record();
         self.has_gaps |= row.after_gap;
         if check_width(row, self.header).is_ok() {
             row.filled().for_each(|(position, cell)| self.stats[position].add(row.line, cell, row.form(position)));
@@ -172,26 +220,16 @@ fn check_width(row: &Row, header: &Row) -> Result<()> {
     if row.filled_width() <= header.cells.len() {
         return Ok(());
     }
-    let problem = format!(
-        "{} has {}, but the header on line {} has {}",
-        excerpt(&row.raw),
-        count(row.filled_width(), "field"),
-        header.line,
-        header.cells.len()
-    );
+    let (shown, fields) = (excerpt(&row.raw), count(row.filled_width(), "field"));
+    let problem = format!("{shown} has {fields}, but the header has {}", header.cells.len());
     Err(Error::new(ErrorKind::Record, problem)
         .advise("Put a value that has the delimiter in quotes, or check `--delimiter` and `--header-row`."))
 }
 
-/// Collapses white space, since a name that was wrapped or padded to fit its cell is the same name.
-fn collapse_spaces(name: &str) -> String {
-    name.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// Renames a column such as `ID` to the known field `id`, if they differ only in case.
+/// Renames a column such as `ID` to the known field `id`, if they differ only in case or white space.
 fn match_known_fields(mut names: Vec<String>, known: Vec<&String>) -> Vec<String> {
     for field in &known {
-        let is_alike = |name: &String| name.to_lowercase() == field.to_lowercase() && !known.contains(&name);
+        let is_alike = |name: &String| folded(name) == folded(field) && !known.contains(&name);
         if let Some(position) = names.iter().position(is_alike).filter(|_| !names.contains(field)) {
             names[position].clone_from(field);
         }

@@ -2,8 +2,8 @@
 //! text that it was, and a key is spelled the same whatever kind its column has.
 
 use super::candidates::{Example, Known};
-use super::column::{ColumnHints, ColumnStats, boolean, same_key_number};
-use super::numbers::{goes_with, is_zero};
+use super::column::{ColumnHints, ColumnStats, boolean, is_typed, same_key_number};
+use super::numbers::{goes_with, is_near_amount, is_zero};
 use super::{Form, Options};
 use crate::convert::Input;
 use crate::error::{Result, Warnings};
@@ -29,8 +29,11 @@ enum ColumnType {
     Time {
         order: DateOrder,
         has_clock: bool,
+        years_from: Option<i16>,
     },
 }
+
+type Settled = (ColumnType, Notation);
 
 pub struct ColumnReader {
     hints: ColumnHints,
@@ -40,7 +43,7 @@ pub struct ColumnReader {
 }
 
 impl ColumnReader {
-    /// `file` holds every column, since one that shows its date order settles it for the rest.
+    /// `file` holds every column, since the others bear on its date order and its decimal mark.
     pub fn new(
         name: &str,
         column: &ColumnStats,
@@ -50,10 +53,8 @@ impl ColumnReader {
     ) -> Result<Self> {
         let (hints, kind) = (column.hints.clone(), column.kind());
         let keeps_spelling = hints.is_key && hints.declared.is_none();
-        if let Some(Example { line, shown }) = column.padded_key.as_ref().filter(|_| keeps_spelling) {
-            warnings.warn(format!(
-                "line {line}: the key {shown} is not the same key as the whole number, unless `types` makes {name:?} a `number`"
-            ));
+        if let Some(key) = column.padded_key.as_ref().filter(|_| keeps_spelling) {
+            key.warn(warnings, name, "is not the same key as the whole number, unless `types` makes it a `number`");
         }
         let (column_type, notation) = match kind {
             CellKind::Text => {
@@ -61,11 +62,13 @@ impl ColumnReader {
             }
             CellKind::Number | CellKind::Bool if keeps_spelling => (ColumnType::Key, Notation::default()),
             CellKind::Bool => (ColumnType::Boolean, Notation::default()),
-            CellKind::Number | CellKind::Money => numbers(name, column, options, warnings)?,
+            CellKind::Number | CellKind::Money => numbers(name, column, options, file, warnings)?,
             CellKind::Time | CellKind::Date => dates(name, column, options, file, warnings)?,
         };
-        if hints.declared.is_none() && !matches!(column_type, ColumnType::Text | ColumnType::Key) {
-            warn_of_misfits(name, column, kind, warnings);
+        let misfit = column.fit(kind).and_then(|fit| fit.first_stray.as_ref().or(column.placeholder.as_ref()));
+        if let Some(misfit) = misfit.filter(|_| hints.declared.is_none() && !matches!(column_type, ColumnType::Key)) {
+            let whose = if hints.held.is_some() { "the type that it has in the tab" } else { "the column's type" };
+            misfit.warn(warnings, name, &format!("is not of {whose}, so such values are written as text"));
         }
         Ok(Self { hints, column_type, notation })
     }
@@ -84,7 +87,7 @@ impl ColumnReader {
             ColumnType::Number { mark, only, .. } => {
                 (CellKind::Number, self.number(trimmed, form, *mark, only.as_ref()))
             }
-            ColumnType::Time { order, has_clock } => match self.hints.moment(*order, trimmed) {
+            ColumnType::Time { order, has_clock, years_from } => match self.moment(trimmed, *order, *years_from) {
                 Some(Moment::Day(day)) if *has_clock => return Input::Time(Moment::Wall(day.into())),
                 Some(moment) => return Input::Time(moment),
                 None => (
@@ -101,6 +104,11 @@ impl ColumnReader {
         }
     }
 
+    fn moment(&self, text: &str, order: DateOrder, years_from: Option<i16>) -> Option<Moment> {
+        let moment = self.hints.moment(order, text)?;
+        years_from.map_or(Some(moment), |first| moment.with_years_from(first, text))
+    }
+
     fn number(&self, text: &str, form: &Form, mark: DecimalMark, only: Option<&Unit>) -> Option<Value> {
         if matches!(form, Form::Number(_)) {
             return text.parse().ok().map(Value::Number);
@@ -111,42 +119,41 @@ impl ColumnReader {
     }
 }
 
-fn numbers(name: &str, column: &ColumnStats, options: &Options, warnings: &Warnings) -> Result<(ColumnType, Notation)> {
+fn numbers(
+    name: &str,
+    column: &ColumnStats,
+    options: &Options,
+    file: &[ColumnStats],
+    warnings: &Warnings,
+) -> Result<Settled> {
     let ColumnStats { hints, numbers, .. } = column;
-    let choice =
-        numbers.mark(name, Known { named: options.decimal, remembered: hints.remembered.decimal }, warnings)?;
-    let keeps_old_rows = matches!(hints.mode, Mode::FullCdc | Mode::AppendOnly);
+    let warn =
+        |example: Option<&Example>, problem: &str| example.iter().for_each(|it| it.warn(warnings, name, problem));
+    let known = Known { named: options.decimal, remembered: hints.remembered.decimal };
+    let has_commas = file.iter().any(|peer| peer.as_number.is_most() && peer.numbers.shows_decimal_comma());
+    let choice = numbers.mark(name, known, has_commas, warnings)?;
+    let keeps_old_rows = matches!(hints.mode, Some(Mode::FullCdc | Mode::AppendOnly));
     let still_holds =
         |old: &&Unit| keeps_old_rows || numbers.first_unit().is_none() && numbers.other_than(Some(old)).is_none();
     let mut unit = hints.remembered.unit.as_ref().filter(still_holds).or(numbers.first_unit()).cloned();
     if let Some((other, Unit { symbol, .. })) = numbers.other_than(unit.as_ref()).zip(unit.clone()) {
-        if hints.declared.is_some() || column.as_number.native > 0 {
-            other.warn(warnings, name, &format!("is not in {symbol} as others are, so the column shows no unit"));
-            unit = None;
-        } else {
-            other.warn(
-                warnings,
-                name,
-                &format!("is not in {symbol} as others are, so such values are written as text"),
-            );
-        }
-    }
-    let is_named_date = name.to_lowercase().split(|letter: char| !letter.is_alphabetic()).any(|word| word == "date");
-    let may_be_dates = is_named_date && !numbers.has_other_than_day && hints.declared.is_none() && hints.held.is_none();
-    if let Some(first) = column.first.as_ref().filter(|_| may_be_dates) {
-        first.warn(
-            warnings,
-            name,
-            "may be a date, but is written as a number; export it as a date, or name its type under `types`",
-        );
+        unit = unit.filter(|_| hints.declared.is_none() && column.as_number.native == 0);
+        let outcome = if unit.is_none() { "the column shows no unit" } else { "such values are written as text" };
+        warn(Some(other), &format!("is not in {symbol} as others are, so {outcome}"));
     }
     let had_amounts = hints.remembered.decimal.is_some() || hints.remembered.unit.is_some();
     let phone = numbers.phone().filter(|_| hints.declared.is_none() && !had_amounts);
-    if let Some(phone) = phone {
-        phone.warn(
-            warnings,
-            name,
-            &format!("may be a phone number, so such values are written as text; drop the `+`, {OR_TYPES}"),
+    if hints.declared.is_none() {
+        let is_named_date =
+            name.to_lowercase().split(|letter: char| !letter.is_alphabetic()).any(|word| word == "date");
+        let day = column.first.as_ref().filter(|_| is_named_date && hints.held.is_none());
+        warn(day, &format!("may be a date, but is written as a number; export it as a date, {OR_TYPES}"));
+        warn(phone, &format!("may be a phone number, so such values are written as text; drop the `+`, {OR_TYPES}"));
+        warn(numbers.version(), "may be a code, but the tab has numbers there, which have no last zero");
+        let long = numbers.too_long.as_ref().filter(|_| column.as_number.native == 0);
+        warn(
+            long,
+            "has more digits than a number in a cell, so it is written as text; `number` under `types` rounds it",
         );
     }
     let notation = Notation { decimal: choice.memory, unit: unit.clone(), ..Notation::default() };
@@ -159,7 +166,7 @@ fn dates(
     options: &Options,
     file: &[ColumnStats],
     warnings: &Warnings,
-) -> Result<(ColumnType, Notation)> {
+) -> Result<Settled> {
     let peers: Vec<_> = file.iter().filter(|peer| matches!(peer.kind(), CellKind::Time | CellKind::Date)).collect();
     let fits_file = |order| peers.iter().all(|peer| peer.orders.ruled_out_by(order).is_none());
     let of_peer = || {
@@ -168,33 +175,13 @@ fn dates(
     };
     let known = Known { named: options.date_order, remembered: column.hints.remembered.order.or_else(of_peer) };
     let choice = column.orders.decide(name, known, fits_file, warnings)?;
+    let (order, years_from) = (choice.format, options.years_from);
+    if let Some(far) = column.far_years[order as usize].as_ref().filter(|_| years_from.is_none()) {
+        let advice = "Say which hundred years are meant, as in `--years-from 1930` or `--years-from 1969`";
+        return Err(far.refusal(name, "could be in either of two centuries", advice));
+    }
     let has_clock = column.has_clock || column.kind() == CellKind::Time;
-    Ok((ColumnType::Time { order: choice.format, has_clock }, Notation { order: choice.memory, ..Notation::default() }))
-}
-
-fn warn_of_misfits(name: &str, column: &ColumnStats, kind: CellKind, warnings: &Warnings) {
-    let stray = column.fit(kind).and_then(|fit| fit.first_stray.as_ref());
-    let misfit = stray.or(column.placeholder.as_ref());
-    if let Some(misfit) = misfit.filter(|_| column.hints.held.is_none()) {
-        misfit.warn(
-            warnings,
-            name,
-            "is not of the column's type, so such values are written as text, which sums leave out",
-        );
-    } else if let Some(Example { line, shown }) = misfit {
-        warnings.warn(format!(
-            "line {line}: {shown} is not of the type that column {name:?} has in the tab, so such values are written as text"
-        ));
-    }
-    if let Some(long) =
-        column.numbers.too_long.as_ref().filter(|_| kind == CellKind::Number && column.as_number.native == 0)
-    {
-        long.warn(
-            warnings,
-            name,
-            "has more digits than a number in a cell, so it is written as text; `number` under `types` rounds it",
-        );
-    }
+    Ok((ColumnType::Time { order, has_clock, years_from }, Notation { order: choice.memory, ..Notation::default() }))
 }
 
 /// Warns if a column is text although most of it looks like numbers or dates. Returns whether odd values are the cause.
@@ -215,17 +202,18 @@ fn explain_text(name: &str, column: &ColumnStats, warnings: &Warnings) -> bool {
         first.warn(warnings, name, &format!("stays text, as the {holder} has that column; {cure}, {OR_TYPES}"));
         return had_strays;
     }
-    let are_numbers = (column.as_number.is_most() && (numbers.is_quantity || column.has_words))
-        || column.near_amounts * 2 > column.as_number.strays;
+    let is_near_date = |text: &str| text.rsplit_once(' ').is_some_and(|(time, _)| time.contains(':') && is_typed(time));
+    let other_unit = numbers.other_than(numbers.first_unit()).map(|other| (other, "has another unit than the rest"));
     let odd = match &column.as_number.first_stray {
-        Some(stray) if are_numbers => Some((stray, "is not a number")),
-        _ if column.as_date.is_most() => column.as_date.first_stray.as_ref().map(|stray| (stray, "is not a date")),
-        Some(_) => None,
-        None => {
-            let other_unit =
-                numbers.other_than(numbers.first_unit()).map(|other| (other, "has another unit than the rest"));
-            other_unit.or(numbers.doubtful_code().map(|code| (code, "may be a code")))
+        _ if column.as_date.is_most() && !column.has_plain_date => Some((first, "may be a version and not a date")),
+        Some(stray) if is_near_date(&stray.text) => Some((stray, "has no zone that is known by that name")),
+        Some(stray) if column.as_number.is_most() && (numbers.is_quantity || !column.has_codes) => {
+            Some((stray, "is not a number"))
         }
+        Some(stray) => {
+            is_near_amount(&stray.text).then_some((stray, "is not a number")).filter(|_| !column.as_date.is_most())
+        }
+        None => other_unit.or(numbers.doubtful_code().map(|code| (code, "may be a code"))),
     };
     if let Some((example, problem)) = odd.filter(|_| is_new || had_strays) {
         example.warn(warnings, name, &format!("{problem}, so the whole column is text; mend it, {OR_TYPES}"));

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use calamine::{DataRef, ExcelDateTime, Style};
+use calamine::{Data, ExcelDateTime, Style};
 use compact_str::{CompactString, ToCompactString, format_compact};
+use jiff::SignedDuration;
 use jiff::civil::{DateTime, Time};
 
 use crate::model::dates::clock_text;
@@ -67,17 +68,20 @@ impl NumberFormat {
     }
 }
 
-pub fn read(value: &DataRef<'_>, format: &NumberFormat) -> (CompactString, Form) {
+pub fn read(value: &Data, format: &NumberFormat) -> (CompactString, Form) {
     match value {
-        DataRef::Empty => ("".into(), Form::Untyped),
-        DataRef::String(text) | DataRef::DurationIso(text) => (text.trim().into(), Form::Text),
-        DataRef::SharedString(text) => (text.trim().into(), Form::Text),
-        DataRef::Int(integer) => number(*integer as f64, format),
-        DataRef::Float(float) => number(*float, format),
-        DataRef::Bool(flag) => (flag.to_compact_string(), Form::Untyped),
-        DataRef::DateTime(serial) => date(serial),
-        DataRef::DateTimeIso(text) => (text.trim_end_matches("T00:00:00").into(), Form::Date),
-        DataRef::Error(error) => (error.to_compact_string(), Form::Untyped),
+        Data::Empty => ("".into(), Form::Untyped),
+        Data::String(text) => (text.trim().into(), Form::Text),
+        Data::DurationIso(text) => (
+            text.parse().map_or_else(|_| text.into(), |it: SignedDuration| clock_text(it.as_nanos()).into()),
+            Form::Text,
+        ),
+        Data::Int(integer) => number(*integer as f64, format),
+        Data::Float(float) => number(*float, format),
+        Data::Bool(flag) => (flag.to_compact_string(), Form::Untyped),
+        Data::DateTime(serial) => date(serial),
+        Data::DateTimeIso(text) => (text.trim_end_matches("T00:00:00").into(), Form::Date),
+        Data::Error(error) => (error.to_compact_string(), Form::Untyped),
     }
 }
 

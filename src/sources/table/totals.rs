@@ -1,0 +1,171 @@
+//! Tells totals and subtotals from records. A total sums the records above it and is unlike them. Its wording only
+//! settles what those two leave in doubt.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::Row;
+use super::column::ColumnStats;
+use super::numbers::Sum;
+use crate::model::notation::is_placeholder;
+
+const WORDS: [&str; 12] = [
+    "total",
+    "totals",
+    "subtotal",
+    "totale",
+    "totaal",
+    "sum",
+    "summa",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "zwischensumme",
+    "insgesamt",
+];
+/// A total may reach back over this many earlier ones, or to the top.
+const MAX_GROUPS: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Record,
+    Total,
+    Doubtful,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Blank,
+    /// A number, a date or a code.
+    Figure,
+    Words,
+}
+
+impl Shape {
+    fn of(text: &str) -> Self {
+        match text.bytes().filter(u8::is_ascii_digit).count() {
+            0 if text.is_empty() || is_placeholder(text) => Self::Blank,
+            digits if digits * 4 >= text.len() || (digits > 0 && !text.contains(' ')) => Self::Figure,
+            _ => Self::Words,
+        }
+    }
+}
+
+pub struct TotalFinder {
+    /// Each column has the number of records with each [`Shape`] in it.
+    counts: Vec<[u64; 3]>,
+    /// The columns' sums at the top, and at each total that no later one has covered.
+    starts: Vec<Vec<Sum>>,
+    /// The shapes of the row that was judged last.
+    shapes: Vec<Shape>,
+}
+
+impl TotalFinder {
+    pub fn new(width: usize) -> Self {
+        Self { counts: vec![[0; 3]; width], starts: vec![vec![Sum::default(); width]], shapes: Vec::new() }
+    }
+
+    /// Counts the row that was judged last among the records.
+    pub fn add_record(&mut self) {
+        self.counts.iter_mut().zip(&self.shapes).for_each(|(counts, shape)| counts[*shape as usize] += 1);
+    }
+
+    /// Starts a new group after a total, which covers the groups that it sums.
+    pub fn add_total(&mut self, row: &Row, columns: &[ColumnStats]) {
+        if let Some((start, ..)) = self.summed(row, columns) {
+            self.starts.truncate(start + 1);
+        }
+        self.starts.push(columns.iter().map(|column| column.numbers.sum).collect());
+    }
+
+    /// `columns` describe the records above the row.
+    pub fn judge(&mut self, row: &Row, columns: &[ColumnStats], is_last: bool) -> Verdict {
+        self.shapes.clear();
+        self.shapes.extend((0..columns.len()).map(|column| Shape::of(row.cell(column))));
+        let with = |shape| (0..columns.len()).filter(|at| self.shapes[*at] == shape).collect::<Vec<_>>();
+        let is_unlike = (0..columns.len()).any(|at| self.is_unlike(at));
+        let mut labels = row.filled().filter(|(at, _)| self.shapes.get(*at) == Some(&Shape::Words)).take(2);
+        let is_worded = labels.any(|(_, label)| has_total_word(label));
+        if !(is_unlike || is_worded || is_last) {
+            return Verdict::Record;
+        }
+        // A date, a code or an id of its own makes a row a record, whatever it adds up to.
+        let figures = with(Shape::Figure);
+        let is_identified =
+            figures.iter().any(|at| self.is_mostly(*at, Shape::Figure) && !self.has_amounts(*at, columns));
+        if is_identified && !is_worded {
+            return Verdict::Record;
+        }
+        let is_lead_unlike = self.lead().is_some_and(|lead| self.is_unlike(lead));
+        let is_bare = is_worded && row.filled().any(|(_, cell)| is_bare_label(cell));
+        let Some((_, sums, addends)) = self.summed(row, columns) else {
+            return match is_last && is_bare && !is_identified && with(Shape::Words).len() == 1 && columns.len() > 1 {
+                true if is_lead_unlike || row.after_gap => Verdict::Total,
+                true => Verdict::Doubtful,
+                false => Verdict::Record,
+            };
+        };
+        let others = figures.len() + with(Shape::Words).len() - sums;
+        // Two amounts often add up to a third by chance. More amounts, or several columns, seldom do.
+        let is_strong = (addends > 2 || (addends > 1 && sums > 1)) || self.starts.len() > 1;
+        match () {
+            _ if is_identified && (addends > 1 || is_bare) => Verdict::Doubtful,
+            _ if is_bare || (is_unlike && is_worded && !is_identified) => Verdict::Total,
+            _ if is_identified || (addends < 2 && !(is_strong && (is_worded || is_unlike))) => Verdict::Record,
+            _ if is_unlike && (others == 0 || (others == 1 && is_strong)) => Verdict::Total,
+            _ if is_worded || is_lead_unlike || (is_unlike && others == 1) => Verdict::Doubtful,
+            _ if is_last && is_strong && (is_unlike || others <= 1) => Verdict::Doubtful,
+            _ => Verdict::Record,
+        }
+    }
+
+    fn is_mostly(&self, column: usize, shape: Shape) -> bool {
+        self.counts[column][shape as usize] * 2 > self.counts[column].iter().sum()
+    }
+
+    /// Whether the row is blank where most records have a value, or has words where most have a figure.
+    fn is_unlike(&self, column: usize) -> bool {
+        let [blanks, figures, words] = self.counts[column];
+        match self.shapes[column] {
+            Shape::Blank => figures + words > blanks,
+            Shape::Words => self.is_mostly(column, Shape::Figure),
+            Shape::Figure => false,
+        }
+    }
+
+    /// Returns the first column that any record fills.
+    fn lead(&self) -> Option<usize> {
+        self.counts.iter().position(|[_, figures, words]| figures + words > 0)
+    }
+
+    /// A key is no amount, and nor are whole numbers in the first column.
+    fn has_amounts(&self, at: usize, columns: &[ColumnStats]) -> bool {
+        let ColumnStats { as_number, hints, numbers, .. } = &columns[at];
+        as_number.is_most() && !hints.is_key && (numbers.is_quantity || self.lead() != Some(at))
+    }
+
+    /// Finds where the records that the row sums start. Returns that, how many columns agree, and the most addends.
+    fn summed(&self, row: &Row, columns: &[ColumnStats]) -> Option<(usize, usize, u64)> {
+        let amounts = row.filled().filter(|(at, _)| *at < columns.len() && self.has_amounts(*at, columns));
+        let amounts: Vec<_> = amounts.filter_map(|(at, text)| Some((at, Sum::of(text, row.form(at))?))).collect();
+        (0..self.starts.len()).rev().take(MAX_GROUPS).chain([0]).find_map(|start| {
+            let addends =
+                amounts.iter().filter_map(|(at, it)| columns[*at].numbers.sum.matches(&self.starts[start][*at], it));
+            Some((start, addends.clone().count(), addends.max()?))
+        })
+    }
+}
+
+fn has_total_word(label: &str) -> bool {
+    label.split(|letter: char| !letter.is_alphabetic()).any(|word| WORDS.iter().any(|it| it.eq_ignore_ascii_case(word)))
+}
+
+/// Whether the label says no more than `Grand total (USD):`. Any other word may make a name, such as `Total Energies`.
+fn is_bare_label(label: &str) -> bool {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        let rest = r"( (amount|due|net|gross))?:?( (in )?(?-i:[A-Z]{3})| ?[$€£¥]| ?\(.*\)| ?\[.*\])? ?:?";
+        Regex::new(&format!("(?i)^(grand |sub[- ])?({}){rest}$", WORDS.join("|"))).expect("the pattern is valid")
+    });
+    PATTERN.is_match(label)
+}
