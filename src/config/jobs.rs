@@ -250,6 +250,6 @@ mod tests {
             }
         }
         assert_eq!(format_of("json"), Ok(Some(Format::Jsonl)));
-        assert!(format_of("parquet").is_err());
+        assert!(format_of("avro").is_err());
     }
 }

@@ -93,7 +93,10 @@ struct Limited<R>(Take<R>, u64);
 impl<R: Read> Read for Limited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self(input, max_mib) = self;
-        let count = input.read(buffer)?;
+        let count = input.read(buffer).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => io::Error::other("it is cut off; check that the download finished"),
+            _ => cause,
+        })?;
         let too_large = || io::Error::other(format!("it is over {max_mib} MiB unpacked; export fewer rows or columns"));
         if input.limit() > 0 { Ok(count) } else { Err(too_large()) }
     }

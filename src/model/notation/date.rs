@@ -56,6 +56,11 @@ impl DateOrder {
         })
     }
 
+    pub fn read_iso(text: &str) -> Option<Moment> {
+        // The parser would drop a zone's name in brackets, and take a bare number for an hour.
+        Moment::parse(text).filter(|_| text.len() == 10 || (text.contains(':') && !text.contains('[')))
+    }
+
     /// Reads text that is known to be a date.
     pub fn read_known(self, text: &str) -> Option<Moment> {
         match text.len() {
@@ -99,9 +104,7 @@ impl DateOrder {
         if !(6..=48).contains(&text.len()) || !text.contains(['-', '/', '.', ' ']) {
             return None;
         }
-        // The parser would drop a zone's name in brackets, and take a bare number for an hour.
-        let is_plain = text.len() == 10 || (text.contains(':') && !text.contains('['));
-        if let Some(moment) = Moment::parse(text).filter(|_| is_plain) {
+        if let Some(moment) = Self::read_iso(text) {
             return Some(moment);
         }
         let text = text.replace(['\u{a0}', '\u{202f}'], " ");

@@ -20,7 +20,10 @@ pub fn is_placeholder(text: &str) -> bool {
     let is_endless = || ["inf", "infinity"].iter().any(|word| word.eq_ignore_ascii_case(text.trim_start_matches('-')));
     let is_error = text.starts_with('#') && text.ends_with('!');
     let is_word = || WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
-    text.starts_with("0000-00-00") || (text.len() < 16 && (is_error || is_word() || is_endless() || is_dash()))
+    match text.bytes().any(|byte| byte.is_ascii_digit()) {
+        true => text.starts_with("0000-00-00") || (text.len() < 16 && is_error),
+        false => text.len() < 16 && (is_error || is_word() || is_endless() || is_dash()),
+    }
 }
 
 /// The notations of a stream's columns, by field name.

@@ -170,6 +170,12 @@ impl ColumnStats {
     }
 
     fn add_date(&mut self, line: u64, text: &str) -> bool {
+        // Every order reads ISO 8601 alike, and most dates are written so.
+        if let Some(moment) = DateOrder::read_iso(text) {
+            self.has_plain_date = true;
+            self.has_clock |= !matches!(moment, Moment::Day(_));
+            return true;
+        }
         let moments = DateOrder::ALL.map(|order| self.hints.moment(order, text));
         // A slip such as `31-Feb-26` must not make the whole column start with its years.
         let is_slip = moments[DateOrder::Dmy as usize].is_none() && DateOrder::has_name_amid_short_numbers(text);

@@ -25,7 +25,10 @@ pub fn candidates(last: &[Row], header: &Row) -> usize {
     let is_text = |row: &Row| match row.filled().count() {
         1 => width > 1,
         2 if row.first().1.ends_with(':') => width > 2,
-        _ => row.raw.contains(", ") && row.first().1.matches(' ').count() > 2 && !row.filled().any(|it| is_typed(it.1)),
+        _ => {
+            let is_sentence = row.cells.len() != header.cells.len() || row.first().1.matches(' ').count() > 2;
+            is_sentence && row.raw.contains(", ") && !row.filled().any(|(_, cell)| is_typed(cell))
+        }
     };
     last.iter().rev().take_while(|row| is_row_count(row) || is_text(row)).count()
 }

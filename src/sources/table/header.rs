@@ -1,7 +1,7 @@
 //! Finds the header among the first rows, below any titles. Where two rows fit, the user must choose.
 
 use super::column::is_typed;
-use super::{Options, Row, RowSource, excerpt, refusal};
+use super::{Options, Row, RowSource, excerpt, footer, refusal};
 use crate::error::{Error, Result, Warnings};
 use crate::model::notation::is_placeholder;
 use crate::sources::lines::MAX_LINE_BYTES;
@@ -116,6 +116,7 @@ fn header_among(rows: &[Row], key: &[String], warnings: &Warnings) -> Result<usi
     if index == 1 && !header.after_gap && rows.iter().all(|row| is_prose(row) && has_only_names(row)) {
         return Err(two_headers(&rows[0], header));
     }
+    let body = &body[..body.len() - footer::candidates(body, header)];
     let rivals = body.iter().enumerate().take(5).filter(|(index, row)| *index == 0 || row.after_gap);
     match rivals.into_iter().find(|(index, row)| looks_like_header(row, &body[index + 1..])) {
         Some((_, rival)) if rival.cells != header.cells => Err(two_headers(header, rival)),

@@ -108,7 +108,7 @@ impl TotalFinder {
         };
         let others = figures.len() + with(Shape::Words).len() - sums;
         // Two amounts often add up to a third by chance. More amounts, or several columns, seldom do.
-        let is_strong = (addends > 2 || (addends > 1 && sums > 1)) || self.starts.len() > 1;
+        let is_strong = addends > 2 || (addends > 1 && sums > 1) || self.starts.len() > 1;
         match () {
             _ if is_identified && (addends > 1 || is_bare) => Verdict::Doubtful,
             _ if is_bare || (is_unlike && is_worded && !is_identified) => Verdict::Total,
@@ -158,7 +158,10 @@ impl TotalFinder {
 }
 
 fn has_total_word(label: &str) -> bool {
-    label.split(|letter: char| !letter.is_alphabetic()).any(|word| WORDS.iter().any(|it| it.eq_ignore_ascii_case(word)))
+    let label = label.to_ascii_lowercase();
+    // Few labels have a stem of the words, and looking for one is quick.
+    ["tota", "sum", "gesamt"].iter().any(|stem| label.contains(stem))
+        && label.split(|letter: char| !letter.is_alphabetic()).any(|word| WORDS.contains(&word))
 }
 
 /// Whether the label says no more than `Grand total (USD):`. Any other word may make a name, such as `Total Energies`.

@@ -1,5 +1,6 @@
 //! JSON, CSV, workbooks and consumers' output through `sheetsync sync`.
 
+mod formats;
 mod lost_rows;
 mod notations;
 mod workbook;

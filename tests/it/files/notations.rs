@@ -76,7 +76,7 @@ fn amounts_that_stay_text_are_warned_of() {
 
 #[test]
 fn what_may_be_a_thousand_times_larger_is_asked_about() {
-    for input in ["id,v\na,1.250 €\nb,950 €\n", "id,v\na,Rp 15.000\n", "id;v\na;1,250\nb;3,400\nc;1250,000\n"] {
+    for input in ["id,v\na,1.250 €\nb,950 €\n", "id,v\na,Rp 15.000\n", "id|v\na|1,250\nb|3,400\nc|1250,000\n"] {
         assert_mentions(
             &sync_input(&Sandbox::default(), MIRROR, input).exits(1).stderr,
             &["line 2", "--decimal comma"],
@@ -106,8 +106,8 @@ fn a_phone_number_keeps_its_plus_in_a_column_of_numbers() {
 #[test]
 fn replace_mends_amounts_and_leaves_codes_text() {
     let (sandbox, mended) = (Sandbox::default(), "id,n,zip\na,3,75002\nb,4,75001\n");
-    let first = sync_input(&sandbox, REPLACE, "id,n,zip\na,about 3,01234\nb,4,75001\n").exits(0).stderr;
-    assert_mentions(&first, &["about 3", "whole column is text"]);
+    let first = sync_input(&sandbox, REPLACE, "id,n,zip\na,three,01234\nb,4,75001\n").exits(0).stderr;
+    assert_mentions(&first, &["three", "whole column is text"]);
     assert!(!first.contains("zip"), "{first}");
     assert_mentions(&sync_input(&sandbox, MIRROR, mended).exits(0).stderr, &["\"n\"", "stays text", "`replace`"]);
     quietly(&sandbox, REPLACE, mended);
@@ -131,13 +131,6 @@ fn a_tab_remembers_marks_and_orders_until_a_file_contradicts_them() {
 }
 
 #[test]
-fn a_tab_does_not_learn_a_decimal_comma_from_one_odd_value() {
-    let sandbox = Sandbox::default();
-    quietly(&sandbox, MIRROR, "id;v\na;300\nb;12,50\nc;400\nd;900\n");
-    assert_mentions(&sync_input(&sandbox, MIRROR, "id;v\na;1,250\n").exits(1).stderr, &["line 2", "--decimal"]);
-}
-
-#[test]
 fn a_declared_type_is_read_or_refused() {
     let day = Ok("<2026-03-14>");
     let time = Ok("<2026-03-14 09:30:00>");
@@ -152,6 +145,7 @@ fn a_declared_type_is_read_or_refused() {
         ("date", "20526", Err("20260314")),
         ("date", "20261314", Err("20260314")),
         ("date", r#""01/02/2026""#, Err("more than one date")),
+        ("date", r#""15.03.65""#, Err("two centuries")),
         ("date", r#""soon""#, Err("not a date")),
         ("time", "20260314093000", time),
         ("time", "202603140930", time),

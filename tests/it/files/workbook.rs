@@ -3,6 +3,7 @@
 use std::io::{Cursor, Write};
 
 use pretty_assertions::assert_eq;
+use serde_json::json;
 
 use super::cells;
 use crate::support::Sandbox;
@@ -61,7 +62,7 @@ fn cells_keep_their_types_under_a_title_and_above_totals() {
         "Total|||||eur:1241.75",
     ];
     let sandbox = Sandbox::default();
-    assert_mentions(&sync_input(&sandbox, FLAGS, workbook(&[("S", &rows)])).exits(0).stderr, &["line 6", "footer"]);
+    assert_mentions(&sync_input(&sandbox, FLAGS, workbook(&[("S", &rows)])).exits(0).stderr, &["line 6", "a total"]);
     let expected = [
         r#""007" <2026-03-14> "12:00:00" "01234" "12" <1,234.50 €> <12.00%> 1.234"#,
         r#""008" <2026-03-15> "06:00:00" "75001" "13" <7.25 €> <0.00%> 4.5"#,
@@ -97,9 +98,34 @@ fn what_a_workbook_hides_or_lacks_is_named() {
     for (input, code, parts) in [
         (with("a|12.50"), 0, ["stays text", "`types`"]),
         (with("a|="), 1, ["B2", "formula"]),
-        (with("a|=0"), 0, ["B2", "result 0"]),
+        (with("a|=0"), 1, ["B2", "never ran"]),
         (whole[..whole.len() / 2].to_vec(), 1, ["not a whole", "download"]),
     ] {
         assert_mentions(&sync_input(&Sandbox::default(), FLAGS, input).exits(code).stderr, &parts);
     }
+}
+
+const XLSX: &[u8] = include_bytes!("fixtures/xlsxwriter.xlsx");
+
+/// Each fixture has a cell merged across both rows. All but the `.xls` have a hidden column, and the `.xlsx` has a `=SUM`.
+#[test]
+fn every_kind_of_workbook_gives_the_same_tab() {
+    let (xls, ods) = (include_bytes!("fixtures/xlwt.xls"), include_bytes!("fixtures/odfpy.ods"));
+    let mut other_time = XLSX.to_vec();
+    other_time[10] ^= 1;
+    for (name, bytes) in [("in.xlsx", XLSX), ("in.xlsx", &other_time), ("in.xls", xls), ("in.ods", ods)] {
+        let sandbox = Sandbox::default();
+        sandbox.file(name, bytes);
+        sync_input(&sandbox, &format!("{name} --mode mirror --key id"), "").exits(0);
+        let expected = [r#""001" "North" <2026-03-14> 1.25"#, r#""002" "North" <2026-03-15> 2.5"#];
+        assert_eq!(cells(&sandbox)[1..], expected, "{name}");
+    }
+}
+
+#[test]
+fn a_hidden_column_is_read_only_if_it_is_named() {
+    assert_mentions(&sync_input(&Sandbox::default(), FLAGS, XLSX).exits(0).stderr, &["\"salary\" is hidden"]);
+    let sandbox = Sandbox::default().with(json!({"streams": {"s": {"columns": ["salary"]}}}));
+    sync_input(&sandbox, FLAGS, XLSX).exits(0);
+    assert_eq!(sandbox.rows("s"), ["id,salary", "001,hush", "002,hush"]);
 }
