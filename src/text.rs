@@ -58,5 +58,5 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// The letters by which two headers are compared: their case, spaces and underscores make no difference.
 pub fn header_letters(header: &str) -> impl Iterator<Item = char> {
-    header.chars().filter(|letter| !matches!(letter, ' ' | '_')).flat_map(char::to_lowercase)
+    header.chars().filter(|letter| !letter.is_whitespace() && *letter != '_').flat_map(char::to_lowercase)
 }

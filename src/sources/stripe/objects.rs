@@ -26,8 +26,7 @@ pub const VERSION: &str = "_updated_at";
 /// An account chooses the ids of these records itself, so two accounts may choose the same.
 pub const WITH_CHOSEN_IDS: [&str; 4] = ["coupons", "plans", "prices", "products"];
 
-pub fn read(input: impl BufRead, records: &mut RecordSink<'_>) -> Result<()> {
-    let mut documents = Documents::new(input)?;
+pub fn read(mut documents: Documents<impl BufRead>, records: &mut RecordSink<'_>) -> Result<()> {
     let mut reader = ObjectReader::default();
     let mut is_empty = true;
     while let Some(Line { number, text, fault }) = documents.next()? {
