@@ -101,6 +101,7 @@ impl Args {
             self.path().and_then(|path| Some(unpacked_name(path).file_stem()?.to_string_lossy().into_owned()));
         if let (None, Some(stream), Some(file)) = (&self.stream, &only_configured, &by_file)
             && !format.routes()
+            && self.path().is_some_and(|path| path.is_file() && !path.starts_with("/dev"))
             && !config.is_named_by_file(stream, file)
         {
             let problem = format!("the file is named {file:?}, and the config's only stream is {stream:?}");

@@ -197,15 +197,20 @@ impl Config {
         Ok(stream)
     }
 
-    /// Whether a file's name has that of the stream or of its tab, as `Customers 2026 (1)` has `customers`.
+    /// Whether a file is named for the stream or its tab, as `Customers export 2026 (1)` is for `customers`. Any other word,
+    /// as in `orders_by_customers`, may name other records.
     pub fn is_named_by_file(&self, stream: &str, file: &str) -> bool {
+        const FILLERS: [&str; 12] =
+            ["export", "copy", "of", "all", "new", "latest", "final", "data", "list", "dump", "backup", "v"];
         let tab = self.streams.get(stream).and_then(|own| own.tab.as_deref());
-        let plain = |name: &str| name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), " ");
-        let file = plain(file);
-        let is_word = |(at, name): (usize, &str)| {
-            !file[..at].ends_with(char::is_alphabetic) && !file[at + name.len()..].starts_with(char::is_alphabetic)
+        let letters = |name: &str| name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "");
+        let is_filler = |rest: &str| {
+            FILLERS.iter().fold(rest.to_owned(), |rest, word| rest.replace(word, "")).chars().all(char::is_numeric)
         };
-        tab.into_iter().chain([stream]).any(|name| file.match_indices(&plain(name)).any(is_word))
+        let file = letters(file);
+        let names_it =
+            |name| file.split_once(&letters(name)).is_some_and(|(before, after)| is_filler(before) && is_filler(after));
+        tab.into_iter().chain([stream]).any(names_it)
     }
 
     /// What an export needs to know of a stream: the title that its tab was made with, and what it excludes.
@@ -382,5 +387,13 @@ mod tests {
             let error = streams(&catalog, &json!({})).unwrap_err();
             assert_eq!((error.kind, &*error.message), (ErrorKind::Config, expected));
         }
+    }
+
+    #[test]
+    fn a_file_is_named_for_a_stream_only_if_no_other_word_may_name_its_records() {
+        let files =
+            ["CustomersExport", "Copy of customers 2026 (1)", "orders_by_customers", "customers_orders", "orders"];
+        let config = Config::default();
+        assert_eq!(files.map(|file| config.is_named_by_file("customers", file)), [true, true, false, false, false]);
     }
 }

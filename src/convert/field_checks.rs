@@ -14,7 +14,6 @@ use crate::model::paths;
 use crate::model::stream::Stream;
 use crate::selection::exclude::Exclusions;
 use crate::tab::metadata::{self, ColumnState, Stop};
-use crate::tab::records::normalize_header;
 use crate::text::{count, grouped};
 
 /// The nearest field is looked for among this many paths, from this many records, down to this depth.
@@ -78,7 +77,10 @@ impl UnknownPaths {
         self.records += 1;
         let known = self.fields.len();
         for (name, input) in &record.0 {
-            if self.records <= SAMPLED_RECORDS || !self.fields.contains(&**name) {
+            let leads_inside =
+                |unseen: &Unseen| unseen.option == "exclude" && paths::under(&unseen.path, name).is_some();
+            if self.records <= SAMPLED_RECORDS || !self.fields.contains(&**name) || self.unseen.iter().any(leads_inside)
+            {
                 self.collect(name.to_string(), input.json(), MAX_DEPTH);
             }
         }
@@ -98,7 +100,8 @@ impl UnknownPaths {
         };
         let fields = || self.fields.iter().skip(known).filter(|field| !is_meant(field));
         let mut guarded = self.unseen.iter().filter(|unseen| ["exclude", "where"].contains(&unseen.option));
-        let miss = guarded.find_map(|unseen| Some((unseen, fields().find(|field| is_near(&unseen.path, field))?)));
+        let miss =
+            guarded.find_map(|unseen| Some((unseen, fields().find(|field| paths::is_near(&unseen.path, field))?)));
         let Some((Unseen { option, path, .. }, field)) = miss else { return Ok(()) };
         let error = Error::new(ErrorKind::Config, format!("`{option}` names {path:?}, but the record has {field:?}"))
             .advise("Mend the spelling. If they are two fields, name the record's one in `types` or `columns`.");
@@ -111,6 +114,9 @@ impl UnknownPaths {
             return;
         }
         self.fields.insert(path.clone());
+        // `exclude` reaches into JSON that is held as text.
+        let unquoted = json.and_then(|json| serde_json::from_str::<String>(json).ok());
+        let json = unquoted.as_deref().or(json);
         let shown = if json.is_some_and(|json| json.starts_with('[')) { 1 } else { usize::MAX };
         for (name, child) in json.and_then(paths::children).into_iter().flatten().take(shown) {
             self.collect(format!("{path}.{name}"), Some(child), depth - 1);
@@ -154,24 +160,6 @@ impl Unseen {
         };
         record.at_path(&self.path).is_some() || (self.option == "exclude" && is_removed())
     }
-}
-
-/// Whether two paths differ by no more than a slip of the finger. Numbered fields, such as `line1` and `line2`, do not.
-fn is_near(path: &str, field: &str) -> bool {
-    let [a, b] = [path, field]
-        .map(|name| normalize_header(name).replace(|letter: char| letter.is_ascii_digit(), "").replace("..", "."));
-    let digits = |name: &str| name.rsplit('.').next().map(|step| step.matches(char::is_numeric).collect::<String>());
-    let length = a.rsplit('.').next().map_or(0, str::len);
-    let slips = if length < 4 {
-        0
-    } else if length < 9 {
-        1
-    } else {
-        2
-    };
-    path.starts_with('_') == field.starts_with('_')
-        && digits(path) == digits(field)
-        && strsim::damerau_levenshtein(&a, &b) <= slips
 }
 
 impl Drop for UnknownPaths {

@@ -35,7 +35,7 @@ pub struct Names {
     samples: BTreeMap<Arc<str>, BTreeSet<u64>>,
 }
 
-/// For each column whose header has gone, how many of its cells stand under each new header.
+/// For each exported column, how many of its cells stand under each header.
 pub struct Search(BTreeMap<usize, BTreeMap<Arc<str>, usize>>);
 
 impl Names {
@@ -43,14 +43,16 @@ impl Names {
         Self { columns, samples: BTreeMap::new() }
     }
 
-    /// Starts a search, unless every column that was exported is among `headers`.
+    /// Starts a search, unless the headers are those of the last export.
     pub fn search(&self, headers: &[Arc<str>]) -> Option<Search> {
-        let is_lost = |at: &usize| {
-            let column = &self.columns[*at];
-            !column.sample.is_empty() && headers.iter().all(|header| **header != *column.header())
-        };
-        let lost: BTreeMap<_, _> = (0..self.columns.len()).filter(is_lost).map(|at| (at, BTreeMap::new())).collect();
-        (!lost.is_empty()).then_some(Search(lost))
+        let is_there = |column: &ExportedColumn| headers.iter().any(|header| **header == *column.header());
+        let sampled = || self.columns.iter().enumerate().filter(|(_, column)| !column.sample.is_empty());
+        let has_new = headers.iter().any(|header| self.columns.iter().all(|column| column.header() != &**header));
+        let is_due = sampled().any(|(_, column)| has_new || !is_there(column));
+        // A column that still has its header is known by an entry for it.
+        let start =
+            |column: &ExportedColumn| is_there(column).then(|| (column.header().into(), 0)).into_iter().collect();
+        is_due.then(|| Search(sampled().map(|(at, column)| (at, start(column))).collect()))
     }
 
     pub fn look_at(&self, record: &Record, Search(lost): &mut Search) {
@@ -67,11 +69,13 @@ impl Names {
         for (at, mut matches) in lost {
             let others = || self.columns.iter().enumerate().filter(|(other, _)| *other != at);
             matches.retain(|header, _| others().all(|(_, other)| other.header() != &**header));
+            let own = matches.get(self.columns[at].header()).copied();
             let most = matches.values().copied().max();
             matches.retain(|_, count| Some(*count) == most);
             let column = &mut self.columns[at];
             match Vec::from_iter(matches.into_keys()).as_slice() {
-                [header] if **header == *column.header() => {}
+                // A column keeps its header unless all of its sample has moved to one other.
+                _ if own.is_some_and(|own| own > 0 || most == Some(0)) => {}
                 [header] => column.renamed.push(header.to_string()),
                 _ => {
                     let problem =
@@ -86,7 +90,7 @@ impl Names {
     }
 
     /// The name under which the column with this header is exported. `Removed` has the headers of earlier days.
-    pub fn of(&self, header: &Arc<str>, may_be_old: bool) -> Arc<str> {
+    fn of(&self, header: &Arc<str>, may_be_old: bool) -> Arc<str> {
         let current = self.columns.iter().find(|column| column.header() == &**header);
         let had_it =
             |column: &&ExportedColumn| column.name == **header || column.renamed.iter().any(|old| **old == **header);
@@ -99,15 +103,21 @@ impl Names {
         }
     }
 
+    /// Returns the name under which the column with this header is exported from now on.
+    pub fn register(&mut self, header: &Arc<str>) -> Arc<str> {
+        let name = self.of(header, false);
+        if self.columns.iter().all(|column| column.name != *name) {
+            let renamed = Vec::from_iter((*header != name).then(|| header.to_string()));
+            self.columns.push(ExportedColumn { name: name.to_string(), renamed, sample: BTreeSet::new() });
+        }
+        name
+    }
+
     pub fn apply(&mut self, record: &mut Record) {
         for at in 0..record.peoples_cells.len() {
             let (header, value) = &record.peoples_cells[at];
-            let name = self.of(header, record.has_left);
+            let name = if record.has_left { self.of(header, true) } else { self.register(header) };
             if !record.has_left {
-                if self.columns.iter().all(|column| column.name != *name) {
-                    let renamed = Vec::from_iter((*header != name).then(|| header.to_string()));
-                    self.columns.push(ExportedColumn { name: name.to_string(), renamed, sample: BTreeSet::new() });
-                }
                 let sample = self.samples.entry(name.clone()).or_default();
                 sample.insert(digest(record, value));
                 if sample.len() > SAMPLE {

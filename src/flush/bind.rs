@@ -11,6 +11,7 @@ use crate::model::batch::Intent;
 use crate::model::grid::{Row, Span};
 use crate::model::stream::Stream;
 use crate::removed;
+use crate::selection::hidden::Hidden;
 use crate::status::overview;
 use crate::store::Transaction;
 use crate::tab::metadata::{Stop, TabState};
@@ -21,7 +22,9 @@ pub fn check_identity(spreadsheet: &SpreadsheetState, stream: &Stream) -> Result
     if let Some(change) = KeyChange::find(spreadsheet, stream) {
         return Err(change.refusal().advise("Use the tab's key, or point `tab` at a new tab."));
     }
-    super::ownership::check_tab(stream, state).map_err(|error| error.at(format_args!("tab {:?}", sheet.title)))?;
+    super::ownership::check_tab(stream, state)
+        .and_then(|()| Hidden::new(stream, state).check_spelling())
+        .map_err(|error| error.at(format_args!("tab {:?}", sheet.title)))?;
     if let Some(account) =
         state.accounts.iter().find(|held| !stream.accounts.is_empty() && !stream.accounts.contains(held))
     {

@@ -4,7 +4,7 @@
 
 mod bind;
 mod capacity;
-mod ownership;
+pub mod ownership;
 pub mod planner;
 mod prefilter;
 mod prepare;

@@ -13,9 +13,12 @@ use crate::plan::columns::sent_fields;
 use crate::plan::resolve::RowChanges;
 use crate::tab::metadata::{Section, TabState};
 
-/// The name of the service that fills a tab.
+/// A protocol or a file that passes a service's records on leaves one of these columns.
+const SERVICE_FIELDS: [&str; 3] = ["_updated_at", ACCOUNT, OBJECT];
+
+/// The name of the service that fills a tab. It is `None` for a file whose columns only look like a service's.
 #[derive(Serialize, Deserialize)]
-struct FilledBy(String);
+pub struct FilledBy(pub Option<String>);
 
 impl Section for FilledBy {
     const NAME: &str = "source";
@@ -24,11 +27,12 @@ impl Section for FilledBy {
 /// Refuses a service a tab that another source has filled.
 pub fn check_tab(stream: &Stream, state: &TabState) -> Result<()> {
     let SourceKind::Service(service) = stream.source else { return Ok(()) };
-    // A protocol or a file that passes the service's records on leaves one of these columns.
-    let has_its_columns = ["_updated_at", ACCOUNT, OBJECT]
-        .iter()
-        .any(|&field| state.ordinal(field).is_some() || state.version.as_deref() == Some(field));
-    if state.columns.is_empty() || has_its_columns || state.sections.get::<FilledBy>().is_some() {
+    let has_column = |&field: &&str| state.ordinal(field).is_some() || state.version.as_deref() == Some(field);
+    let is_its_own = match state.sections.get() {
+        Some(FilledBy(source)) => source.is_some(),
+        None => state.columns.is_empty() || SERVICE_FIELDS.iter().any(has_column),
+    };
+    if is_its_own {
         return Ok(());
     }
     Err(refusal(stream, format!("its records are not from {service}")))
@@ -36,15 +40,23 @@ pub fn check_tab(stream: &Stream, state: &TabState) -> Result<()> {
 
 /// Notes a service as the tab's source, or refuses a service's tab to a file of other records.
 pub fn claim(stream: &Stream, chains: &[Chain], state: &mut TabState) -> Result<()> {
+    let is_sent = |name: &str| sent_fields(chains).any(|field| &*field.name == name);
     let is_foreign = || {
-        let mut fields = sent_fields(chains).peekable();
-        stream.columns.is_none() && fields.peek().is_some() && fields.all(|field| &*field.name != OBJECT)
+        let object = sent_fields(chains).find(|field| &*field.name == OBJECT).zip(stream.dialect);
+        let is_known =
+            object.is_some_and(|(object, dialect)| dialect.recognizes(&object.value.canonical_text(), &is_sent));
+        sent_fields(chains).next().is_some() && !is_known
     };
     match (stream.source, state.sections.get()) {
         (SourceKind::Service(service), None) if !chains.is_empty() || state.columns.is_empty() => {
-            state.sections.set(Some(FilledBy(service.into())))
+            state.sections.set(Some(FilledBy(Some(service.into()))))
         }
-        (SourceKind::File, Some(FilledBy(service))) if is_foreign() => {
+        (SourceKind::File, None)
+            if state.columns.len() <= stream.key.len() && SERVICE_FIELDS.into_iter().any(is_sent) && is_foreign() =>
+        {
+            state.sections.set(Some(FilledBy(None)))
+        }
+        (SourceKind::File, Some(FilledBy(Some(service)))) if is_foreign() => {
             return Err(refusal(stream, format!("{service} fills it, and the input has other records")));
         }
         _ => {}

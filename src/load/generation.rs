@@ -27,6 +27,14 @@ impl Section for TabGenerations {
     const NAME: &str = "generations";
 }
 
+/// The generation of the last load that ran to its end, and did not say whether it was whole.
+#[derive(Serialize, Deserialize)]
+pub struct EndedLoad(pub i64);
+
+impl Section for EndedLoad {
+    const NAME: &str = "ended_load";
+}
+
 impl Generation {
     /// The field that marks a record as current.
     pub fn field(self) -> Field {

@@ -1,10 +1,13 @@
 //! Deletes the rows that a complete load lacks: those of keys that a mirror did not see, or of an old generation.
 
+use std::sync::Arc;
+
 use hashbrown::HashSet;
 
-use super::generation::{COLUMN, TabGenerations};
+use super::generation::{COLUMN, EndedLoad, TabGenerations};
 use super::mass_delete::{Loss, NO_RECORDS};
 use super::{Load, LoadEnd, Retirement};
+use crate::commit::Draft;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed, Flusher};
 use crate::model::batch::{Batch, Chain, Intent};
@@ -12,9 +15,9 @@ use crate::model::cell::Value;
 use crate::model::change::Change;
 use crate::model::grid::Row;
 use crate::model::key::Key;
-use crate::model::stream::Stream;
+use crate::model::stream::{Generation, Stream};
 use crate::plan::Tally;
-use crate::store::Store;
+use crate::store::{Retry, Store};
 use crate::text::count;
 
 /// Completes the loads whose source has said that they are whole. It marks their last batches, and adds a mirror's deletes.
@@ -88,7 +91,28 @@ fn rows_at_start(records_now: u64, so_far: Tally) -> u64 {
 
 /// Deletes the rows of old generations. `so_far` is what this run has done to the stream.
 pub async fn retire(flusher: &mut Flusher, retirement: &Retirement, so_far: Tally) -> Result<Flushed> {
-    let (Retirement { stream, is_confirmed }, store) = (retirement, &mut flusher.store);
+    let Retirement { stream, is_confirmed, unproven } = retirement;
+    let Some(ended) = *unproven else { return delete_old_rows(flusher, stream, *is_confirmed, so_far).await };
+    // Such a load takes only the rows that the one before it lacked too. A load that died is neither of the two.
+    let Some((_, state)) = flusher.store.known().own_tab(stream) else { return Ok(Flushed::new()) };
+    let (sheet, before) = (state.sheet, state.sections.get().filter(|EndedLoad(before)| *before < ended));
+    let mut flushed = Flushed::new();
+    if let Some((load, EndedLoad(minimum))) = stream.generation.zip(before) {
+        let stream = Arc::new(Stream { generation: Some(Generation { minimum, ..load }), ..Stream::clone(stream) });
+        flushed = delete_old_rows(flusher, &stream, false, so_far).await?;
+    }
+    let note = |draft: &mut Draft<'_>| draft.update_tab(sheet, |state| state.sections.set(Some(EndedLoad(ended))));
+    flusher.store.update(Retry::until_timeout(), note).await?;
+    Ok(flushed)
+}
+
+async fn delete_old_rows(
+    flusher: &mut Flusher,
+    stream: &Arc<Stream>,
+    is_confirmed: bool,
+    so_far: Tally,
+) -> Result<Flushed> {
+    let store = &mut flusher.store;
     let (Some(load), Some((_, state))) = (stream.generation, store.known().own_tab(stream)) else {
         return Ok(Flushed::new());
     };

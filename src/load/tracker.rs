@@ -13,7 +13,7 @@ use crate::model::batch::Intent;
 use crate::model::change::{Change, Op};
 use crate::model::event::Evidence;
 use crate::model::key::Key;
-use crate::model::stream::{Generation, SourceKind, Stream};
+use crate::model::stream::{SourceKind, Stream};
 use crate::plan::Tally;
 
 /// How a source has ended a load.
@@ -145,6 +145,8 @@ pub struct Retirement {
     pub stream: Arc<Stream>,
     /// The source has said that the load is whole, and no record of it was skipped.
     pub is_confirmed: bool,
+    /// The generation of a load that has ended with no word on whether it is whole.
+    pub unproven: Option<i64>,
 }
 
 impl Retirement {
@@ -211,15 +213,8 @@ impl Loads {
             return None;
         }
         let is_confirmed = evidence == Evidence::Confirmed && !self.of(stream).has_skipped;
-        if evidence != Evidence::Inconclusive {
-            return Some(Retirement { stream: stream.clone(), is_confirmed });
-        }
-        let (load, held) = stream.generation.zip(tabs?.own_tab(stream)?.1.sections.get::<TabGenerations>())?;
-        let generation = (held.latest < load.current).then_some(Generation { minimum: held.latest, ..load });
-        Some(Retirement {
-            stream: Arc::new(Stream { generation: Some(generation?), ..Stream::clone(stream) }),
-            is_confirmed,
-        })
+        let unproven = stream.generation.filter(|_| evidence == Evidence::Inconclusive).map(|load| load.current);
+        Some(Retirement { stream: stream.clone(), is_confirmed, unproven })
     }
 }
 

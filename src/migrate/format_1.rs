@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use crate::flush::ownership::FilledBy;
 use crate::google::state::{SpreadsheetState, same_title};
 use crate::load::mass_delete::RowsBeforeLoad;
 use crate::model::cell::CellKind;
@@ -88,6 +89,9 @@ pub fn upgrade_entry(spreadsheet: &mut SpreadsheetState) {
         };
         spreadsheet.metadata.notes.insert(name, Json::Null);
     }
+    // Format 1 stored whatever a source or a record had said, passwords included.
+    let failures = statuses.values_mut().filter_map(|status| status.failure.as_mut());
+    failures.for_each(|failure| failure.error = "the sync failed. Its log says why".into());
     statuses.iter().for_each(|(tab, status)| status.store(spreadsheet, tab));
     move_mirror_notes(spreadsheet);
     spreadsheet.metadata.tabs = spreadsheet.tabs().count();
@@ -164,6 +168,7 @@ fn add_stripe_listing(state: &mut TabState) {
     if let Some(Json::Object(cursor)) = state.cursor.as_mut().and_then(|cursor| cursor.get_mut("stripe")) {
         let money = if holds_money { Money::Major } else { Money::Minor };
         cursor.entry("listing").or_insert(json!({"began": 0, "money": money, "selection": ""}));
+        state.sections.set(Some(FilledBy(Some("Stripe".into()))));
     }
 }
 

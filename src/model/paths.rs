@@ -3,6 +3,8 @@
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use crate::text::header_letters;
+
 /// The members of an object, or the items of a list under their indexes. It is `None` for anything else.
 pub fn children(json: &str) -> Option<Vec<(String, &str)>> {
     match json.trim_start().as_bytes().first()? {
@@ -22,6 +24,21 @@ pub fn children(json: &str) -> Option<Vec<(String, &str)>> {
 pub fn under<'a>(path: &'a str, parent: &str) -> Option<&'a str> {
     let rest = path.strip_prefix(parent)?;
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
+}
+
+/// Whether two paths differ by no more than a slip of the finger, punctuation or a unit in brackets. Numbered fields, such
+/// as `line1` and `line2`, are not near, and nor is a field that a pipeline has marked with an underscore.
+pub fn is_near(path: &str, field: &str) -> bool {
+    let [a, b] = [path, field].map(|name| {
+        let name = name.split(['(', '[']).next().unwrap_or(name);
+        header_letters(name).filter(|letter| letter.is_alphabetic()).collect::<String>()
+    });
+    let last = |name: &'_ str| name.rsplit('.').next().unwrap_or(name).to_owned();
+    let digits = |name: &str| last(name).matches(char::is_numeric).collect::<String>();
+    let slips = usize::from(last(path).chars().count() >= 4);
+    path.starts_with('_') == field.starts_with('_')
+        && digits(path) == digits(field)
+        && strsim::damerau_levenshtein(&a, &b) <= slips
 }
 
 /// The JSON that a path leads to.

@@ -45,7 +45,7 @@ impl<'a> Redactor<'a> {
     /// Whether a text or some JSON has a part whose very form is sensitive, whatever record it is from.
     pub fn finds_in(self, json: &str) -> bool {
         self.dialect.may_be_sensitive(json)
-            && json.split(['"', '=']).any(|piece| self.dialect.sensitivity_of_text(piece).is_some())
+            && parts(json).any(|piece| self.dialect.sensitivity_of_text(piece).is_some())
     }
 
     /// Returns the JSON or the text at `path` without what is sensitive inside it, or `None` if nothing is.
@@ -54,13 +54,13 @@ impl<'a> Redactor<'a> {
             return None;
         }
         if !json.starts_with(['{', '[']) {
-            return self.clean_query(json);
+            return self.clean_text(path, json);
         }
         let Some(children) = paths::children(json) else {
             // JSON that was cut short cannot be taken apart, but its texts can be told by their form.
             let pieces = json.split('"').map(|piece| if self.drops("", Some(piece)) { "" } else { piece });
             let cleaned = pieces.collect::<Vec<_>>().join("\"");
-            return self.clean_query(&cleaned).or(Some(cleaned)).filter(|cleaned| cleaned != json);
+            return self.clean_text(path, &cleaned).or(Some(cleaned)).filter(|cleaned| cleaned != json);
         };
         paths::edit_children(json, children, |name, child| {
             let path = if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
@@ -69,14 +69,19 @@ impl<'a> Redactor<'a> {
         })
     }
 
-    /// A link that sends a customer on to their bank has a secret in its query, as in `payment_intent_client_secret=…`.
-    fn clean_query(self, text: &str) -> Option<String> {
-        let pieces = text.split('=').enumerate().map(|(index, piece)| {
-            let end =
-                piece.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').unwrap_or(piece.len());
-            let is_secret = self.dialect.sensitivity_of_text(&piece[..end]) == Some(Sensitivity::Secret);
-            if index > 0 && is_secret { &piece[end..] } else { piece }
-        });
-        Some(pieces.collect::<Vec<_>>().join("=")).filter(|cleaned| cleaned != text)
+    /// A secret or a link may stand in a sentence, or in another link's query, as in `payment_intent_client_secret=…`.
+    fn clean_text(self, path: &str, text: &str) -> Option<String> {
+        let mut cleaned = text.to_owned();
+        for part in parts(text).filter(|part| self.drops(path, Some(part))) {
+            cleaned = cleaned.replace(part, "");
+        }
+        Some(cleaned).filter(|cleaned| cleaned != text)
     }
+}
+
+/// The links in a text, and then its words.
+fn parts(text: &str) -> impl Iterator<Item = &str> {
+    let is_end = |letter: char| letter.is_whitespace() || ['"', '\\', '<'].contains(&letter);
+    let links = text.match_indices("https://").filter_map(move |(at, _)| text[at..].split(is_end).next());
+    links.chain(text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_'))
 }

@@ -12,7 +12,7 @@ use super::preview::Preview;
 use super::spreadsheet::{Session, Spreadsheet};
 use crate::baseline::Existing;
 use crate::error::{Error, ErrorKind, Result};
-use crate::flush::{self, Flushed, Flusher, Stored};
+use crate::flush::{self, Flushed, Flusher, KeyChange, Stored};
 use crate::load::{self, Load, generation};
 use crate::model::batch::Batch;
 use crate::model::stream::{REFRESHED_AT, Stream};
@@ -169,7 +169,6 @@ impl Run {
         let mut session = self.sheet.session().await;
         let opened = session.flusher.open(streams).await;
         self.inbox.tabs.get_or_init(|| session.known().clone());
-
         opened
     }
 
@@ -191,7 +190,10 @@ impl Run {
         let keyless =
             loads.iter().map(|load| load.stream.clone()).filter(|stream| stream.has_dropped_key).collect::<Vec<_>>();
         load::complete(flusher, &mut batches, loads).await?;
+        let mut keyed = Vec::new();
         for stream in keyless {
+            let change = KeyChange::find(flusher.store.known(), &stream);
+            keyed.extend(change.map(|change| Stream { key: change.old, ..Stream::clone(&stream) }));
             flusher.rekey(&stream).await?;
         }
         // 2. The rows that are stored already are held to `where` and `exclude`, if that is due.
@@ -216,8 +218,18 @@ impl Run {
         }
         let turn = self.options().turn.clone();
         let mut flushing = flusher.begin_flush(batches).await;
-        while !session.flusher.advance(&mut flushing, turn.is_some()).await? {
-            drop(session);
+        loop {
+            match session.flusher.advance(&mut flushing, turn.is_some()).await {
+                Ok(true) => break,
+                Ok(false) => drop(session),
+                Err(error) => {
+                    // A tab that has refused a load without a key keeps the one that it had.
+                    for stream in keyed.iter().filter(|_| error.kind() == ErrorKind::Sheet) {
+                        session.flusher.rekey(stream).await?;
+                    }
+                    return Err(error);
+                }
+            }
             if let Some(turn) = &turn {
                 turn.pass();
                 turn.resume_after_others().await;

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::filter::digest;
+use crate::error::{Error, ErrorKind, Result};
 use crate::load::generation;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dialect::OBJECT;
@@ -47,6 +48,20 @@ impl<'a> Hidden<'a> {
             || [REFRESHED_AT, generation::COLUMN].contains(&field);
         !is_needed
             && (stream.exclude.covers(field) || stream.columns.as_ref().is_some_and(|it| !it.contains_key(field)))
+    }
+
+    /// Fails if `columns` seems to misspell one of the tab's fields, whose column would be cleared for it.
+    pub fn check_spelling(self) -> Result<()> {
+        let listed = self.stream.columns.iter().flat_map(|columns| columns.keys());
+        for path in listed.filter(|path| self.state.ordinal(path).is_none()) {
+            let is_dropped = |field: &&str| self.covers(field) && !self.stream.exclude.covers(field);
+            if let Some(field) = self.fields().filter(is_dropped).find(|field| paths::is_near(path, field)) {
+                let problem = format!("`columns` names {path:?}, but the tab has {field:?}, which would be cleared");
+                return Err(Error::new(ErrorKind::Config, problem)
+                    .advise("Mend the spelling. If they are two fields, name the old one in `exclude`."));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the tab's rows may be a dialect's records.

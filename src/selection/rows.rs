@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::filter::{Clock, Condition};
 use super::hidden::{Hidden, Unscrubbed};
 use crate::commit::Origin;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::Chain;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Op, Write};
@@ -141,6 +142,31 @@ impl<'a> RowReviewer<'a> {
         };
         self.suspects.iter().filter_map(clear).collect()
     }
+}
+
+/// Refuses to take rows out for lack of a field that no record has ever brought, which is more likely a wrong name.
+pub fn check_tested_fields(
+    stream: &Stream,
+    fields: Vec<&str>,
+    chains: &[Chain],
+    changes: &RowChanges<'_>,
+) -> Result<()> {
+    let is_emptying = !changes.deletes.is_empty() && chains.iter().any(|chain| chain.last().op == Op::LeaveOut);
+    if !is_emptying || stream.columns.is_some() || stream.options.allow_mass_delete {
+        return Ok(());
+    }
+    let clock = Clock { now: Timestamp::now(), zone: &stream.zone };
+    let is_unknown = |Condition { path, test, .. }: &&Condition| {
+        let root = path.split('.').next().unwrap_or(path);
+        !stream.exclude.covers(path)
+            && !test.holds(CellKind::Text, &Value::Blank, clock).unwrap_or(false)
+            && fields.iter().all(|field| paths::under(field, root).is_none())
+    };
+    stream.filter.0.iter().find(is_unknown).map_or(Ok(()), |Condition { path, .. }| {
+        let problem = format!("`where` tests {path:?}, which no record in the tab has, so every row would leave");
+        Err(Error::new(ErrorKind::Config, problem)
+            .advise("Mend the name. If it is right, allow it with `--allow-mass-delete`."))
+    })
 }
 
 /// The value at `path` in a cell. It is `None` if the cell should hold JSON and does not.

@@ -212,3 +212,35 @@ fn a_mirror_whose_input_has_only_other_streams_fails() {
     sandbox.run_line(flags, r#"{"id": "re_1", "object": "refund"}"#).exits(1);
     assert_eq!(sandbox.rows("charges").len(), 2);
 }
+
+#[test]
+fn a_wrong_name_in_the_options_clears_no_column_and_empties_no_tab() {
+    let records = json!([{"id": "a", "email": "a@example.com", "status": "open"}]);
+    for (options, shown) in
+        [(json!({"columns": ["emial"]}), "\"email\""), (json!({"where": {"state": "open"}}), "\"state\"")]
+    {
+        let mut sandbox = Sandbox::default();
+        sync(&sandbox, "mirror", records.clone());
+        let before = sandbox.rows("s");
+        configure(&mut sandbox, options);
+        assert_mentions(&sync_input(&sandbox, "--key id --mode mirror", records.to_string()).exits(2).stderr, &[shown]);
+        assert_eq!(sandbox.rows("s"), before);
+    }
+}
+
+#[test]
+fn a_file_whose_columns_look_like_stripes_keeps_its_tab() {
+    let sandbox = Sandbox::default();
+    sync_input(&sandbox, &format!("{CSV} mirror"), "id,object\n1,rent\n").exits(0);
+    sync_input(&sandbox, "--format stripe --mode mirror", r#"{"id": "2", "object": "s", "livemode": true}"#).exits(2);
+    assert_eq!(ids(&sandbox), ["1"]);
+}
+
+#[test]
+fn two_lone_keys_blank_no_row() {
+    let sandbox = Sandbox::default();
+    sync(&sandbox, "full_cdc", json!([{"id": "a", "name": "A"}, {"id": "b", "name": "B"}]));
+    let before = sandbox.rows("s");
+    sync_input(&sandbox, &format!("{DEBEZIUM} full_cdc"), lines(&[json!({"id": "a"}), json!({"id": "b"})])).exits(1);
+    assert_eq!(sandbox.rows("s"), before);
+}

@@ -190,6 +190,7 @@ fn lay_out<'a>(
     }
     old_rows::amend(stream, rows, chains, &mut changes);
     ownership::check_accounts(stream, rows, &changes)?;
+    selected::check_tested_fields(stream, rows.columns.all().map(|(field, _)| field).collect(), chains, &changes)?;
     if protected::needs_all_rows(rows, &changes.deletes) {
         return Ok(None);
     }

@@ -99,8 +99,9 @@ impl FeedReader {
             Ok(Content::Event(event)) => {
                 if let Some(stream) = self.lone_key(records, &message, &event)?
                     && (self.has_envelopes
-                        || (key_before.is_none()
-                            && (self.has_keys || self.has_rows || records.holds_other_fields(&stream))))
+                        || self.has_rows
+                        || records.holds_other_fields(&stream)
+                        || (key_before.is_none() && self.has_keys))
                 {
                     self.open_key = Some((line, raw.into()));
                     return Ok(());

@@ -133,7 +133,7 @@ impl Dialect for StripeDialect {
     fn sensitivity_of_field(&self, name: &str) -> Option<Sensitivity> {
         let is_hosted_page = name.starts_with("hosted_") && name.ends_with("_url");
         match name {
-            "client_secret" => Some(Sensitivity::Secret),
+            "client_secret" | "cvc" => Some(Sensitivity::Secret),
             "invoice_pdf" | "receipt_url" => Some(Sensitivity::Link),
             _ => is_hosted_page.then_some(Sensitivity::Link),
         }
@@ -156,7 +156,7 @@ impl Dialect for StripeDialect {
     }
 
     fn may_be_sensitive(&self, json: &str) -> bool {
-        ["secret", "whsec_", "k_live_", "k_test_", "https:"].iter().any(|mark| json.contains(mark))
+        ["secret", "cvc", "whsec_", "k_live_", "k_test_", "https:"].iter().any(|mark| json.contains(mark))
     }
 }
 
@@ -281,6 +281,10 @@ mod tests {
             (r#"{"object":"invoice","payment_intent.client_secret":"hush"}"#, "invoice"),
             (r#"{"object":"invoice","a":{"b":"about client_secret"}}"#, r#"invoice {"b":"about client_secret"}"#),
             (r#"{"id":"pi_1","client_secret":"pi_1_secret_hush"}"#, "pi_1"),
+            (
+                r#"{"object":"customer","a":"Bearer sk_live_hush, or https://invoice.stripe.com/i/hush now"}"#,
+                "customer Bearer , or  now",
+            ),
             (
                 r#"{"object":"webhook_endpoint","secret":"whsec_hush","url":"https://example.com/hook"}"#,
                 "webhook_endpoint https://example.com/hook",
