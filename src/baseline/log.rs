@@ -186,6 +186,11 @@ impl Log {
         self.place_of(id).and_then(entry).map_or(Fact::Nothing, |entry| entry.fact)
     }
 
+    /// How many keys have a row that sheetsync wrote.
+    pub fn written_rows(&self) -> usize {
+        self.index.iter().filter(|place| matches!(self.get(place.id(&self.slots)), Fact::Written { .. })).count()
+    }
+
     fn place_of(&self, id: Id) -> Option<Place> {
         self.index.find(hash(id), |place| place.id(&self.slots) == id).copied()
     }

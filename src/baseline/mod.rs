@@ -26,4 +26,4 @@ pub use self::home::{Summary, TITLE, Update, hidden_tab, start, start_with, writ
 pub use self::loaded::{Baselines, forget};
 pub use self::log::{Log, Revision, Room};
 pub use self::rows::{Baseline, TypedCells};
-pub use self::stored::{StoredRows, holds, is_of_load};
+pub use self::stored::{Standing, StoredRows, holds, is_of_load};

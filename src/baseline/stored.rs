@@ -29,6 +29,16 @@ pub fn is_of_load(log: &Log, number: u32, key: &Key) -> bool {
     matches!(log.get(Id::of_key(key.borrowed())), Fact::Written { load, .. } if load == number)
 }
 
+/// How a row compares with the baseline.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    AsWritten,
+    Edited,
+    Typed,
+    /// A person typed the row, and nothing but its first cell.
+    Footnote,
+}
+
 /// Whole rows of a tab, as a baseline with the key and the columns of `state` files them.
 pub struct StoredRows<'a> {
     records: &'a FoundRecords,
@@ -44,8 +54,16 @@ impl<'a> StoredRows<'a> {
 
     /// The rows that people have edited or typed.
     pub fn edited(&self, log: &Log) -> Vec<Row> {
-        let is_edited = |&row: &Row| !self.file(row).is_some_and(|(id, cells)| is_as_written(&log.get(id), cells));
-        self.records.rows.iter().copied().filter(is_edited).collect()
+        self.records.rows.iter().copied().filter(|&row| self.standing(log, row) != Standing::AsWritten).collect()
+    }
+
+    pub fn standing(&self, log: &Log, row: Row) -> Standing {
+        match self.file(row).map(|(id, cells)| (log.get(id), cells)) {
+            Some((fact, cells)) if is_as_written(&fact, cells) => Standing::AsWritten,
+            Some((Fact::Written { .. }, _)) => Standing::Edited,
+            _ if (1..self.columns.len()).all(|ordinal| self.cell(row, ordinal).is_blank()) => Standing::Footnote,
+            _ => Standing::Typed,
+        }
     }
 
     /// The facts which say that any cell of these rows may hold typing.

@@ -11,8 +11,7 @@ use crate::config::Config;
 use crate::demo::StripeApi;
 use crate::emulator::{Emulator, Options};
 use crate::error::{Error, ErrorKind, Result};
-use crate::finance::Finance;
-use crate::finance::reports::REPORTS;
+use crate::finance::{Finance, reports};
 use crate::flush::Flushed;
 use crate::model::look::NOTE;
 use crate::pipeline::{RunOptions, blocking};
@@ -22,6 +21,7 @@ use crate::text::count;
 
 const SPREADSHEET: &str = "demo";
 const MAX_ROWS_SHOWN: usize = 25;
+const PRINTED_REPORTS: [&str; 4] = ["Summary", "Checks", "MRR", "Receivables"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,7 +76,7 @@ fn print_tabs(sheets: &Emulator, titles: &[String]) -> Result<()> {
         let mut rows: Vec<Vec<_>> =
             tab.rows.iter().map(|row| row.iter().map(|cell| cell.shown.as_str()).collect()).collect();
         // A report's notes run on over several cells, so they follow the table.
-        let is_report = REPORTS.iter().any(|report| report.name == tab.title);
+        let is_report = reports::has_stream(&tab.title);
         let notes: Vec<_> = rows.extract_if(1.., |row| is_report && matches!(row[..], [NOTE, _])).collect();
         let more = rows.len().checked_sub(MAX_ROWS_SHOWN + 1).filter(|&more| more > 0);
         stdio::print([format!("\nTab {:?}, {}", tab.title, count(rows.len() - 1, "row"))])?;
@@ -87,27 +87,27 @@ fn print_tabs(sheets: &Emulator, titles: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// `config` names the emulator's spreadsheet. This returns the titles of the reports.
+/// `config` names the emulator's spreadsheet. This returns the titles of the reports to print.
 async fn sync_finance(sheets: &Emulator, mut config: Json) -> Result<Vec<String>> {
     let stripe = StripeApi::start().await;
     let stripe = stripe.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot listen on 127.0.0.1: {cause}")))?;
     (config["stripe_url"], config["stripe_api_key"]) = (json!(stripe.url), json!("rk_test_demo"));
-    config["preset"] = json!("finance");
+    config["preset"] = json!("close");
     let config = Config::load(Some(&config.to_string()))?;
 
-    catch_up(sheets, &config, "`sheetsync stripe --preset finance` reads a made-up account.").await?;
+    catch_up(sheets, &config, "`sheetsync stripe --preset close` reads a made-up account.").await?;
     // The blank tab that every new spreadsheet has would only be in the way.
     sheets
         .edit(SPREADSHEET, json!([{"deleteSheet": {"sheetId": 0}}]))
         .map_err(|why| Error::new(ErrorKind::Sheet, why))?;
     catch_up(sheets, &config, &format!("{} The command runs again.", stripe.carry_on())).await?;
-    Ok(REPORTS.iter().map(|report| report.name.into()).collect())
+    Ok(PRINTED_REPORTS.map(String::from).into())
 }
 
 async fn catch_up(sheets: &Emulator, config: &Config, heading: &str) -> Result<()> {
     stdio::print([format!("\n{heading}")])?;
     let streams = config.stripe_streams(&[], false)?;
-    let reports = config.reports(&streams)?.unwrap_or_default();
+    let reports = config.reports(&streams)?.expect("the demo's config has a preset");
     let finance = Finance::new(streams, config.stripe_scope()?, None, reports);
     let receipt = config.spreadsheet(Access::Write)?.run(finance, CancellationToken::new()).await?;
     let changed = receipt.tallies().filter(|(_, it)| it.added + it.updated + it.deleted > 0);

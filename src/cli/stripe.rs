@@ -6,8 +6,10 @@ use super::{connect, report, stdio};
 use crate::config::Preset;
 use crate::error::{Error, Result};
 use crate::finance::{Finance, derived};
-use crate::plan::Tally;
+use crate::pipeline::Receipt;
+use crate::plan::{Difference, Tally};
 use crate::sources::stripe::Scope;
+use crate::sources::stripe::objects::VERSION;
 use crate::sources::stripe::pull::Pull;
 use crate::store::Access;
 
@@ -72,9 +74,22 @@ pub async fn run(args: Args) -> Result<()> {
     let mut receipt = outcome?;
     let stored = std::mem::replace(&mut receipt.tallies, names);
     receipt.tallies.extend(stored);
+    drop_restamped(&mut receipt);
     report::summarise(&sheet, &receipt, args.json)?;
     if receipt.was_cancelled() && !args.follow {
         return Err(Error::stopped("it had caught up").advise("What was read is stored. Run it again to carry on."));
     }
     Ok(())
+}
+
+/// A listing gives every record a new version, which is no difference to the reader of a dry run.
+fn drop_restamped(receipt: &mut Receipt) {
+    let is_restamped = |(_, Difference { before, after, .. }): &mut (String, Difference)| {
+        let (Some(before), Some(after)) = (before, after) else { return false };
+        after.iter().all(|(field, value)| field == VERSION || before.get(field) == Some(value))
+    };
+    for (stream, _) in receipt.planned.extract_if(.., is_restamped) {
+        let tally = receipt.tallies.entry(stream).or_default();
+        (tally.updated, tally.unchanged) = (tally.updated.saturating_sub(1), tally.unchanged + 1);
+    }
 }

@@ -1,15 +1,14 @@
 //! Lays a preset under the config, whose own settings win.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Choices, Config};
 use crate::error::{Result, invalid};
 use crate::finance::derived::FINANCE_DIALECT;
 use crate::finance::names::NAMED;
+pub use crate::finance::Preset;
 use crate::finance::reports::Output;
-use crate::finance::tabs;
+use crate::finance::{Workbook, tabs};
 use crate::model::look::{CurrencyIn, Look};
 use crate::model::stream::{FieldType, Mode, Money, Stream, distinct_tabs};
 use crate::selection::options;
@@ -17,26 +16,14 @@ use crate::sources::format::Format;
 use crate::sources::stripe::Resource;
 use crate::sources::stripe::pull::StripeStream;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Preset {
-    #[value(help = "Readable tabs, with MRR, revenue, receivables and payouts reconciled")]
-    Finance,
-}
-
 impl Config {
-    pub(super) fn preset_streams(&self) -> &'static [&'static str] {
-        match self.preset {
-            Some(Preset::Finance) => &tabs::STREAMS,
-            None => &[],
-        }
+    pub(super) fn preset_streams(&self) -> Vec<&'static str> {
+        self.preset.map(tabs::streams).unwrap_or_default()
     }
 
     /// A stream that has a `refresh` stays as it is, since `sheetsync run` writes it too, and knows no preset.
     pub(super) fn with_preset(&self, resource: &Resource, mut stream: Stream) -> Result<Stream> {
-        if self.preset.is_none() {
-            return Ok(stream);
-        }
+        let Some(preset) = self.preset else { return Ok(stream) };
         if self.streams.get(&stream.name).is_some_and(|own| own.refresh.is_some()) {
             tracing::warn!("stream {:?}: the preset does not apply to it, since it has a `refresh`", stream.name);
             return Ok(stream);
@@ -45,7 +32,8 @@ impl Config {
         if given("money").is_null() && given("streams")[&stream.name]["money"].is_null() {
             stream.options.money = Money::Major;
         }
-        stream.columns = stream.columns.or_else(|| tabs::columns(resource.stream));
+        stream.columns = stream.columns.or_else(|| tabs::columns(preset, resource.stream));
+        self.streams.get(&stream.name).map(|own| own.add_extra_columns(&mut stream)).transpose()?;
         for day in tabs::DAYS.into_iter().filter(|day| stream.columns.as_ref().is_some_and(|it| it.contains_key(*day)))
         {
             stream.types.entry(day.into()).or_insert(FieldType::Date);
@@ -58,15 +46,15 @@ impl Config {
     }
 
     /// The preset's reports, if there is a preset.
-    pub fn reports(&self, streams: &[StripeStream]) -> Result<Option<Vec<Output>>> {
-        let Some(Preset::Finance) = self.preset else { return Ok(None) };
+    pub fn reports(&self, streams: &[StripeStream]) -> Result<Option<Workbook>> {
+        let Some(preset) = self.preset else { return Ok(None) };
         let mode = Some(Mode::Replace);
         let choices = Choices { mode, key: None, newer_than: None, allow_mass_delete: false, format: Format::Jsonl };
         let named: Vec<_> = self.streams.keys().cloned().collect();
-        let outputs = Output::all(|name| self.command_stream(name, &choices), &named)?;
+        let outputs = Output::all(preset, |name| self.command_stream(name, &choices), &named)?;
         let all = streams.iter().map(|it| &it.stream).chain(outputs.iter().flat_map(Output::streams));
         distinct_tabs(&all.cloned().collect::<Vec<_>>())?;
-        Ok(Some(outputs))
+        Ok(Some(Workbook { preset, outputs }))
     }
 }
 

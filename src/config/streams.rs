@@ -44,6 +44,9 @@ pub struct StreamConfig {
     /// version are always stored.
     #[schemars(with = "Option<Value>", extend("type" = ["array", "object"], "items" = {"type": ["string", "object"]}))]
     columns: Option<Value>,
+    /// Fields to store after those of `columns` or of the preset, written in the same way.
+    #[schemars(with = "Option<Value>", extend("type" = ["array", "object"], "items" = {"type": ["string", "object"]}))]
+    extra_columns: Option<Value>,
     /// Conditions by dotted path, all of which a record must meet to have a row. Each is a value, a list of values, or
     /// any of `not`, `gt`, `gte`, `lt` and `lte`, as in `{status: open, created: {gte: 12 months ago}}`.
     #[serde(rename = "where")]
@@ -82,6 +85,17 @@ impl StreamConfig {
         let mut options = json!(top_level);
         self.overrides.iter().for_each(|(key, value)| options[key] = value.clone());
         serde_json::from_value(options).expect("the overrides were checked against the schema")
+    }
+
+    /// A stream that has no list of columns stores every field already.
+    pub(super) fn add_extra_columns(&self, stream: &mut Stream) -> Result<()> {
+        let Some(extra) = self.extra_columns.clone() else { return Ok(()) };
+        for (path, label) in read_columns(&stream.name, "extra_columns", extra)? {
+            if stream.columns.as_mut().is_some_and(|columns| columns.insert(path.clone(), label).is_none()) {
+                stream.named_paths.push(("extra_columns", path));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn selection(&self, name: &str) -> Result<(Filter, Exclusions)> {
@@ -209,17 +223,18 @@ impl Config {
         let mut stream = Stream {
             filter,
             exclude,
-            tab: own.tab.unwrap_or_else(|| settled.tab.clone()),
+            tab: own.tab.clone().unwrap_or_else(|| settled.tab.clone()),
             newer_than: settled.newer_than.clone().filter(|field| !field.is_empty()),
-            types: own.types.unwrap_or_default(),
+            types: own.types.clone().unwrap_or_default(),
             zone: zone(&options.timezone)?,
             options,
-            columns: own.columns.map(|columns| read_columns(&settled.name, columns)).transpose()?,
+            columns: own.columns.clone().map(|columns| read_columns(&settled.name, "columns", columns)).transpose()?,
             // Any format may carry Stripe's objects, so every stream looks for them.
             dialect: Some(&STRIPE_DIALECT),
             ..settled
         };
         stream.named_paths = options::named_paths(&stream);
+        own.add_extra_columns(&mut stream)?;
         options::keep_needed_fields(&mut stream)?;
         check_mode(&stream)?;
         check_key(&stream)?;
@@ -229,9 +244,9 @@ impl Config {
 }
 
 /// Takes a list of `path` or `{path: header}`, or one map of paths to headers.
-fn read_columns(stream: &str, columns: Value) -> Result<IndexMap<String, Option<String>>> {
+fn read_columns(stream: &str, option: &str, columns: Value) -> Result<IndexMap<String, Option<String>>> {
     let wrong = |why: &str| {
-        invalid(&format!("streams.{stream}.columns"), why)
+        invalid(&format!("streams.{stream}.{option}"), why)
             .advise("Write, for instance, `[name, {address.country: Country}]`.")
     };
     let mut read = IndexMap::new();

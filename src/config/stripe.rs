@@ -3,6 +3,7 @@
 use super::cadence::Length;
 use super::{Choices, Config, Env, address, process_env};
 use crate::error::{Error, ErrorKind, Result, invalid};
+use crate::finance::reports;
 use crate::model::dates::zone;
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::sources::format::Format;
@@ -48,8 +49,10 @@ impl Config {
             .streams
             .get(stream)
             .is_some_and(|own| own.source.is_none() && own.mode.is_some_and(|mode| mode != Mode::FullCdc));
-        // A misspelt `source` counts, so that it is reported.
-        !is_foreign && self.resource_name(stream).is_some_and(|name| name != stream || Resource::named(name).is_ok())
+        // A misspelt `source` counts, so that it is reported. Under a preset, so does a misspelt name.
+        let is_stray = self.preset.is_some() && !reports::has_stream(stream);
+        let counts = |name| name != stream || is_stray || Resource::named(name).is_ok();
+        !is_foreign && self.resource_name(stream).is_some_and(counts)
     }
 
     pub(super) fn stripe_stream(&self, name: &str, resource: &Resource, allow_mass_delete: bool) -> Result<Stream> {
@@ -87,7 +90,7 @@ impl Config {
         if resync_period.is_none() && !self.stripe_resync.trim().eq_ignore_ascii_case("never") {
             return Err(invalid("stripe_resync", "must be an hour or more, such as `7 days`, or else `never`"));
         }
-        Ok(Scope { since: self.since()?, resync: false, resync_period })
+        Ok(Scope { since: self.since()?, resync_period, ..Scope::default() })
     }
 
     pub fn since(&self) -> Result<Option<Since>> {

@@ -40,11 +40,16 @@ impl Account {
         self.lists.get(list).map_or(&[], Vec::as_slice)
     }
 
-    /// Sets some fields of the object with this id, and makes the event that tells of it.
-    pub fn change(&mut self, event: &str, id: &Json, fields: Json) {
-        let Some(object) = self.lists.values_mut().flatten().find(|object| object["id"] == *id) else { return };
+    /// Sets some fields of the object with this id, and returns a copy.
+    pub fn set(&mut self, id: &Json, fields: Json) -> Option<Json> {
+        let object = self.lists.values_mut().flatten().find(|object| object["id"] == *id)?;
         fields.as_object().into_iter().flatten().for_each(|(name, value)| object[name] = value.clone());
-        let event = json!({"object": "event", "type": event, "data": {"object": object}});
+        Some(object.clone())
+    }
+
+    /// Sets some fields, and makes the event that tells of it.
+    pub fn change(&mut self, event: &str, id: &Json, fields: Json) {
+        let event = json!({"object": "event", "type": event, "data": {"object": self.set(id, fields)}});
         self.add("events", "evt", self.now, event);
     }
 }

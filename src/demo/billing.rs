@@ -11,11 +11,13 @@ const PRODUCTS: [(&str, i64); 4] = [("Starter", 9_900), ("Team", 34_900), ("Scal
 const SEAT: usize = 3;
 
 /// Each has its name, currency, plan, extra seats, how many months ago it began, and how many invoices it has left unpaid.
-const CUSTOMERS: [(&str, &str, usize, i64, i64, i64); 14] = [
+const CUSTOMERS: [(&str, &str, usize, i64, i64, i64); 16] = [
     ("Tidewren Labs", "usd", 2, 24, 11, 0),
     ("Alder & Finch Books", "usd", 0, 0, 11, 0),
     ("Brückenlicht GmbH", "eur", 1, 8, 11, 1),
     ("Kumonoha Design", "jpy", 1, 3, 11, 0),
+    ("Pellucid Maps", "usd", 1, 4, 10, 0),
+    ("Rookhaven Media", "usd", 1, 5, 10, 0),
     ("Quillmoor Freight", "usd", 1, 12, 9, 7),
     ("Mossgate Analytics", "usd", 2, 10, 8, 1),
     ("Atelier Pivoine Bleue", "eur", 0, 2, 7, 0),
@@ -27,6 +29,12 @@ const CUSTOMERS: [(&str, &str, usize, i64, i64, i64); 14] = [
     ("Saltmarrow Clinic", "usd", 1, 6, 1, 0),
     ("Orrisdale Outfitters", "usd", 1, 2, 0, 0),
 ];
+/// Each left this many months ago. The last invoice of one who did not pay it is written off a month later.
+const LEAVERS: [(&str, i64, bool); 2] = [("Pellucid Maps", 6, true), ("Rookhaven Media", 2, false)];
+/// This customer is credited a quarter of its open invoice.
+const CREDITED: &str = "Copperlark Coffee";
+/// Customers who pay in euros are charged this much VAT on top.
+const VAT_PERCENT: i64 = 19;
 /// Those who have been customers this long have a discount.
 const LOYAL_MONTHS: i64 = 11;
 const PERCENT_OFF: i64 = 10;
@@ -34,6 +42,7 @@ const PERCENT_OFF: i64 = 10;
 pub fn open_account(now: i64) -> Account {
     let mut account = Account::new(now);
     let founded = months_before(now, 13);
+    account.lists.insert("tax_rates", vec![json!({"id": "txr_vat", "object": "tax_rate", "country": "DE"})]);
     for (name, amount) in PRODUCTS {
         let product =
             account.add("products", "prod", founded, json!({"object": "product", "name": name, "active": true}));
@@ -45,16 +54,30 @@ pub fn open_account(now: i64) -> Account {
         }
     }
     for (name, currency, plan, seats, months, unpaid) in CUSTOMERS {
-        let began = months_before(now, months) - account.rng.i64(3_600..20 * 3_600);
+        let began = months_before(now, months) - account.rng.i64(3_600..20 * DAY);
         let mailbox: String = name.chars().take_while(|it| *it != ' ').filter(char::is_ascii).collect();
         let email = format!("{}@example.com", mailbox.to_lowercase());
         let customer = json!({"object": "customer", "name": name, "email": email, "currency": currency, "balance": 0,
             "delinquent": unpaid > 1});
         let customer = account.add("customers", "cus", began, customer);
         let subscription = subscribe(&mut account, &customer, [(plan, 1), (SEAT, seats)], months);
-        for month in (0..=months).rev().filter(|_| subscription["status"] != "trialing") {
-            let created = months_before(began, month - months);
-            bill(&mut account, &customer, &subscription, created, month >= unpaid);
+        let leaver = LEAVERS.into_iter().find(|leaver| leaver.0 == name);
+        let (last, pays_last) = leaver.map_or((0, true), |(_, months_ago, pays)| (months_ago, pays));
+        for month in (last..=months).rev().filter(|_| subscription["status"] != "trialing") {
+            let created = months_before(began, month - months).min(now - 3_600);
+            let is_paid = month >= unpaid && (pays_last || month > last);
+            let invoice = bill(&mut account, &customer, &subscription, created, is_paid);
+            if name == CREDITED && month == 1 {
+                credit(&mut account, &invoice, months_before(now, 1).max(created + DAY));
+            }
+            if leaver.is_some() && month == last {
+                let left_at = created + 20 * DAY;
+                account.set(&subscription["id"], json!({"status": "canceled", "canceled_at": left_at, "ended_at": left_at}));
+                if !pays_last {
+                    let times = json!({"finalized_at": created, "marked_uncollectible_at": months_before(now, 1)});
+                    account.set(&invoice["id"], json!({"status": "uncollectible", "status_transitions": times}));
+                }
+            }
         }
     }
     for month in (0..12).rev() {
@@ -75,10 +98,10 @@ pub fn carry_on(account: &mut Account) -> &'static str {
         .unwrap_or_default();
     account.change("customer.updated", &invoice["customer"], json!({"name": "Quillmoor Logistics"}));
     let times = json!({"finalized_at": invoice["created"], "paid_at": account.now});
-    let paid =
-        json!({"status": "paid", "amount_paid": invoice["total"], "amount_remaining": 0, "status_transitions": times});
+    let paid = json!({"status": "paid", "amount_paid": invoice["total"], "amount_remaining": 0, "status_transitions": times,
+        "amount_paid_off_stripe": invoice["total"]});
     account.change("invoice.paid", &invoice["id"], paid);
-    "Quillmoor Freight becomes Quillmoor Logistics, and pays its oldest open invoice."
+    "Quillmoor Freight becomes Quillmoor Logistics, and pays its oldest open invoice by bank transfer."
 }
 
 fn months_before(time: i64, months: i64) -> i64 {
@@ -111,7 +134,7 @@ fn subscribe(account: &mut Account, customer: &Json, products: [(usize, i64); 2]
     account.add("subscriptions", "sub", began, subscription)
 }
 
-fn bill(account: &mut Account, customer: &Json, subscription: &Json, created: i64, is_paid: bool) {
+fn bill(account: &mut Account, customer: &Json, subscription: &Json, created: i64, is_paid: bool) -> Json {
     let percent_off = if subscription["discounts"][0].is_null() { 0 } else { PERCENT_OFF };
     let (mut lines, mut subtotal, mut discount) = (Vec::new(), 0, 0);
     for item in subscription["items"]["data"].as_array().into_iter().flatten() {
@@ -124,10 +147,14 @@ fn bill(account: &mut Account, customer: &Json, subscription: &Json, created: i6
         let line = json!({"object": "line_item", "currency": price["currency"], "quantity": quantity, "amount": amount,
             "description": format!("{quantity} × {}", price["nickname"].as_str().unwrap_or_default()),
             "discount_amounts": [{"amount": off}], "period": {"start": created, "end": months_before(created, -1)},
+            "parent": {"subscription_item_details": {"subscription_item": item["id"], "proration": false}},
             "pricing": {"price_details": {"price": price["id"], "product": price["product"]}}});
         lines.push(account.object("il", created, line));
     }
-    let (total, paid_at) = (subtotal - discount, created + 1_800);
+    let vat = if customer["currency"] == "eur" { (subtotal - discount) * VAT_PERCENT / 100 } else { 0 };
+    let taxes = (vat > 0).then(|| json!({"amount": vat, "tax_rate_details": {"tax_rate": "txr_vat"}}));
+    lines[0]["taxes"] = taxes.as_slice().into();
+    let (total, paid_at) = (subtotal - discount + vat, created + 1_800);
     let paid = if is_paid { total } else { 0 };
     let number = format!("INV-{:04}", account.list("invoices").len() + 1);
     let invoice = json!({"object": "invoice", "number": number, "status": if is_paid { "paid" } else { "open" },
@@ -135,15 +162,31 @@ fn bill(account: &mut Account, customer: &Json, subscription: &Json, created: i6
         "currency": customer["currency"], "subtotal": subtotal, "total_discount_amounts": [{"amount": discount}], "total": total,
         "amount_paid": paid, "amount_remaining": total - paid, "collection_method": "send_invoice", "due_date": created + 14 * DAY,
         "status_transitions": {"finalized_at": created, "paid_at": is_paid.then_some(paid_at)},
-        "parent": {"subscription_details": {"subscription": subscription["id"]}}, "lines": whole_list(&lines)});
-    account.add("invoices", "in", created, invoice);
+        "parent": {"subscription_details": {"subscription": subscription["id"]}}, "lines": whole_list(&lines),
+        "total_taxes": taxes.as_slice(), "payments": whole_list(&[])});
+    let invoice = account.add("invoices", "in", created, invoice);
     if is_paid {
-        charge(account, customer, total, paid_at, &number);
+        let charge = charge(account, customer, total, paid_at, &number);
+        let payment = json!({"object": "invoice_payment", "status": "paid", "amount_paid": total,
+            "payment": {"type": "charge", "charge": charge["id"]}, "status_transitions": {"paid_at": paid_at}});
+        let payment = account.object("inpay", paid_at, payment);
+        account.set(&invoice["id"], json!({"payments": whole_list(&[payment])}));
     }
+    invoice
+}
+
+fn credit(account: &mut Account, invoice: &Json, created: i64) {
+    let total = whole(&invoice["total"]) / 4;
+    let note = json!({"object": "credit_note", "number": "CN-0001", "invoice": invoice["id"], "customer": invoice["customer"],
+        "currency": invoice["currency"], "status": "issued", "total": total, "pre_payment_amount": total,
+        "reason": "product_unsatisfactory", "lines": whole_list(&[])});
+    account.add("credit_notes", "cn", created, note);
+    let left = whole(&invoice["total"]) - total;
+    account.set(&invoice["id"], json!({"amount_remaining": left, "pre_payment_credit_notes_amount": total}));
 }
 
 /// Now and then a part of the charge is refunded.
-fn charge(account: &mut Account, customer: &Json, amount: i64, created: i64, invoice: &str) {
+fn charge(account: &mut Account, customer: &Json, amount: i64, created: i64, invoice: &str) -> Json {
     let refunded = if account.rng.u8(..15) == 0 { amount / 5 } else { 0 };
     let charge = json!({"object": "charge", "customer": customer["id"], "status": "succeeded", "currency": customer["currency"],
         "amount": amount, "amount_refunded": refunded, "description": invoice, "payment_method_details": {"type": "card"},
@@ -156,6 +199,7 @@ fn charge(account: &mut Account, customer: &Json, amount: i64, created: i64, inv
         let refund = account.add("refunds", "re", created + 900, refund);
         transact(account, &refund, -refunded, 0);
     }
+    charge
 }
 
 /// Records what a charge, a refund or a payout does to the balance.

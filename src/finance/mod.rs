@@ -1,7 +1,10 @@
-//! The finance preset: its tabs, the fields that it derives from Stripe's objects, the names that stand beside ids, and
-//! its reports. [`Finance`] keeps the names and the reports current.
+//! The presets `finance` and `close`: their tabs, the fields that they derive from Stripe's objects, the names that stand
+//! beside ids, and their reports. [`Finance`] keeps the names and the reports current.
 
+mod books;
+mod calendar;
 pub mod derived;
+mod ledger;
 pub mod lookups;
 pub mod names;
 pub mod refresh;
@@ -12,15 +15,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use self::lookups::Names;
-use self::refresh::Reports;
+use self::refresh::{Refreshed, Reports, Sources};
 use self::reports::Output;
 use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::pipeline::{Source, Writer};
 use crate::sources::stripe::Scope;
 use crate::sources::stripe::pull::{Pull, StripeStream};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Preset {
+    #[value(help = "Readable tabs, with MRR, revenue, receivables and payouts reconciled")]
+    Finance,
+    #[value(help = "The same, with MRR by month, earned revenue, roll-forwards, tax, a journal and checks")]
+    Close,
+}
+
+/// A preset, and where its reports go.
+pub struct Workbook {
+    pub preset: Preset,
+    pub outputs: Vec<Output>,
+}
 
 /// The streams of one Stripe account, each with the name of its resource.
 #[derive(Clone, Default)]
@@ -44,7 +64,7 @@ pub struct Finance {
 
 impl Finance {
     /// The reports are of the first stream's account.
-    pub fn new(streams: Vec<StripeStream>, scope: Scope, follow: Option<Duration>, outputs: Vec<Output>) -> Self {
+    pub fn new(streams: Vec<StripeStream>, scope: Scope, follow: Option<Duration>, workbook: Workbook) -> Self {
         let mut accounts = IndexMap::<_, Tabs>::new();
         for StripeStream { resource, stream, credentials } in &streams {
             accounts.entry(&credentials.account).or_default().0.push((resource.stream, Arc::new(stream.clone())));
@@ -52,8 +72,28 @@ impl Finance {
         let accounts: Vec<_> = accounts.into_values().collect();
         let (first, others) =
             accounts.split_first().map_or_else(Default::default, |(first, others)| (first.clone(), others.to_vec()));
-        let reports = Reports::new(outputs, first, others, scope.since.clone());
-        Self { pull: Pull::new(streams, scope, follow, derived::enricher), accounts, reports }
+        let reports = Reports::new(workbook.outputs, first, others, scope.since.clone());
+        let enricher = if workbook.preset == Preset::Close { derived::close_enricher } else { derived::enricher };
+        Self { pull: Pull::new(streams, scope, follow, enricher), accounts, reports }
+    }
+
+    /// Tabs that people have changed are mended from Stripe first, once.
+    async fn refresh_reports(&mut self, out: &mut Writer) -> Result<()> {
+        let mut mended = Vec::new();
+        loop {
+            let sources = Sources { refused: self.pull.refused_streams(), mended };
+            let refreshed = self.reports.refresh(&mut out.sheet().session().await.flusher, &sources).await?;
+            mended = match refreshed {
+                Refreshed::Stored(flushed) => return out.record(flushed),
+                Refreshed::NeedsMending(streams) => streams,
+            };
+            out.sheet().warnings().warn(format!(
+                "people have changed or deleted rows of {}, so they are listed again before the reports are computed. \
+                 What was typed goes to the tab `Removed`",
+                mended.join(", ")
+            ));
+            self.pull.mend(mended.clone(), out).await?;
+        }
     }
 }
 
@@ -68,8 +108,7 @@ impl Source for Finance {
         loop {
             self.pull.catch_up(out).await?;
             if self.pull.has_working_stream() {
-                let flushed = self.reports.refresh(&mut out.sheet().session().await.flusher).await?;
-                out.record(flushed)?;
+                self.refresh_reports(out).await?;
             }
             if !self.pull.await_next_poll(out).await? {
                 return Ok(());

@@ -2,26 +2,22 @@
 
 use indexmap::IndexMap;
 
+use super::Preset;
+
 /// Customers and products come first, so that their names are known when the other records arrive.
-pub const STREAMS: [&str; 11] = [
-    "customers",
-    "products",
-    "prices",
-    "subscriptions",
-    "subscription_items",
-    "invoices",
-    "invoice_line_items",
-    "charges",
-    "refunds",
-    "payouts",
-    "balance_transactions",
-];
+const STREAMS: &str = "customers products prices subscriptions subscription_items invoices invoice_line_items \
+    invoice_payments charges refunds payouts balance_transactions";
+const CLOSE_STREAMS: &str = "credit_notes credit_note_line_items invoiceitems disputes";
+
+pub fn streams(preset: Preset) -> Vec<&'static str> {
+    STREAMS.split(' ').chain(CLOSE_STREAMS.split(' ').filter(|_| preset == Preset::Close)).collect()
+}
 
 /// Stripe gives these as a time, and means a day.
 pub const DAYS: [&str; 2] = ["arrival_date", "available_on"];
 
 /// `path=header` labels a column. The streams after those above are synced only if they are asked for.
-const COLUMNS: [(&str, &str); 13] = [
+const COLUMNS: [(&str, &str); 14] = [
     ("customers", "name email address.country=country currency balance delinquent phone description created"),
     ("products", "name active description created"),
     (
@@ -42,17 +38,19 @@ const COLUMNS: [(&str, &str); 13] = [
     (
         "invoices",
         "number customer_name status currency total amount_paid amount_remaining subtotal discount_amount tax \
-         finalized_at due_date paid_at created collection_method customer_email customer subscription",
+         finalized_at due_date paid_at voided_at created collection_method customer_email customer subscription",
     ),
     (
         "invoice_line_items",
         "invoice_number product_name description quantity currency amount discount_amount tax billed period_start \
          period_end product",
     ),
+    ("invoice_payments", "paid_at status currency amount_paid payment_intent charge"),
     (
         "charges",
         "created customer_name status currency amount amount_refunded description \
-         payment_method_details.type=payment_method failure_message disputed customer payment_intent balance_transaction",
+         payment_method_details.type=payment_method failure_message captured disputed customer payment_intent \
+         balance_transaction",
     ),
     ("refunds", "created status currency amount reason charge balance_transaction"),
     ("payouts", "arrival_date status currency amount automatic method description failure_message created"),
@@ -64,12 +62,27 @@ const COLUMNS: [(&str, &str); 13] = [
     ("disputes", "created status currency amount reason evidence_details.due_by=evidence_due charge"),
 ];
 
+/// The columns that the close adds.
+const CLOSE_COLUMNS: [(&str, &str); 6] = [
+    ("subscriptions", "cancel_at"),
+    ("invoices", "written_off_at credited_amount shipping_amount starting_balance ending_balance tax_by_place"),
+    ("invoice_line_items", "mrr mrr_after_discount discount_end subscription"),
+    ("credit_notes", "tax pre_payment_amount out_of_band_amount voided_at tax_by_place refund_ids"),
+    ("credit_note_line_items", "description currency billed tax invoice_line_item"),
+    (
+        "invoiceitems",
+        "date customer_name description currency amount proration mrr period_start period_end invoice customer \
+         subscription",
+    ),
+];
+
 /// The paths that a stream stores, each with its header if that is not the path.
-pub fn columns(stream: &str) -> Option<IndexMap<String, Option<String>>> {
-    let (_, columns) = COLUMNS.iter().find(|(name, _)| *name == stream)?;
+pub fn columns(preset: Preset, stream: &str) -> Option<IndexMap<String, Option<String>>> {
+    let lists = COLUMNS.iter().chain(CLOSE_COLUMNS.iter().filter(|_| preset == Preset::Close));
+    let columns = lists.filter(|(name, _)| *name == stream).flat_map(|(_, columns)| columns.split_whitespace());
     let column = |column: &str| match column.split_once('=') {
         Some((path, header)) => (path.into(), Some(header.into())),
         None => (column.into(), None),
     };
-    Some(columns.split_whitespace().map(column).collect())
+    Some(columns.map(column).collect::<IndexMap<_, _>>()).filter(|columns| !columns.is_empty())
 }

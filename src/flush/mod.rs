@@ -2,6 +2,7 @@
 //!
 //! Start at `round.rs`, which reads from top to bottom, and then at [`planner`]. The two call each feature by name.
 
+mod audit;
 mod bind;
 mod capacity;
 pub mod planner;
@@ -17,6 +18,7 @@ mod verify;
 
 use std::sync::Arc;
 
+pub use self::audit::Slips;
 use self::capacity::Capacity;
 pub use self::prefilter::Likeness;
 use self::progress::FlushingBatch;
@@ -29,6 +31,7 @@ use crate::error::Result;
 use crate::model::batch::{Batch, Intent};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
+use crate::model::table::FieldValues;
 use crate::store::{Retry, Store, transact};
 
 /// A store, with what flushes remember of it.
@@ -105,6 +108,18 @@ impl Flusher {
         .await?;
         sheet.into_iter().for_each(|sheet| self.memory.prefilters.forget(sheet));
         Ok(())
+    }
+
+    /// Reads the records of a stream's tab that are as they were written. See [`audit::audit`].
+    pub async fn audit(
+        &mut self,
+        stream: &Stream,
+        fields: &[&str],
+        take: &mut (dyn FnMut(Option<FieldValues>) + Send),
+    ) -> Result<Slips> {
+        let baselines = &mut self.memory.baselines;
+        transact!(self.store.begin(), Retry::until_timeout(), |tx| audit::audit(tx, baselines, stream, fields, take).await)
+            .await
     }
 
     /// Those of the keys in a stream's tab whose rows were not added by a load that has yet to complete.

@@ -4,6 +4,7 @@
 //! price and coupon once, and the customer's discount, which applies to a subscription though the subscription does not
 //! show it.
 
+mod close;
 mod fields;
 mod mrr;
 #[cfg(test)]
@@ -11,10 +12,12 @@ mod tests;
 
 use std::collections::HashMap;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
+pub use self::close::read_places;
+pub use self::mrr::DOUBTS;
 use self::mrr::list;
-pub use self::mrr::{UNDISCOUNTED, UNPRICED};
+use super::Preset;
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::stream::Stream;
 use crate::sources::stripe::children::id;
@@ -23,15 +26,21 @@ use crate::sources::stripe::{Enricher, Enriching, StripeDialect, reply};
 
 /// A stream in this dialect gets the derived fields. The names of their amounts are too common to count as money in
 /// every input.
-pub static FINANCE_DIALECT: StripeDialect = StripeDialect { name: "finance", added_amounts: &["billed", "mrr"] };
+pub static FINANCE_DIALECT: StripeDialect = StripeDialect { name: "finance", added_amounts: &["billed", "mrr", "mrr_after_discount"] };
 
-/// Makes what a Stripe reader adds the derived fields with.
+/// Makes what a Stripe reader adds the finance preset's fields with.
 pub fn enricher(warnings: &Warnings) -> Box<dyn Enricher> {
-    Box::new(Deriver { catalog: HashMap::new(), customers: CustomerDiscounts::default(), warnings: warnings.clone() })
+    Deriver::boxed(Preset::Finance, warnings)
+}
+
+/// The same for the close, whose fields take further requests.
+pub fn close_enricher(warnings: &Warnings) -> Box<dyn Enricher> {
+    Deriver::boxed(Preset::Close, warnings)
 }
 
 struct Deriver {
-    /// Prices and coupons by their request, since their terms cannot change. The value is `None` if Stripe gave none.
+    preset: Preset,
+    /// Prices, coupons and tax rates by their request. The value is `None` if Stripe gave none.
     catalog: HashMap<String, Option<Json>>,
     customers: CustomerDiscounts,
     warnings: Warnings,
@@ -45,6 +54,7 @@ impl Enricher for Deriver {
     fn expand(&self, list: List) -> List {
         match list.path.as_str() {
             "subscriptions" => list.with("expand[]", "data.discounts").with("expand[]", "data.items.data.discounts"),
+            "invoices" if self.preset == Preset::Close => list.with("expand[]", "data.discounts"),
             _ => list,
         }
     }
@@ -65,31 +75,91 @@ impl Enricher for Deriver {
     fn forget_customer(&mut self, id: &str) {
         self.customers.forget(id);
     }
+
+    fn forget_catalog(&mut self) {
+        self.catalog.clear();
+    }
 }
 
 impl Deriver {
-    /// `children` are an invoice's lines or all of a subscription's items.
+    fn boxed(preset: Preset, warnings: &Warnings) -> Box<dyn Enricher> {
+        let customers = CustomerDiscounts::default();
+        Box::new(Self { preset, catalog: HashMap::new(), customers, warnings: warnings.clone() })
+    }
+
+    /// `children` are the lines of an invoice or a credit note, or all of a subscription's items.
     async fn derive(&mut self, client: &mut Client, object: &mut Json, children: &mut [Json]) -> Result<()> {
-        if object["object"] == "invoice" {
-            fields::invoice(object, children);
-        } else if object["object"] == "subscription" {
-            // The expansions are made in copies, so that a cell holds the same whether or not they were needed.
-            let (mut subscription, mut items) = (object.clone(), children.to_vec());
-            if mrr::exclusion(&subscription).is_none() {
-                let currency = subscription["currency"].clone();
-                // A subscription's own discount overrides its customer's.
-                if let Some(customer) = id(&object["customer"]).filter(|_| mrr::discounts(object).is_empty()) {
-                    subscription["discount"] = self.customers.of(client, customer, &self.warnings).await?;
-                }
-                self.expand_discounts(client, "subscriptions", &mut subscription).await?;
-                for item in items.iter_mut().filter(|item| !mrr::is_metered(mrr::price(item))) {
-                    self.expand_price(client, item, &currency).await?;
-                    self.expand_discounts(client, "subscription_items", item).await?;
+        match (object["object"].as_str().unwrap_or_default(), self.preset) {
+            ("subscription", _) => self.value_subscription(client, object, children).await?,
+            ("invoice_payment", _) => fields::payment(object),
+            ("invoice", Preset::Finance) => fields::invoice(object, children),
+            ("invoice", Preset::Close) => {
+                fields::invoice(object, children);
+                close::invoice(object);
+                self.place_taxes(client, object).await?;
+                let mut discounted = json!({"id": object["id"], "discounts": object["discounts"], "discount": object["discount"]});
+                self.expand_discounts(client, "invoices", &mut discounted).await?;
+                for line in children {
+                    self.value_line(client, line, list(&discounted["discounts"])).await?;
                 }
             }
-            fields::subscription(object, children, mrr::monthly(&subscription, &items, client.now()));
+            ("credit_note", Preset::Close) => {
+                close::credit_note(object, children);
+                self.place_taxes(client, object).await?;
+            }
+            ("invoiceitem", Preset::Close) => {
+                close::invoice_item(object);
+                self.value_line(client, object, &[]).await?;
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    /// The expansions are made in copies, so that a cell holds the same whether or not they were needed.
+    async fn value_subscription(&mut self, client: &mut Client, object: &mut Json, children: &mut [Json]) -> Result<()> {
+        let (mut subscription, mut items) = (object.clone(), children.to_vec());
+        if mrr::exclusion(&subscription).is_none() {
+            let currency = subscription["currency"].clone();
+            // A subscription's own discount overrides its customer's.
+            if let Some(customer) = id(&object["customer"]).filter(|_| mrr::discounts(object).is_empty()) {
+                subscription["discount"] = self.customers.of(client, customer, &self.warnings).await?;
+            }
+            self.expand_discounts(client, "subscriptions", &mut subscription).await?;
+            for item in items.iter_mut().filter(|item| !mrr::is_metered(mrr::price(item))) {
+                self.expand_price(client, item, &currency).await?;
+                self.expand_discounts(client, "subscription_items", item).await?;
+            }
+            let needs_invoice = items.iter().any(|item| mrr::needs_invoice(object, item));
+            if let Some(invoice) = object["latest_invoice"].as_str().filter(|_| needs_invoice) {
+                subscription["latest_invoice"] = fetch(client, &object_path("invoices", invoice), &self.warnings).await?.into();
+            }
+        }
+        fields::subscription(object, children, mrr::monthly(&subscription, &items, client.now()));
+        Ok(())
+    }
+
+    async fn value_line(&mut self, client: &mut Client, line: &mut Json, discounts: &[Json]) -> Result<()> {
+        if let Some(price) = close::recurring_price(line) {
+            let price = self.resolve(client, "prices", price).await?;
+            close::line_mrr(line, &price, discounts);
+        }
+        Ok(())
+    }
+
+    async fn place_taxes(&mut self, client: &mut Client, document: &mut Json) -> Result<()> {
+        let mut places = Vec::new();
+        for tax in fields::taxes(document) {
+            places.push(close::place(&self.resolve(client, "tax_rates", close::tax_rate(tax)).await?));
+        }
+        close::tax_by_place(document, places);
+        Ok(())
+    }
+
+    /// The object that a reference names. A reference that cannot be followed stays as it is.
+    async fn resolve(&mut self, client: &mut Client, path: &str, reference: &Json) -> Result<Json> {
+        let Some(id) = reference.as_str() else { return Ok(reference.clone()) };
+        Ok(self.catalogued(client, object_path(path, id)).await?.unwrap_or_else(|| reference.clone()))
     }
 
     /// An item's price lacks its tiers, and its amounts in other currencies.
@@ -156,15 +226,16 @@ fn request(path: &str, id: &str, expansions: &[&str]) -> String {
 async fn fetch(client: &mut Client, request: &str, warnings: &Warnings) -> Result<Option<Json>> {
     match client.object(request).await {
         Err(error) if error.kind == ErrorKind::Access => {
-            warn_of(&error, warnings);
+            warn_of(&error, request, warnings);
             Ok(None)
         }
         outcome => outcome,
     }
 }
 
-fn warn_of(refusal: &Error, warnings: &Warnings) {
-    warnings.warn(format!("MRR may be wrong, since {}. Grant it, and run once with `--resync`", refusal.message));
+fn warn_of(refusal: &Error, request: &str, warnings: &Warnings) {
+    let effect = if request.starts_with("tax_rates") { "Tax shows ids for places" } else { "MRR may be wrong" };
+    warnings.warn(format!("{effect}, since {}. Grant it, and run once with `--resync`", refusal.message));
 }
 
 /// After this many customers have been fetched singly, the rest are listed, at a hundred to a request.
@@ -193,7 +264,7 @@ impl CustomerDiscounts {
         if !self.known.contains_key(customer) && !self.is_refused {
             match self.read(client, customer).await {
                 Err(error) if error.kind == ErrorKind::Access => {
-                    warn_of(&error, warnings);
+                    warn_of(&error, "customers", warnings);
                     self.is_refused = true;
                 }
                 outcome => outcome?,

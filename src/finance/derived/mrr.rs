@@ -3,12 +3,18 @@
 use rust_decimal::Decimal;
 use serde_json::Value as Json;
 
+use super::fields::{included, sum, taxes};
 use crate::sources::stripe::children::id;
 
 /// The note of an item whose price lacks an amount, its tiers or a known interval.
-pub const UNPRICED: &str = "price unknown";
+const UNPRICED: &str = "price unknown";
 /// The note of an item that is counted without a discount that it has.
-pub const UNDISCOUNTED: &str = "discount unknown";
+const UNDISCOUNTED: &str = "discount unknown";
+/// The note of an item whose price may include tax, at a rate that no invoice shows.
+const UNTAXED: &str = "tax unknown";
+/// Each note that puts a figure in doubt, and what it does to the item.
+pub const DOUBTS: [(&str, &str); 3] =
+    [(UNPRICED, "is left out"), (UNDISCOUNTED, "is counted in full"), (UNTAXED, "is counted with any tax in its price")];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Monthly {
@@ -29,13 +35,13 @@ struct Counted<'a> {
 
 /// A billing period of `months / parts` months. It stays a fraction, so that only the last step divides.
 #[derive(Clone, Copy)]
-struct Period {
+pub struct Period {
     months: Decimal,
     parts: Decimal,
 }
 
 impl Period {
-    fn of(terms: &Json) -> Option<Self> {
+    pub fn of(terms: &Json) -> Option<Self> {
         let count = number(&terms["interval_count"]).unwrap_or(Decimal::ONE);
         let (months, parts) = match terms["interval"].as_str()? {
             "day" => (1, 30),
@@ -47,7 +53,7 @@ impl Period {
         (count >= Decimal::ONE).then(|| Self { months: count * Decimal::from(months), parts: parts.into() })
     }
 
-    fn monthly(self, amount: Decimal) -> Decimal {
+    pub fn monthly(self, amount: Decimal) -> Decimal {
         amount * self.parts / self.months
     }
 }
@@ -55,10 +61,37 @@ impl Period {
 /// Why none of a subscription counts, if that is so.
 pub fn exclusion(subscription: &Json) -> Option<&str> {
     match subscription["status"].as_str().unwrap_or("no status") {
-        "active" | "past_due" if subscription["cancel_at_period_end"] == true => Some("set to cancel"),
+        "active" | "past_due" if is_leaving(subscription) => Some("set to cancel"),
         "active" | "past_due" => None,
         status => Some(status),
     }
+}
+
+/// The customer portal sets only `cancel_at`, to the latest end of an item's period. A later date is a fixed term.
+fn is_leaving(subscription: &Json) -> bool {
+    let owners = list(&subscription["items"]["data"]).iter().chain([subscription]);
+    let period_end = owners.filter_map(|it| it["current_period_end"].as_i64()).max();
+    subscription["cancel_at_period_end"] == true
+        || subscription["cancel_at"].as_i64().is_some_and(|cancel_at| Some(cancel_at) <= period_end)
+}
+
+/// Whether only an invoice can show how much tax an item's price includes, since Stripe Tax works it out.
+pub fn needs_invoice(subscription: &Json, item: &Json) -> bool {
+    let behavior = &in_currency(price(item), &subscription["currency"])["tax_behavior"];
+    subscription["automatic_tax"]["enabled"] == true && behavior != "exclusive"
+}
+
+/// An amount less the tax that an item's price includes. An item's own tax rates override its subscription's.
+fn without_tax(amount: Decimal, subscription: &Json, item: &Json) -> Option<Decimal> {
+    if needs_invoice(subscription, item) && !amount.is_zero() {
+        let invoice = &subscription["latest_invoice"];
+        let net = number(&invoice["total"])? - sum(taxes(invoice));
+        return amount.checked_mul(net)?.checked_div(net + sum(included(taxes(invoice))));
+    }
+    let own = list(&item["tax_rates"]);
+    let rates = if own.is_empty() { list(&subscription["default_tax_rates"]) } else { own };
+    let percent: Decimal = included(rates).filter_map(|rate| number(&rate["percentage"])).sum();
+    (amount * Decimal::ONE_HUNDRED).checked_div(Decimal::ONE_HUNDRED + percent)
 }
 
 /// An item's price, or its plan in the oldest shape.
@@ -121,8 +154,9 @@ pub fn monthly(subscription: &Json, items: &[Json], now: i64) -> Vec<Monthly> {
     }
     discounts(subscription).into_iter().for_each(|discount| subtract(discount, &mut counted, currency, now));
     for item in counted {
-        values[item.index] =
-            Monthly { amount: Some(item.amount), note: item.lacks_a_discount.then(|| UNDISCOUNTED.into()) };
+        let net = without_tax(item.amount, subscription, &items[item.index]);
+        let note = item.lacks_a_discount.then_some(UNDISCOUNTED).or(net.is_none().then_some(UNTAXED));
+        values[item.index] = Monthly { amount: net.or(Some(item.amount)), note: note.map(Into::into) };
     }
     values
 }

@@ -3,25 +3,29 @@
 //! Each report's tab holds a digest of what it was computed from. So a run that finds nothing new makes no call, and
 //! if a run is killed before it updates the reports, the next run updates them.
 
+mod coverage;
+mod slips;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde_json::json;
 use tokio::time::Instant;
-use xxhash_rust::xxh3::xxh3_64;
 
+use self::coverage::Coverage;
 use super::Tabs;
-use super::lookups::read_fields;
-use super::reports::{Coverage, Output, ReportInput, Statement};
+use super::books::{Books, BooksReader};
+use super::calendar::Calendar;
+use super::reports::{Inputs, Output, Statement};
 use crate::error::{ErrorKind, Result};
-use crate::flush::{Flushed, Flusher};
+use crate::flush::{Flushed, Flusher, KeyChange, Slips};
 use crate::model::stream::Stream;
-use crate::sources::stripe::{self, Since};
+use crate::sources::stripe::Since;
 use crate::store::Store;
-use crate::text::count;
 
-/// A report reads whole columns, so a busy account must not have it recomputed at every poll.
+/// A report reads whole tabs, so a busy account must not have it recomputed at every poll.
 const MIN_PAUSE: Duration = Duration::from_secs(300);
 
 pub struct Reports {
@@ -33,79 +37,122 @@ pub struct Reports {
     computed_at: Option<Instant>,
 }
 
+/// How the source tabs stand with Stripe.
+#[derive(Default)]
+pub struct Sources {
+    /// The names of the streams that Stripe refuses to give.
+    pub refused: Vec<String>,
+    /// The names of the streams that have just been listed again, to mend what people changed.
+    pub mended: Vec<String>,
+}
+
+pub enum Refreshed {
+    Stored(Flushed),
+    /// Nothing was stored, since people have changed the tabs of the streams with these names.
+    NeedsMending(Vec<String>),
+}
+
 impl Reports {
     /// Keeps the reports whose sources are all among `tabs`.
     pub fn new(mut outputs: Vec<Output>, tabs: Tabs, other_accounts: Vec<Tabs>, since: Option<Since>) -> Self {
         outputs.retain(|Output { report, .. }| {
-            let lacking = report.needs.iter().find(|need| tabs.of(need.stream).is_none());
-            lacking.inspect(|need| {
-                tracing::info!("the report {} is left out, since it needs {}", report.name, need.stream)
-            });
+            let lacking = report.basis.needs().map(|(stream, _)| stream).find(|stream| tabs.of(stream).is_none());
+            lacking.inspect(|stream| tracing::info!("the report {} is left out, since it needs {stream}", report.name));
             lacking.is_none()
         });
         Self { outputs, tabs, other_accounts, since, computed_at: None }
     }
 
-    pub async fn refresh(&mut self, flusher: &mut Flusher) -> Result<Flushed> {
+    pub async fn refresh(&mut self, flusher: &mut Flusher, sources: &Sources) -> Result<Refreshed> {
         let store = &flusher.store;
         if store.is_dry_run() || self.computed_at.is_some_and(|time| time.elapsed() < MIN_PAUSE) {
-            return Ok(Flushed::new());
+            return Ok(Refreshed::Stored(Flushed::new()));
         }
         self.outputs.retain(|output| !is_in_the_way(store, output));
-        let stored = loop {
-            match self.store_outdated(flusher).await {
+        let refreshed = loop {
+            match self.store_outdated(flusher, sources).await {
                 // Someone has deleted a report's tab, which the next try makes again.
                 Err(error) if error.kind == ErrorKind::CursorLost => {}
                 outcome => break outcome?,
             }
         };
-        if !stored.is_empty() {
+        if matches!(&refreshed, Refreshed::Stored(stored) if !stored.is_empty()) {
             self.computed_at = Some(Instant::now());
         }
-        Ok(stored)
+        Ok(refreshed)
     }
 
-    async fn store_outdated(&self, flusher: &mut Flusher) -> Result<Flushed> {
-        let store = &mut flusher.store;
-        let tabs = &self.tabs;
-        let now = store.now();
-        let since = self.since.as_ref().and_then(|since| Timestamp::from_second(since.start(now.as_second())).ok());
-        let scope = Coverage { since, now };
-        let narrowings = |store: &Store, output: &Output| narrowings(store, tabs, &self.other_accounts, output, &scope);
-        let digest = |output| digest(store, tabs, output, &scope, &narrowings(store, output));
-        let mut outdated: Vec<_> = self.outputs.iter().map(|output| (output, digest(output))).collect();
-        let is_from =
-            |stream, digest: &str| store.known().cursor(stream).is_some_and(|cursor| cursor["report"] == digest);
+    async fn store_outdated(&self, flusher: &mut Flusher, sources: &Sources) -> Result<Refreshed> {
+        let now = flusher.store.now();
+        let zone = self.tabs.of("invoices").or(self.tabs.0.first().map(|(_, stream)| stream));
+        let calendar = Calendar { zone: zone.map_or(TimeZone::UTC, |it| it.zone.clone()), now: now.as_second() };
+        let since = self.since.as_ref().map(|since| since.start(calendar.now));
+        let coverage = Coverage::new(&flusher.store, self, &calendar, since, &sources.refused);
+        let known = flusher.store.known();
+        let is_from = |stream, digest: &str| known.cursor(stream).is_some_and(|cursor| cursor["report"] == digest);
+        let mut outdated: Vec<_> = self.outputs.iter().map(|it| (it, coverage.digest(it.report))).collect();
         outdated.retain(|(output, digest)| !output.streams().all(|stream| is_from(stream, digest)));
+        let earlier = slips::Unmended::stored(known, &self.outputs);
 
-        let mut sources = BTreeMap::new();
-        for (name, stream) in &tabs.0 {
-            if sources.contains_key(name) {
-                continue;
-            }
-            let needs = outdated.iter().flat_map(|(output, _)| output.report.needs).filter(|need| need.stream == *name);
-            let mut fields: Vec<_> =
-                needs.flat_map(|need| need.fields).copied().filter(|it| is_synced(stream, it)).collect();
-            fields.sort_unstable();
-            fields.dedup();
-            let table =
-                if fields.is_empty() { Default::default() } else { read_fields(store, stream, &fields).await? };
-            sources.insert(*name, ReportInput::new(table, stream.zone.clone()));
+        let wanted = outdated.iter().flat_map(|(output, _)| coverage.streams_read(output.report)).collect();
+        let (books, found) = read_books(flusher, wanted).await?;
+        let today = calendar.day(calendar.now);
+        let to_mend = earlier.worth_mending(&found, today);
+        if sources.mended.is_empty() && !to_mend.is_empty() {
+            return Ok(Refreshed::NeedsMending(to_mend));
         }
-        let mut batches = Vec::new();
+        let unmended = earlier.after(found, &sources.mended, today);
+
+        let inputs = Inputs::new(&books, &calendar, since, coverage.lacking());
+        let mut statements = Vec::new();
         for (output, digest) in outdated {
-            let mut statement = compute(output, tabs, &sources, &scope);
-            statement
-                .gaps
-                .iter()
-                .for_each(|gap| store.warnings().warn(format!("report {}: {gap}", output.report.name)));
-            statement.gaps.splice(..0, narrowings(store, output));
+            let report = output.report;
+            let is_computed = coverage.has(report.basis);
+            let mut statement = if is_computed { report.compute(&inputs) } else { Statement::default() };
+            statement.gaps.extend(coverage.streams_read(report).filter_map(|(_, stream)| unmended.gap(stream)));
+            statement.gaps.iter().for_each(|gap| flusher.store.warnings().warn(format!("report {}: {gap}", report.name)));
+            statement.gaps.splice(..0, coverage.gaps(report, flusher.store.warnings()));
+            statement.notes.insert(0, calendar.statement());
             // The time makes each tab a part of the commit, which a chart needs of its data's tab.
-            batches.extend(output.batches(statement, &json!({"report": digest, "at": now})));
+            let own = unmended.of(coverage.streams_read(report).map(|(_, stream)| stream));
+            statements.push((output, statement, json!({"report": digest, "at": now, "unmended": own})));
         }
-        drop(sources);
-        if batches.is_empty() { Ok(Flushed::new()) } else { flusher.flush(batches).await }
+        drop(inputs);
+        drop(books);
+        let mut batches = Vec::new();
+        for (output, statement, cursor) in statements {
+            rekey(flusher, output, &statement).await?;
+            batches.extend(output.batches(statement, &cursor));
+        }
+        Ok(Refreshed::Stored(if batches.is_empty() { Flushed::new() } else { flusher.flush(batches).await? }))
     }
+}
+
+/// Reads the rows that are as they were written. Returns the slips too, by the stream's name.
+async fn read_books(flusher: &mut Flusher, wanted: BTreeMap<&str, &Stream>) -> Result<(Books, BTreeMap<String, Slips>)> {
+    let (mut reader, mut found) = (BooksReader::default(), BTreeMap::new());
+    for (resource, stream) in wanted {
+        let fields: Vec<_> = Books::fields(resource).iter().copied().filter(|it| is_synced(stream, it)).collect();
+        let mut unreadable = 0;
+        let mut take = |page: Option<_>| match page {
+            Some(page) => unreadable += reader.add(resource, &page, &stream.zone),
+            None => {
+                reader.books.clear(resource);
+                unreadable = 0;
+            }
+        };
+        let slips = flusher.audit(stream, &fields, &mut take).await?;
+        found.insert(stream.name.clone(), Slips { edited: slips.edited + unreadable, ..slips });
+    }
+    Ok((reader.finish(), found))
+}
+
+/// A tab that is keyed by names first gets its lines' ids under that key, so that people's cells stay beside their line.
+async fn rekey(flusher: &mut Flusher, output: &Output, statement: &Statement) -> Result<()> {
+    let Some(KeyChange { old, .. }) = KeyChange::find(flusher.store.known(), &output.stream) else { return Ok(()) };
+    let as_it_was = Arc::new(Stream { key: old, ..(*output.stream).clone() });
+    flusher.flush(vec![output.own_batch(as_it_was, statement.clone())]).await?;
+    flusher.rekey(&output.stream).await
 }
 
 /// People are likely to have a tab called `Revenue` of their own, whose rows a report would replace.
@@ -124,65 +171,10 @@ fn is_in_the_way(store: &Store, output: &Output) -> bool {
     true
 }
 
-fn source_streams<'a>(tabs: &'a Tabs, output: &Output) -> impl Iterator<Item = &'a Stream> {
-    output.report.needs.iter().filter_map(|need| tabs.of(need.stream)).map(|stream| &**stream)
-}
-
 /// A column that the settings leave out may still be in the tab, with old values.
 fn is_synced(stream: &Stream, field: &str) -> bool {
     let is_picked = stream.columns.as_ref().is_none_or(|columns| columns.contains_key(field));
     stream.key.iter().any(|part| part == field) || (is_picked && !stream.exclude.covers(field))
-}
-
-/// The digest changes with the day, with any row of the report's sources, and with the settings that the report shows.
-fn digest(store: &Store, tabs: &Tabs, output: &Output, scope: &Coverage, narrowings: &[String]) -> String {
-    let source = |stream: &Stream| {
-        let last_change = store.known().own_tab(stream).map(|(_, state)| (state.sheet, state.last_change()));
-        let fields = output.report.needs.iter().flat_map(|need| need.fields).filter(|field| is_synced(stream, field));
-        json!([stream.zone.to_datetime(scope.now).date(), last_change, fields.collect::<Vec<_>>()])
-    };
-    let sources: Vec<_> = source_streams(tabs, output).map(source).collect();
-    let inputs = json!([env!("CARGO_PKG_VERSION"), sources, narrowings]);
-    format!("{:x}", xxh3_64(inputs.to_string().as_bytes()))
-}
-
-/// Says why a report's sources hold less than a reader would expect.
-fn narrowings(store: &Store, tabs: &Tabs, other_accounts: &[Tabs], output: &Output, scope: &Coverage) -> Vec<String> {
-    let mut narrowings = Vec::new();
-    let since = scope.since.filter(|_| output.report.is_dated).zip(source_streams(tabs, output).next());
-    narrowings
-        .extend(since.map(|(since, it)| format!("Only since {}, as `since` says.", it.zone.to_datetime(since).date())));
-    for stream in source_streams(tabs, output) {
-        narrowings
-            .extend(stream.filter.0.iter().map(|condition| format!("Only {} where {}.", stream.name, condition.text)));
-        if !store.known().cursor(stream).is_some_and(stripe::is_whole) {
-            narrowings.push(format!("The tab {} is not filled yet. The Overview says why.", stream.tab));
-        }
-    }
-    let others = other_accounts.iter().flat_map(|tabs| source_streams(tabs, output));
-    narrowings.extend(others.map(|it| format!("Without the tab {}, which is of another Stripe account.", it.tab)));
-    narrowings
-}
-
-fn compute(output: &Output, tabs: &Tabs, sources: &BTreeMap<&str, ReportInput>, scope: &Coverage) -> Statement {
-    let (mut lacking, mut unreadable) = (Vec::new(), Vec::new());
-    for (need, Stream { tab, .. }) in output.report.needs.iter().zip(source_streams(tabs, output)) {
-        let source = &sources[need.stream];
-        let absent: Vec<_> = need.fields.iter().copied().filter(|field| !source.has(field)).collect();
-        lacking
-            .extend((!absent.is_empty()).then(|| format!("Not computed, since {tab} has no {}.", absent.join(", "))));
-        let rows = Some(source.unreadable).filter(|&rows| rows > 0).map(|rows| count(rows, "row"));
-        unreadable.extend(
-            rows.map(|rows| format!("Without {rows} of {tab} with text typed over a figure. `--resync` mends it.")),
-        );
-    }
-    if !lacking.is_empty() {
-        return Statement { gaps: lacking, ..Statement::default() };
-    }
-    let own: Vec<_> = output.report.needs.iter().map(|need| &sources[need.stream]).collect();
-    let mut statement = (output.report.compute)(&own, scope);
-    statement.gaps.extend(unreadable);
-    statement
 }
 
 #[cfg(test)]

@@ -1,30 +1,62 @@
-//! The four reports, and the records that they read. Each report is a pure function from the records of some tabs to a
-//! [`Statement`], in exact decimals.
+//! The reports. Each is a pure function from the [`Books`] to a [`Statement`], in exact decimals.
 
+mod basis;
+mod checks;
+mod earned;
+mod journal;
 mod mrr;
+mod mrr_history;
 mod receivables;
 mod reconciliation;
 mod revenue;
+mod roll_forward;
 mod statement;
+mod summary;
+mod tax;
 #[cfg(test)]
 mod tests;
 
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-use rust_decimal::Decimal;
+use std::cell::OnceCell;
 
-pub use self::statement::Output;
-pub use self::statement::Statement;
-use crate::model::cell::{CellKind, Value};
-use crate::model::dates::{self, Moment};
-use crate::model::dialect::Dialect;
+pub use self::basis::{Basis, History};
+pub use self::statement::{Output, Statement};
+use super::Preset;
+use super::books::Books;
+use super::calendar::{Calendar, Time};
+use super::ledger::Ledger;
+use crate::model::cell::CellKind;
 use crate::model::look::Shape;
-use crate::model::table::FieldValues;
-use crate::sources::stripe::STRIPE_DIALECT;
 
-/// Every report, in the order of the tabs.
-pub static REPORTS: [Report; 4] = [mrr::REPORT, revenue::REPORT, receivables::REPORT, reconciliation::REPORT];
+static FINANCE: [&Report; 4] = [&mrr::REPORT, &revenue::REPORT, &receivables::REPORT, &reconciliation::REPORT];
+static CLOSE: [&Report; 14] = [
+    &summary::REPORT,
+    &mrr_history::BY_MONTH,
+    &earned::REPORT,
+    &roll_forward::RECEIVABLES,
+    &receivables::AT_MONTH_END,
+    &roll_forward::BALANCE,
+    &tax::REPORT,
+    &journal::REPORT,
+    &checks::REPORT,
+    &mrr::REPORT,
+    &mrr_history::CHANGES,
+    &revenue::REPORT,
+    &receivables::REPORT,
+    &reconciliation::REPORT,
+];
+
+/// A preset's reports, in the order of their tabs.
+pub fn of(preset: Preset) -> &'static [&'static Report] {
+    match preset {
+        Preset::Finance => &FINANCE,
+        Preset::Close => &CLOSE,
+    }
+}
+
+/// Whether some preset has a report or a chart's data in a stream of this name.
+pub fn has_stream(name: &str) -> bool {
+    CLOSE.iter().any(|report| report.name == name || report.charts.as_ref().is_some_and(|it| it.name == name))
+}
 
 const NO_PRODUCT: &str = "(no product)";
 
@@ -32,119 +64,65 @@ pub struct Report {
     /// The name of its stream, and so of its tab.
     pub name: &'static str,
     columns: &'static [(&'static str, CellKind)],
-    /// How many of the first columns identify a line, so that people's cells can follow it.
-    key_columns: usize,
-    pub needs: &'static [Need],
-    /// `since` narrows it.
-    pub is_dated: bool,
+    /// The columns that identify a line, so that people's cells can follow it.
+    key: &'static [&'static str],
+    /// The report is not computed without these records.
+    pub basis: &'static Basis,
+    /// The report leaves out the figures of any of these that cannot be had.
+    pub parts: &'static [&'static Basis],
     charts: Option<Charts>,
-    /// Computes the report from one input for each of `needs`.
-    pub compute: fn(&[&ReportInput], &Coverage) -> Statement,
+    compute: fn(&Inputs<'_>) -> Statement,
 }
 
-/// The fields that a report reads from one stream's tab.
-pub struct Need {
-    pub stream: &'static str,
-    pub fields: &'static [&'static str],
+impl Report {
+    pub fn bases(&self) -> impl Iterator<Item = &'static Basis> + use<> {
+        [self.basis].into_iter().chain(self.parts.iter().copied())
+    }
+
+    /// The figures, less those that `since` makes unknown.
+    pub fn compute(&self, inputs: &Inputs<'_>) -> Statement {
+        let mut statement = (self.compute)(inputs);
+        if let (Some(_), History::ForColumns(unknown)) = (inputs.since, self.basis.history) {
+            let columns = self.columns.iter().enumerate().filter(|(_, (name, _))| unknown.contains(name));
+            columns.for_each(|(at, _)| statement.blank(at));
+        }
+        statement
+    }
 }
 
 /// A report's charts read a small tab of their own, so that sorting or filtering the report does not change them.
 struct Charts {
     /// The name of that tab's stream.
     name: &'static str,
-    /// The name of its first column. Each currency has one after it.
+    /// The name of its first column. Each chart has one after it.
     labels: &'static str,
     shape: Shape,
 }
 
-/// The time that the reports cover.
-pub struct Coverage {
-    pub since: Option<Timestamp>,
-    pub now: Timestamp,
+/// All that the reports are computed from.
+pub struct Inputs<'a> {
+    books: &'a Books,
+    calendar: &'a Calendar,
+    since: Option<Time>,
+    /// The names of the bases whose records cannot be had.
+    lacking: Vec<&'static str>,
+    ledger: OnceCell<Ledger<'a>>,
 }
 
-/// No amount is near this, and sums of smaller ones cannot overflow.
-const MAX_AMOUNT: f64 = 1e18;
-
-pub struct ReportInput {
-    table: FieldValues,
-    /// The clock that the tab's times show.
-    pub zone: TimeZone,
-    /// How many rows were left out, since someone has typed over one of their amounts or times.
-    pub unreadable: usize,
-}
-
-#[derive(Clone, Copy)]
-pub struct InputRecord<'a> {
-    source: &'a ReportInput,
-    cells: &'a [Value],
-}
-
-impl ReportInput {
-    pub fn new(mut table: FieldValues, zone: TimeZone) -> Self {
-        let all = table.rows.len();
-        let kinds: Vec<_> = table.fields.iter().map(|(_, kind)| *kind).collect();
-        table.rows.retain(|row| row.iter().zip(&kinds).all(|(value, kind)| is_readable(value, *kind)));
-        Self { unreadable: all - table.rows.len(), table, zone }
+impl<'a> Inputs<'a> {
+    pub fn new(books: &'a Books, calendar: &'a Calendar, since: Option<Time>, lacking: Vec<&'static str>) -> Self {
+        Self { books, calendar, since, lacking, ledger: OnceCell::new() }
     }
 
-    pub fn has(&self, field: &str) -> bool {
-        self.table.fields.iter().any(|(name, _)| name == field)
+    fn has(&self, basis: &Basis) -> bool {
+        !self.lacking.contains(&basis.name)
     }
 
-    pub fn records(&self) -> impl Iterator<Item = InputRecord<'_>> {
-        self.table.rows.iter().map(|cells| InputRecord { source: self, cells })
-    }
-}
-
-fn is_readable(value: &Value, kind: Option<CellKind>) -> bool {
-    match (value, kind) {
-        (Value::Number(number), _) => number.abs() < MAX_AMOUNT,
-        (Value::Blank, _) | (_, None | Some(CellKind::Text | CellKind::Bool)) => true,
-        (Value::Text(text), Some(CellKind::Time | CellKind::Date)) => Moment::parse(text).is_some(),
-        _ => false,
-    }
-}
-
-impl<'a> InputRecord<'a> {
-    fn cell(self, field: &str) -> (&'a Value, Option<CellKind>) {
-        let fields = &self.source.table.fields;
-        let at =
-            fields.iter().position(|(name, _)| name == field).expect("a report reads only the fields that it needs");
-        (&self.cells[at], fields[at].1)
+    fn covers(&self, time: Time) -> bool {
+        self.since.is_none_or(|since| time >= since)
     }
 
-    /// A cell that holds no text gives the empty one.
-    pub fn text(self, field: &str) -> &'a str {
-        if let (Value::Text(text), _) = self.cell(field) { text } else { "" }
-    }
-
-    pub fn is_false(self, field: &str) -> bool {
-        *self.cell(field).0 == Value::Bool(false)
-    }
-
-    /// Reads an amount in major units, whichever the tab has. A cell's shortest digits are those that Stripe sent.
-    pub fn amount(self, field: &str) -> Decimal {
-        let (value, kind) = self.cell(field);
-        let amount: Decimal = value.canonical_text().parse().unwrap_or_default();
-        let decimals = if kind == Some(CellKind::Money) { 0 } else { STRIPE_DIALECT.decimals(self.text("currency")) };
-        amount * Decimal::new(1, decimals as u32)
-    }
-
-    /// Reads a time on the tab's clock.
-    pub fn time(self, field: &str) -> Option<DateTime> {
-        let zone = &self.source.zone;
-        match self.cell(field) {
-            (Value::Number(serial), Some(CellKind::Time | CellKind::Date)) => dates::wall_clock(*serial),
-            (Value::Number(seconds), _) => Some(zone.to_datetime(dates::from_unix(*seconds)?)),
-            (Value::Text(text), _) => Some(zone.to_datetime(Moment::parse(text)?.instant(zone)?)),
-            _ => None,
-        }
-    }
-
-    /// The name in `field`, or else the id in `id_field`, or else `neither`.
-    pub fn name(self, field: &str, id_field: &str, neither: &'a str) -> String {
-        let name = self.cell(field).0.canonical_text();
-        [&name, self.text(id_field)].into_iter().find(|text| !text.is_empty()).unwrap_or(neither).into()
+    fn ledger(&self) -> &Ledger<'a> {
+        self.ledger.get_or_init(|| Ledger::new(self.books, self.calendar, self.since))
     }
 }

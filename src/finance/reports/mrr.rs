@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rust_decimal::Decimal;
 
-use super::statement::{ReportValue, Series, Statement, by_frequency, line};
-use super::{Charts, Coverage, Need, Report, ReportInput};
-use crate::finance::derived::{UNDISCOUNTED, UNPRICED};
+use super::statement::{ReportValue, Series, Statement, line, most_frequent_first};
+use super::{Charts, Inputs, NO_PRODUCT, Report, basis};
+use crate::finance::books::{Books, Item, either};
+use crate::finance::derived::DOUBTS;
 use crate::model::cell::CellKind::{Money, Number, Text};
 use crate::model::look::{Shape, TOTAL};
 use crate::text::count;
@@ -16,32 +17,26 @@ pub const REPORT: Report = Report {
     name: "MRR",
     columns: &[
         ("currency", Text),
+        ("product_id", Text),
         ("product", Text),
         ("mrr", Money),
         ("arr", Money),
         ("subscriptions", Number),
         ("customers", Number),
     ],
-    key_columns: 2,
-    needs: &[
-        Need { stream: "subscriptions", fields: &["id", "status"] },
-        Need {
-            stream: "subscription_items",
-            fields: &["subscription", "customer", "currency", "product", "product_name", "mrr", "mrr_note"],
-        },
-    ],
-    is_dated: false,
+    key: &["currency", "product_id"],
+    basis: &basis::MRR,
+    parts: &[],
     charts: Some(Charts { name: "MRR by product", labels: "product", shape: Shape::Bars }),
     compute,
 };
 
-const NOTES: [&str; 6] = [
+const NOTES: [&str; 5] = [
     "Active and past-due subscriptions. Stripe's dashboard can differ, since here:",
     "Trials, metered prices and subscriptions that cancel at period end count as zero.",
-    "Forever and repeating discounts come off; one-time ones do not.",
+    "Forever and repeating discounts come off, as does tax within a price. One-time discounts do not.",
     "A month has 30 days or 52/12 weeks, and a fixed discount is spread over its period.",
-    "Tax within a price stays in. Paused collection or a cancel_at date changes nothing.",
-    "Currencies are not converted.",
+    "Paused collection changes nothing, and currencies are not converted.",
 ];
 /// A chart has room for this many products. The rest share one bar.
 const CHARTED_PRODUCTS: usize = 10;
@@ -60,55 +55,57 @@ impl<'a> Sum<'a> {
         self.customers.insert(customer);
     }
 
-    fn line(&self, labels: [&str; 2]) -> Vec<ReportValue> {
+    fn line(&self, labels: [&str; 3]) -> Vec<ReportValue> {
         let mut line = line(labels.map(ReportValue::from), [self.mrr, self.mrr * Decimal::from(12)]);
         line.extend([self.subscriptions.len(), self.customers.len()].map(ReportValue::Count));
         line
     }
 }
 
-fn compute(sources: &[&ReportInput], _: &Coverage) -> Statement {
-    let (subscriptions, items) = (sources[0], sources[1]);
-    let known: BTreeSet<_> = subscriptions
-        .records()
-        .filter(|it| matches!(it.text("status"), "active" | "past_due"))
-        .map(|it| it.text("id"))
-        .collect();
-    let items = || items.records().filter(|item| known.contains(item.text("subscription")));
-    let (mut sums, mut totals) = (BTreeMap::<_, Sum<'_>>::new(), BTreeMap::<_, Sum<'_>>::new());
-    for item in items().filter(|item| !item.amount("mrr").is_zero()) {
-        let currency = item.text("currency");
-        let product = item.name("product_name", "product", super::NO_PRODUCT);
-        for sum in [sums.entry((currency, product)).or_default(), totals.entry(currency).or_default()] {
-            sum.add(item.amount("mrr"), item.text("subscription"), item.text("customer"));
+/// The items of the subscriptions that count. A `where` on the subscriptions does not reach the tab of their items.
+pub fn counted_items(books: &Books) -> impl Iterator<Item = &Item> {
+    let counted = books.subscriptions.iter().filter(|it| matches!(&*it.status, "active" | "past_due"));
+    let counted: BTreeSet<_> = counted.map(|it| &it.id).collect();
+    books.subscription_items.iter().filter(move |item| counted.contains(&item.subscription))
+}
+
+/// By currency, product name and product id.
+type Sums<'a> = BTreeMap<(&'a str, &'a str, &'a str), Sum<'a>>;
+
+fn compute(inputs: &Inputs<'_>) -> Statement {
+    let (mut sums, mut totals, mut names) = (Sums::new(), BTreeMap::<_, Sum<'_>>::new(), BTreeMap::new());
+    for item in counted_items(inputs.books).filter(|item| !item.mrr.is_zero()) {
+        let (currency, id) = (&*item.currency, either(&item.product, NO_PRODUCT));
+        let name = *names.entry(id).or_insert(either(&item.product_name, id));
+        for sum in [sums.entry((currency, name, id)).or_default(), totals.entry(currency).or_default()] {
+            sum.add(item.mrr, &item.subscription, &item.customer);
         }
     }
 
     let mut products: Vec<_> = sums.iter().collect();
-    products.sort_by_key(|((currency, _), sum)| (*currency, Reverse(sum.mrr)));
-    let lines = products.iter().map(|((currency, product), sum)| sum.line([currency, product]));
-    let gaps =
-        [(UNPRICED, "is left out"), (UNDISCOUNTED, "is counted in full")].into_iter().filter_map(|(note, effect)| {
-            let affected = items().filter(|item| item.text("mrr_note") == note).count();
-            (affected > 0).then(|| format!("An item with the mrr_note {note:?} {effect}: {}.", count(affected, "item")))
-        });
+    products.sort_by_key(|((currency, ..), sum)| (*currency, Reverse(sum.mrr)));
+    let gaps = DOUBTS.into_iter().filter_map(|(note, effect)| {
+        let affected = counted_items(inputs.books).filter(|item| &*item.mrr_note == note).count();
+        (affected > 0).then(|| format!("An item with the mrr_note {note:?} {effect}: {}.", count(affected, "item")))
+    });
     Statement {
-        lines: lines.chain(totals.iter().map(|(currency, sum)| sum.line([TOTAL, currency]))).collect(),
+        lines: products.iter().map(|((currency, name, id), sum)| sum.line([currency, id, name])).collect(),
+        totals: totals.iter().map(|(currency, sum)| sum.line([TOTAL, currency, ""])).collect(),
         gaps: gaps.collect(),
         notes: NOTES.map(String::from).into(),
         series: series(&sums, &totals),
+        ..Statement::default()
     }
 }
 
 /// Products are ranked by their largest share of any one currency, since currencies cannot be compared.
-fn series(sums: &BTreeMap<(&str, String), Sum<'_>>, totals: &BTreeMap<&str, Sum<'_>>) -> Series {
-    let currencies =
-        by_frequency(totals.iter().flat_map(|(currency, sum)| sum.subscriptions.iter().map(|_| *currency)));
+fn series(sums: &Sums<'_>, totals: &BTreeMap<&str, Sum<'_>>) -> Series {
+    let currencies = most_frequent_first(totals.iter().map(|(currency, sum)| (*currency, sum.subscriptions.len())));
     let mut ranked: Vec<_> = sums.iter().collect();
-    ranked.sort_by_key(|((currency, _), sum)| Reverse(sum.mrr.checked_div(totals[currency].mrr)));
+    ranked.sort_by_key(|((currency, ..), sum)| Reverse(sum.mrr.checked_div(totals[currency].mrr)));
     let mut points = indexmap::IndexMap::<&str, _>::new();
-    for ((currency, product), sum) in ranked {
-        let has_bar = points.contains_key(product.as_str()) || points.len() < CHARTED_PRODUCTS;
+    for ((currency, product, _), sum) in ranked {
+        let has_bar = points.contains_key(product) || points.len() < CHARTED_PRODUCTS;
         let values = points
             .entry(if has_bar { product } else { "(others)" })
             .or_insert_with(|| vec![Decimal::ZERO; currencies.len()]);
@@ -118,5 +115,8 @@ fn series(sums: &BTreeMap<(&str, String), Sum<'_>>, totals: &BTreeMap<&str, Sum<
             .filter(|(_, code)| code == currency)
             .for_each(|(value, _)| *value += sum.mrr);
     }
-    Series { points: points.into_iter().map(|(product, values)| (product.into(), values)).collect(), currencies }
+    Series {
+        charts: currencies.into_iter().map(|code| (Series::title("MRR by product", &code), code)).collect(),
+        points: points.into_iter().map(|(product, values)| (product.into(), values)).collect(),
+    }
 }

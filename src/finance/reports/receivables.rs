@@ -1,13 +1,12 @@
-//! What each customer owes on open invoices, by how long it is overdue.
+//! What each customer owes, by how long it is overdue: today, and when the last month ended.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
-use rust_decimal::Decimal;
-
 use super::statement::{ReportValue, Statement, add, line};
-use super::{Coverage, Need, Report, ReportInput};
+use super::{Report, basis};
+use crate::finance::books::{Amount, Invoice, either};
+use crate::finance::calendar::{DAY, Time};
 use crate::model::cell::CellKind::{Money, Text};
 use crate::model::look::TOTAL;
 
@@ -25,60 +24,53 @@ pub const REPORT: Report = Report {
         ("over_120", Money),
         ("total", Money),
     ],
-    key_columns: 2,
-    needs: &[Need {
-        stream: "invoices",
-        fields: &[
-            "status",
-            "customer",
-            "customer_name",
-            "currency",
-            "amount_remaining",
-            "due_date",
-            "finalized_at",
-            "created",
-        ],
-    }],
-    is_dated: false,
+    key: &["customer", "currency"],
+    basis: &basis::OPEN_INVOICES,
+    parts: &[],
     charts: None,
-    compute,
+    compute: |inputs| {
+        let open = inputs.books.invoices.iter().filter(|it| &*it.status == "open");
+        age(open.map(|it| (it, it.amount_remaining)), inputs.calendar.now, "Open invoices")
+    },
+};
+
+pub const AT_MONTH_END: Report = Report {
+    name: "Receivables at month end",
+    basis: &basis::PAST_DEBTS,
+    compute: |inputs| {
+        let month = inputs.calendar.closed_month();
+        let subject = format!("Invoices that were open at the end of {}", month.last_of_month());
+        age(inputs.ledger().owed_at_close.iter().copied(), inputs.calendar.end(month), &subject)
+    },
+    ..REPORT
 };
 
 /// The last day overdue in each bucket but the last.
 const BUCKET_ENDS: [i64; 5] = [0, 30, 60, 90, 120];
 const SUM: usize = BUCKET_ENDS.len() + 1;
 
-type Owed = [Decimal; SUM + 1];
+type Owed = [Amount; SUM + 1];
 
-fn compute(sources: &[&ReportInput], scope: &Coverage) -> Statement {
-    let invoices = sources[0];
-    let now = invoices.zone.to_datetime(scope.now);
-    let (mut customers, mut totals) = (BTreeMap::<_, (String, Owed)>::new(), BTreeMap::<_, Owed>::new());
-    for invoice in
-        invoices.records().filter(|it| it.text("status") == "open" && !it.amount("amount_remaining").is_zero())
-    {
+fn age<'a>(debts: impl Iterator<Item = (&'a Invoice, Amount)>, at: Time, subject: &str) -> Statement {
+    let (mut customers, mut totals) = (BTreeMap::<_, (&str, Owed)>::new(), BTreeMap::<_, Owed>::new());
+    for (invoice, amount) in debts.filter(|(_, amount)| !amount.is_zero()) {
         // An invoice that is charged automatically has no due date, since it is due at once.
-        let due = ["due_date", "finalized_at", "created"].into_iter().find_map(|field| invoice.time(field));
-        let overdue = now.duration_since(due.unwrap_or(now));
-        let bucket = BUCKET_ENDS.partition_point(|days| overdue > SignedDuration::from_hours(24 * days));
+        let overdue = at - invoice.due_date.or(invoice.issued_at()).unwrap_or(at);
         let mut owed = Owed::default();
-        owed[bucket] = invoice.amount("amount_remaining");
-        owed[SUM] = owed[bucket];
+        owed[BUCKET_ENDS.partition_point(|days| overdue > days * DAY)] = amount;
+        owed[SUM] = amount;
 
-        let currency = invoice.text("currency");
-        let customer = invoice.name("customer", "customer", "(no customer)");
-        let name = || (invoice.name("customer_name", "customer_name", ""), Owed::default());
-        add(&mut customers.entry((currency, customer)).or_insert_with(name).1, owed);
+        let (currency, customer) = (&*invoice.currency, either(&invoice.customer, "(no customer)"));
+        add(&mut customers.entry((currency, customer)).or_insert((&invoice.customer_name, Owed::default())).1, owed);
         add(totals.entry(currency).or_default(), owed);
     }
 
     let mut largest_first: Vec<_> = customers.into_iter().collect();
     largest_first.sort_by_key(|((currency, _), (_, owed))| (*currency, Reverse(owed[SUM])));
-    let lines = largest_first.into_iter().map(|((currency, customer), (name, owed))| {
-        line([ReportValue::Text(customer), currency.into(), ReportValue::Text(name)], owed)
-    });
-    let totals =
-        totals.into_iter().map(|(currency, owed)| line([TOTAL.into(), currency.into(), ReportValue::Blank], owed));
-    let note = format!("Open invoices on {}, by days past the due date or, with none, past finalizing.", now.date());
-    Statement { lines: lines.chain(totals).collect(), notes: vec![note], ..Statement::default() }
+    let lines = largest_first
+        .into_iter()
+        .map(|((currency, customer), (name, owed))| line([customer, currency, name].map(ReportValue::from), owed));
+    let totals = totals.into_iter().map(|(currency, owed)| line([TOTAL, currency, ""].map(ReportValue::from), owed));
+    let notes = vec![format!("{subject}, by days past the due date or, with none, past finalizing.")];
+    Statement { lines: lines.collect(), totals: totals.collect(), notes, ..Statement::default() }
 }

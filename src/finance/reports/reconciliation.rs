@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use rust_decimal::Decimal;
-
 use super::statement::{ReportValue, Statement, add, line};
-use super::{Coverage, InputRecord, Need, Report, ReportInput};
+use super::{Inputs, Report, basis};
+use crate::finance::books::{Amount, Books};
+use crate::finance::ledger::Cause;
 use crate::model::cell::CellKind::{Date, Money, Text};
 use crate::model::look::TOTAL;
 
@@ -28,80 +28,92 @@ pub const REPORT: Report = Report {
         ("other", Money),
         ("remark", Text),
     ],
-    key_columns: 2,
-    needs: &[
-        Need { stream: "payouts", fields: &["id", "status", "currency", "amount", "arrival_date", "automatic"] },
-        Need {
-            stream: "balance_transactions",
-            fields: &["payout", "source", "reporting_category", "currency", "amount", "fee", "net"],
-        },
-    ],
-    is_dated: true,
+    key: &["payout", "currency"],
+    basis: &basis::RECONCILIATION,
+    parts: &[],
     charts: None,
     compute,
 };
 
 const NOTES: [&str; 2] = [
     "Difference is amount less net. Charges, refunds, disputes and other add up to gross.",
-    "Totals leave out failed and canceled payouts. One that is not itemised counts only under amount.",
+    "A payout that is not itemised counts only under amount. A failed one came back, so it nets to zero in a total.",
 ];
 
-/// The report's columns from `gross` to `other`.
-type PayoutSums = [Decimal; 8];
-const NET: usize = 2;
-const DIFFERENCE: usize = 3;
-
-fn sums_of(transaction: InputRecord<'_>) -> PayoutSums {
-    let mut sums = PayoutSums::default();
-    sums[..=NET].copy_from_slice(&["amount", "fee", "net"].map(|field| transaction.amount(field)));
-    let category = match transaction.text("reporting_category") {
-        "charge" | "charge_failure" | "partial_capture_reversal" => 0,
-        "refund" | "refund_failure" => 1,
-        "dispute" | "dispute_reversal" => 2,
-        _ => 3,
-    };
-    sums[DIFFERENCE + 1 + category] = sums[0];
-    sums
+/// The sums of one payout's transactions.
+#[derive(Clone, Copy, Default)]
+pub struct Items {
+    pub net: Amount,
+    fees: Amount,
+    charges: Amount,
+    refunds: Amount,
+    disputes: Amount,
+    other: Amount,
 }
 
-fn compute(sources: &[&ReportInput], _: &Coverage) -> Statement {
-    let (payouts, transactions) = (sources[0], sources[1]);
-    let mut itemised = HashMap::<_, PayoutSums>::new();
-    // Stripe lists a payout's own transaction among those that it holds, where it would cancel them out.
-    for transaction in transactions.records().filter(|it| it.text("source") != it.text("payout")) {
-        add(itemised.entry(transaction.text("payout")).or_default(), sums_of(transaction));
+impl Items {
+    /// The report's columns from `gross` to `other`, for a payout of `amount`.
+    fn columns(self, amount: Amount) -> [Amount; 8] {
+        let Self { net, fees, charges, refunds, disputes, other } = self;
+        [charges + refunds + disputes + other, fees, net, amount - net, charges, refunds, disputes, other]
     }
+}
 
-    let mut latest_first: Vec<_> = payouts.records().collect();
-    latest_first.sort_by_cached_key(|payout| (Reverse(payout.time("arrival_date")), payout.text("id")));
-    let (mut lines, mut totals) = (Vec::new(), BTreeMap::<_, (Decimal, PayoutSums)>::new());
+/// The sums by the payout's id.
+pub fn itemise(books: &Books) -> HashMap<&str, Items> {
+    let mut itemised = HashMap::<_, Items>::new();
+    // Stripe lists a payout's own transaction among those that it holds, where it would cancel them out.
+    for it in books.balance_transactions.iter().filter(|it| it.source != it.payout) {
+        let items = itemised.entry(&*it.payout).or_default();
+        items.net += it.net;
+        items.fees += it.fee;
+        match Cause::of_category(&it.reporting_category) {
+            Cause::Paid => items.charges += it.amount,
+            Cause::Refunded => items.refunds += it.amount,
+            Cause::Disputed => items.disputes += it.amount,
+            Cause::Fee => items.fees -= it.amount,
+            _ => items.other += it.amount,
+        }
+    }
+    itemised
+}
+
+fn compute(inputs: &Inputs<'_>) -> Statement {
+    let itemised = itemise(inputs.books);
+    let covered = inputs.books.payouts.iter().filter(|it| it.arrival_date.is_none_or(|day| inputs.covers(day)));
+    let mut latest_first: Vec<_> = covered.collect();
+    latest_first.sort_by_key(|payout| (Reverse(payout.arrival_date), &payout.id));
+    let (mut lines, mut totals) = (Vec::new(), BTreeMap::<_, (Amount, [Amount; 8])>::new());
     for payout in latest_first {
-        let [id, currency, status] = ["id", "currency", "status"].map(|field| payout.text(field));
-        let amount = payout.amount("amount");
-        let mut sums = itemised.get(id).copied();
-        sums.iter_mut().for_each(|sums| sums[DIFFERENCE] = amount - sums[NET]);
-        let remark = match sums {
-            Some(sums) if sums[DIFFERENCE].is_zero() => "",
+        let (currency, items) = (&*payout.currency, itemised.get(&*payout.id).copied());
+        let remark = match items {
+            Some(items) if items.net == payout.amount => "",
             Some(_) => "Does not add up",
-            None if payout.is_false("automatic") => "Manual, so not itemised",
+            None if payout.automatic == Some(false) => "Manual, so not itemised",
             None => "No transactions yet",
         };
-        let arrival = payout.time("arrival_date").map_or(ReportValue::Blank, |time| ReportValue::Day(time.date()));
+        let arrival = payout.arrival_date.map_or(ReportValue::Blank, |at| ReportValue::Day(inputs.calendar.day(at)));
         let mut line = line(
-            [id.into(), currency.into(), arrival, status.into()],
-            [amount].into_iter().chain(sums.into_iter().flatten()),
+            [(*payout.id).into(), currency.into(), arrival, (*payout.status).into()],
+            [payout.amount].into_iter().chain(items.into_iter().flat_map(|it| it.columns(payout.amount))),
         );
         line.resize(REPORT.columns.len() - 1, ReportValue::Blank);
         line.push(remark.into());
         lines.push(line);
-        if !matches!(status, "failed" | "canceled") {
-            let total = totals.entry(currency).or_default();
-            total.0 += amount;
-            add(&mut total.1, sums.unwrap_or_default());
-        }
+
+        // The money of a failed payout is under `other` in a later one, so it comes off `other` here.
+        let (amount, items) = match &*payout.status {
+            "failed" | "canceled" => {
+                (Amount::ZERO, items.map(|it| Items { net: Amount::ZERO, other: it.other - it.net, ..it }))
+            }
+            _ => (payout.amount, items),
+        };
+        let total = totals.entry(currency).or_default();
+        total.0 += amount;
+        add(&mut total.1, items.map(|it| it.columns(amount)).unwrap_or_default());
     }
-    lines.extend(totals.into_iter().map(|(currency, (amount, sums))| {
-        line([TOTAL.into(), currency.into(), ReportValue::Blank, ReportValue::Blank], [amount].into_iter().chain(sums))
-    }));
-    Statement { lines, notes: NOTES.map(String::from).into(), ..Statement::default() }
+    let totals = totals.into_iter().map(|(currency, (amount, sums))| {
+        line([TOTAL, currency, "", ""].map(ReportValue::from), [amount].into_iter().chain(sums))
+    });
+    Statement { lines, totals: totals.collect(), notes: NOTES.map(String::from).into(), ..Statement::default() }
 }

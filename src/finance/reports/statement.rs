@@ -1,13 +1,18 @@
 //! A report's result as lines of exact values, and the batches that replace its tabs' rows with those lines.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use jiff::ToSpan;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use rust_decimal::Decimal;
 
-use super::{Charts, REPORTS, Report};
+use super::{Charts, Report};
 use crate::error::Result;
+use crate::finance::Preset;
+use crate::finance::calendar::Month;
 use crate::model::batch::Batch;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Change, Field, Op};
@@ -33,10 +38,15 @@ impl From<&str> for ReportValue {
     }
 }
 
-#[derive(Debug, Default, PartialEq)]
+/// An entry for each of a report's columns, or for the first few.
+pub type Line = Vec<ReportValue>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Statement {
-    /// The lines have an entry for each of the report's columns, or for the first few. The totals come last.
-    pub lines: Vec<Vec<ReportValue>>,
+    pub lines: Vec<Line>,
+    pub totals: Vec<Line>,
+    /// Each of these has a column of amounts after the report's own.
+    pub currencies: Vec<String>,
     /// What the figures lack.
     pub gaps: Vec<String>,
     /// How to read the figures.
@@ -44,21 +54,92 @@ pub struct Statement {
     pub series: Series,
 }
 
-/// The data of a report's charts, of which there is one for each currency.
-#[derive(Debug, Default, PartialEq)]
+impl Statement {
+    /// Puts lines that start with their month in order, the latest first.
+    pub fn by_month(lines: impl IntoIterator<Item = Line>, notes: &[&str]) -> Self {
+        let mut lines: Vec<_> = lines.into_iter().collect();
+        lines.sort_by_key(|line| if let ReportValue::Day(month) = line[0] { Some(Reverse(month)) } else { None });
+        Self { lines, notes: notes.iter().map(|note| (*note).into()).collect(), ..Self::default() }
+    }
+
+    /// The amounts in one column of a report by month, each with its month and currency.
+    pub fn figures(&self, report: &Report, column: &str) -> Vec<(Month, &str, Decimal)> {
+        let at = report.columns.iter().position(|(name, _)| *name == column).expect("the report has the column");
+        let figures = self.lines.iter().filter_map(|line| match (&line[..2], line.get(at)?) {
+            ([ReportValue::Day(month), ReportValue::Text(currency)], ReportValue::Amount(amount)) => {
+                Some((*month, currency.as_str(), *amount))
+            }
+            _ => None,
+        });
+        figures.collect()
+    }
+
+    pub fn blank(&mut self, column: usize) {
+        self.lines.iter_mut().filter_map(|line| line.get_mut(column)).for_each(|entry| *entry = ReportValue::Blank);
+    }
+}
+
+/// The data of a report's charts.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Series {
-    pub currencies: Vec<String>,
-    /// Each label has a value for each currency.
+    /// Each chart's title, and the name of its column.
+    pub charts: Vec<(String, String)>,
+    /// Each label has a value for each chart.
     pub points: Vec<(String, Vec<Decimal>)>,
 }
 
-/// Lists the currencies among `codes`, the most frequent first.
-pub fn by_frequency<'a>(codes: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let mut counts = std::collections::BTreeMap::<_, usize>::new();
-    codes.for_each(|code| *counts.entry(code).or_default() += 1);
-    let mut codes: Vec<_> = counts.into_iter().collect();
-    codes.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    codes.into_iter().map(|(code, _)| code.to_owned()).collect()
+/// A chart by month goes back this far from its latest month.
+const CHARTED_MONTHS: usize = 36;
+
+impl Series {
+    pub fn title(subject: &str, currency: &str) -> String {
+        format!("{subject} ({})", currency.to_uppercase())
+    }
+
+    /// A chart by month for each currency.
+    pub fn monthly(subject: &str, figures: Vec<(Month, &str, Decimal)>) -> Self {
+        Self::of_months(figures, |currency| Self::title(subject, currency))
+    }
+
+    /// A chart for each column that the figures name, the fullest first. A month that has no figure has its place too.
+    pub fn of_months<'a>(
+        figures: impl IntoIterator<Item = (Month, &'a str, Decimal)>,
+        title: impl Fn(&str) -> String,
+    ) -> Self {
+        let (mut sums, mut counts) = (IndexMap::<_, Decimal>::new(), IndexMap::<_, usize>::new());
+        for (month, column, amount) in figures {
+            *sums.entry((month, column)).or_default() += amount;
+            *counts.entry(column).or_default() += 1;
+        }
+        let months = || sums.keys().map(|(month, _)| *month);
+        let (Some(first), Some(last)) = (months().min(), months().max()) else { return Self::default() };
+        let columns = most_frequent_first(counts);
+        let point = |month: Month| {
+            let values = columns.iter().map(|column| sums.get(&(month, column.as_str())).copied().unwrap_or_default());
+            (month.strftime("%Y-%m").to_string(), values.collect())
+        };
+        let months = last.series((-1).months()).take(CHARTED_MONTHS).take_while(|month| *month >= first);
+        let mut points: Vec<_> = months.map(point).collect();
+        points.reverse();
+        Self { points, charts: columns.iter().map(|column| (title(column), column.clone())).collect() }
+    }
+}
+
+/// Orders names by their counts. Those with equal counts keep their order.
+pub fn most_frequent_first<'a>(counts: impl IntoIterator<Item = (&'a str, usize)>) -> Vec<String> {
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts.into_iter().map(|(name, _)| name.to_owned()).collect()
+}
+
+/// A line of a month, a currency, further `labels` and then `amounts`.
+pub fn month_line(
+    month: Month,
+    currency: &str,
+    labels: impl IntoIterator<Item = ReportValue>,
+    amounts: impl IntoIterator<Item = Decimal>,
+) -> Line {
+    line([ReportValue::Day(month), currency.into()].into_iter().chain(labels), amounts)
 }
 
 /// Adds each of `amounts` to the sum at its place.
@@ -86,22 +167,25 @@ pub struct Output {
     pub chart_stream: Option<Stream>,
     /// The streams that the config names. Only those may take over a tab that exists.
     pub named_by_user: Vec<String>,
+    /// A workbook that has a `Summary` keeps its totals there, so that a column of a report can be summed.
+    has_totals: bool,
 }
 
 impl Output {
     /// `configured` gives the settings of the stream with a name. Only its tab and its style apply to a report.
-    pub fn all(configured: impl Fn(&str) -> Result<Stream>, named_by_user: &[String]) -> Result<Vec<Self>> {
+    pub fn all(preset: Preset, configured: impl Fn(&str) -> Result<Stream>, named_by_user: &[String]) -> Result<Vec<Self>> {
         let stream = |name: &str, key: Vec<String>, look: Look| -> Result<Stream> {
             let Stream { tab, options, .. } = configured(name)?;
             let options = StreamOptions { style: options.style, ..StreamOptions::default() };
             Ok(Stream { tab, options, look, dialect: Some(&STRIPE_DIALECT), ..Stream::new(name, Mode::Replace, key) })
         };
-        let output = |(report, index): (&'static Report, u32)| {
+        let output = |(&report, index): (&&'static Report, u32)| {
             let fields: Vec<String> = report.columns.iter().map(|(field, _)| (*field).into()).collect();
             // In `MRR` the first column is `currency`, so a line of totals has its currency in the second.
-            let currency = Some(CurrencyIn::Row(&["currency", "product"]));
+            let in_row = CurrencyIn::Row(&["currency", "product_id"]);
+            let currency = Some(if fields.iter().any(|it| it == "currency") { in_row } else { CurrencyIn::FieldName });
             let look = Look { currency, report_index: Some(index), ..Look::default() };
-            let own = stream(report.name, fields[..report.key_columns].into(), look)?;
+            let own = stream(report.name, report.key.iter().map(|field| (*field).into()).collect(), look)?;
             let by_currency = Look { currency: Some(CurrencyIn::FieldName), ..Look::default() };
             let chart_stream = report.charts.as_ref().map(|it| stream(it.name, vec![it.labels.into()], by_currency));
             Ok(Self {
@@ -109,9 +193,10 @@ impl Output {
                 stream: Arc::new(Stream { fields, ..own }),
                 chart_stream: chart_stream.transpose()?,
                 named_by_user: named_by_user.into(),
+                has_totals: preset == Preset::Finance,
             })
         };
-        REPORTS.iter().zip(0..).map(output).collect()
+        super::of(preset).iter().zip(0..).map(output).collect()
     }
 
     pub fn streams(&self) -> impl Iterator<Item = &Stream> {
@@ -120,28 +205,41 @@ impl Output {
 
     /// What a report lacks comes first, where it is seen. `cursor` is stored with each tab.
     pub fn batches(&self, statement: Statement, cursor: &serde_json::Value) -> Vec<Batch> {
-        let Statement { lines, gaps, notes, series } = statement;
-        let remark = |label: &'static str| move |text| vec![label.into(), ReportValue::Text(text)];
-        let lines = gaps.into_iter().map(remark(PARTIAL)).chain(lines).chain(notes.into_iter().map(remark(NOTE)));
-        let mut batches = vec![batch(self.stream.clone(), self.report.columns, lines)];
+        let series = statement.series.clone();
+        let mut batches = vec![self.own_batch(self.stream.clone(), statement)];
         let charted = self.report.charts.as_ref().zip(self.chart_stream.as_ref());
         batches.extend(charted.map(|(charts, stream)| self.chart_batch(charts, stream, series)));
         batches.iter_mut().for_each(|batch| batch.cursor = Some(cursor.clone()));
         batches
     }
 
-    fn chart_batch(&self, charts: &Charts, stream: &Stream, Series { currencies, points }: Series) -> Batch {
-        let chart = |currency: &String| Chart {
-            title: format!("{} ({})", charts.name, currency.to_uppercase()),
-            shape: charts.shape,
-            labels: charts.labels.into(),
-            values: currency.clone(),
+    /// The report's own lines, for a tab with the key of `stream`.
+    pub fn own_batch(&self, stream: Arc<Stream>, statement: Statement) -> Batch {
+        let Statement { lines, totals, currencies, mut gaps, mut notes, .. } = statement;
+        // Remarks of one kind share a line where the key has no room to tell them apart.
+        for remarks in [&mut gaps, &mut notes].into_iter().filter(|it| stream.key.len() == 1 && !it.is_empty()) {
+            *remarks = vec![remarks.join(" ")];
+        }
+        let remark = |label: &'static str| move |text| vec![label.into(), ReportValue::Text(text)];
+        let lines = (gaps.into_iter().map(remark(PARTIAL)).chain(lines))
+            .chain(totals.into_iter().filter(|_| self.has_totals))
+            .chain(notes.into_iter().map(remark(NOTE)));
+        let amounts = currencies.iter().map(|currency| (currency.as_str(), CellKind::Money));
+        batch(stream, &self.report.columns.iter().copied().chain(amounts).collect::<Vec<_>>(), lines)
+    }
+
+    fn chart_batch(&self, place: &Charts, stream: &Stream, Series { charts, points }: Series) -> Batch {
+        let chart = |(title, column): &(String, String)| Chart {
+            title: title.clone(),
+            shape: place.shape,
+            labels: place.labels.into(),
+            values: column.clone(),
             shown_on: self.stream.name.clone(),
         };
         let mut stream = stream.clone();
-        stream.look.charts = currencies.iter().take(MAX_CHARTS).map(chart).collect();
-        let amounts = currencies.iter().map(|currency| (currency.as_str(), CellKind::Money));
-        let columns: Vec<_> = [(charts.labels, CellKind::Text)].into_iter().chain(amounts).collect();
+        stream.look.charts = charts.iter().take(MAX_CHARTS).map(chart).collect();
+        let amounts = charts.iter().map(|(_, column)| (column.as_str(), CellKind::Money));
+        let columns: Vec<_> = [(place.labels, CellKind::Text)].into_iter().chain(amounts).collect();
         let lines = points.into_iter().map(|(label, values)| line([ReportValue::Text(label)], values));
         batch(Arc::new(stream), &columns, lines)
     }
@@ -158,7 +256,8 @@ fn batch(stream: Arc<Stream>, columns: &[(&str, CellKind)], lines: impl Iterator
         };
         let fields: Vec<_> =
             columns.iter().zip(line.into_iter().chain(std::iter::repeat(ReportValue::Blank))).map(field).collect();
-        let key = Key::from_parts(fields[..batch.stream.key.len()].iter().map(|part| &part.value));
+        let part = |name: &String| fields.iter().find(|field| *field.name == **name).map(|field| &field.value);
+        let key = Key::from_parts(batch.stream.key.iter().filter_map(part));
         batch.push(Change { op: Op::Put, key, version: None, loses_ties: false, position: None, fields });
     }
     batch.completes = true;

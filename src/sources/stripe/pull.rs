@@ -129,9 +129,22 @@ impl Pull {
         }
     }
 
+    /// Lists these streams again, which undoes what people have changed in their tabs.
+    pub async fn mend(&mut self, streams: Vec<String>, out: &mut Writer) -> Result<()> {
+        self.scope.mend = streams;
+        let resumed = self.resume_afresh(out).await;
+        self.scope.mend.clear();
+        resumed?;
+        self.catch_up(out).await
+    }
+
+    pub fn refused_streams(&self) -> Vec<String> {
+        self.states().filter(|state| state.refusal.is_some()).map(|state| state.stream.name.clone()).collect()
+    }
+
     /// Whether Stripe gives any of the streams.
     pub fn has_working_stream(&self) -> bool {
-        self.states().filter(|state| state.refusal.is_some()).count() < self.streams.len()
+        self.refused_streams().len() < self.streams.len()
     }
 
     /// Says how the streams stand, and waits. Returns `false` at once if there is nothing to follow.

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde_json::Value as Json;
 
-use super::children::Child;
+use super::children::{Child, first};
 use super::client::List;
 use super::objects::KEY;
 use crate::error::{Error, ErrorKind, Result};
@@ -25,9 +25,15 @@ enum Retention {
     /// Records that other records refer to are all needed.
     All,
     Recent,
-    /// An open invoice is owed however old it is.
+    /// An invoice goes by the day of finalizing. An open one is owed however old it is.
     RecentOrOpen,
+    /// A payout goes by the day of its arrival.
+    Arriving,
 }
+
+const DAY: i64 = 86_400;
+/// Stripe cannot list invoices by the day of finalizing, so those drafted this long before `since` are listed too.
+const LONGEST_DRAFT: i64 = 92 * DAY;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Resource {
@@ -61,7 +67,7 @@ const fn child(stream: &'static str, child: Child, parent: Resource) -> Resource
 const SUBSCRIPTIONS: Resource = Resource { queries: &["status=all"], ..whole("subscriptions", "subscription") };
 const INVOICES: Resource = Resource { kept: Retention::RecentOrOpen, ..dated("invoices", "invoice") };
 const CREDIT_NOTES: Resource = dated("credit_notes", "credit_note");
-pub(super) const PAYOUTS: Resource = dated("payouts", "payout");
+pub(super) const PAYOUTS: Resource = Resource { kept: Retention::Arriving, ..dated("payouts", "payout") };
 pub(super) const TRANSACTIONS: Resource =
     Resource { has_events: false, is_polled: true, ..dated("balance_transactions", "balance_transaction") };
 
@@ -113,16 +119,34 @@ impl Resource {
     pub(super) fn lists(&self, start: Option<i64>) -> Vec<List> {
         let lists = self.queries.iter().map(|query| List::new(self.path).with_query(query));
         let Some(start) = start.filter(|_| self.is_dated()) else { return lists.collect() };
-        let older_open = List::new(self.path).with("status", "open").with("created[lt]", start);
-        let recent = lists.map(|list| list.with("created[gte]", start));
+        let (filter, from) = match self.kept {
+            Retention::RecentOrOpen => ("created[gte]", (start - LONGEST_DRAFT).max(0)),
+            Retention::Arriving => ("arrival_date[gte]", first_arrival(start)),
+            _ => ("created[gte]", start),
+        };
+        let older_open = List::new(self.path).with("status", "open").with("created[lt]", from);
+        let recent = lists.map(|list| list.with(filter, from));
         recent.chain((self.kept == Retention::RecentOrOpen).then_some(older_open)).collect()
     }
 
-    /// Whether [`Self::lists`] would give this record.
+    /// Whether a record is kept from the time `start` on. [`Self::lists`] may give some that are not.
     pub(super) fn keeps(&self, record: &Json, start: Option<i64>) -> bool {
-        let is_recent = start.zip(record["created"].as_i64()).is_none_or(|(start, created)| created >= start);
-        is_recent || self.kept == Retention::All || (self.kept == Retention::RecentOrOpen && record["status"] == "open")
+        let Some(start) = start else { return true };
+        let is_from = |start, time: &Json| first([time, &record["created"]]).as_i64().is_none_or(|time| time >= start);
+        match self.kept {
+            Retention::All => true,
+            Retention::Recent => is_from(start, &Json::Null),
+            Retention::RecentOrOpen => {
+                record["status"] == "open" || is_from(start, &record["status_transitions"]["finalized_at"])
+            }
+            Retention::Arriving => is_from(first_arrival(start), &record["arrival_date"]),
+        }
     }
+}
+
+/// Stripe gives a day of arrival as midnight in UTC, which is less than a day before that day begins anywhere.
+fn first_arrival(start: i64) -> i64 {
+    (start - DAY + 1).max(0)
 }
 
 #[derive(Clone, Debug)]

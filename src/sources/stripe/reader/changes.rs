@@ -1,7 +1,4 @@
 //! Applies events. Only an object's last state in a window of events is sent, so its children are fetched once.
-//!
-//! A discount that begins or ends has an event of its own, and its subscriptions may have none, so they are listed
-//! again if they are being enriched.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,11 +11,10 @@ use crate::convert::Action;
 use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::sources::stripe::children::Child;
-use crate::sources::stripe::client::{List, OnMissing, Pager, object_path};
+use crate::sources::stripe::client::object_path;
 use crate::sources::stripe::cursor::OVERLAP;
 use crate::sources::stripe::events::{Backlog, EventWindow, Latest, ListedEvent, latest};
 use crate::sources::stripe::outbox::Outbox;
-use crate::sources::stripe::reply;
 use crate::sources::stripe::resources::{PAYOUTS, Resource};
 use crate::sources::stripe::state::{MAX_LAG, StreamState};
 
@@ -55,6 +51,9 @@ impl Reader {
 
     /// Sends the window's changes, and moves the cursors to its end.
     pub async fn apply(&mut self, window: &EventWindow, held: &HeldChildren, outbox: &Outbox<'_>) -> Result<()> {
+        if ["price", "coupon"].iter().any(|object| !self.last_seconds(window, object).is_empty()) {
+            self.enricher.forget_catalog();
+        }
         for family in self.families(is_evented) {
             let outcome = self.apply_to_family(&family, window, held, outbox).await;
             self.settle(&family, outcome)?;
@@ -89,7 +88,7 @@ impl Reader {
             changed.extend(members);
         }
         changed.extend(self.apply_payments(family, window, outbox).await?);
-        changed.extend(self.apply_discounts(family, window, outbox).await?);
+        changed.extend(self.apply_related(family, window, outbox).await?);
         self.has_news |= !changed.is_empty();
         for &at in family {
             self.states[at].advance(outbox, window.reached, changed.contains(&at)).await?;
@@ -106,7 +105,10 @@ impl Reader {
     ) -> Result<Vec<usize>> {
         let mut changed = Vec::new();
         for tie in self.last_seconds(window, "invoice_payment").into_values() {
-            let (payment, second) = (latest(&tie)?.object, tie[0].created);
+            let (mut payment, second) = (latest(&tie)?.object, tie[0].created);
+            if self.enriches(family) {
+                self.enricher.enrich(&mut self.client, &mut payment, &mut []).await?;
+            }
             for at in self.behind(family, second) {
                 let state = &self.states[at];
                 if state.resource.child == Some(Child::InvoicePayment) && state.resource.keeps(&payment, self.start()) {
@@ -158,56 +160,5 @@ impl Reader {
             update.action = Action::LeaveOut;
         }
         Ok(update)
-    }
-}
-
-impl Reader {
-    /// Lists the subscriptions of each customer whose discounts changed, and returns the streams that were sent one.
-    pub(super) async fn apply_discounts(
-        &mut self,
-        family: &[usize],
-        window: &EventWindow,
-        outbox: &Outbox<'_>,
-    ) -> Result<Vec<usize>> {
-        if self.states[family[0]].resource.object != "subscription" || !self.enriches(family) {
-            return Ok(Vec::new());
-        }
-        let mut customers = IndexMap::<String, i64>::new();
-        for tie in self.last_seconds(window, "discount").into_values() {
-            let event = reply::parse(tie[0].listed.json.get())?;
-            let Some(customer) = event["data"]["object"]["customer"].as_str() else { continue };
-            let second = customers.entry(customer.into()).or_default();
-            *second = tie[0].created.max(*second);
-        }
-        let mut changed = Vec::new();
-        for (customer, second) in customers {
-            self.enricher.forget_customer(&customer);
-            let members = self.behind(family, second);
-            if !members.is_empty() {
-                self.send_subscriptions(&members, &customer, second, outbox).await?;
-                changed.extend(members);
-            }
-        }
-        Ok(changed)
-    }
-
-    /// An item that has gone meanwhile is deleted by its subscription's own event.
-    async fn send_subscriptions(
-        &mut self,
-        members: &[usize],
-        customer: &str,
-        second: i64,
-        outbox: &Outbox<'_>,
-    ) -> Result<()> {
-        let list = self.enricher.expand(List::new("subscriptions").with("customer", customer));
-        let mut pager = Pager::new(list, OnMissing::RestartOrEmpty);
-        while let Some(page) = self.next_page(&mut pager).await? {
-            for item in &page.items {
-                let object = reply::parse(item.json.get())?;
-                let update = Update { action: Action::Upsert, object, version: page.as_of.max(second) };
-                self.send(members, update, &HeldChildren::default(), outbox).await?;
-            }
-        }
-        Ok(())
     }
 }

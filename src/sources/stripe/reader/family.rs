@@ -36,9 +36,9 @@ pub struct Update {
 }
 
 /// All of one parent's children of one kind, as they were at `version`.
-struct Children {
+pub(super) struct Children {
     kind: Child,
-    records: Vec<Json>,
+    pub records: Vec<Json>,
     version: i64,
 }
 
@@ -97,7 +97,10 @@ impl Reader {
             }
         }
         if enriches {
-            let own = all.iter_mut().find(|it| matches!(it.kind, Child::InvoiceLine | Child::SubscriptionItem));
+            for payment in all.iter_mut().filter(|it| it.kind == Child::InvoicePayment).flat_map(|it| &mut it.records) {
+                self.enricher.enrich(&mut self.client, payment, &mut []).await?;
+            }
+            let own = all.iter_mut().find(|it| it.kind != Child::InvoicePayment);
             let children = own.map_or(&mut [][..], |it| &mut it.records);
             self.enricher.enrich(&mut self.client, &mut update.object, children).await?;
         }
@@ -106,7 +109,7 @@ impl Reader {
         Ok(all)
     }
 
-    async fn children(&mut self, kind: Child, parent: &Update) -> Result<Children> {
+    pub(super) async fn children(&mut self, kind: Child, parent: &Update) -> Result<Children> {
         let mut children = match kind.embedded(&parent.object) {
             Some(records) => Children { kind, records, version: parent.version },
             None => self.list_children(kind, parent).await?,

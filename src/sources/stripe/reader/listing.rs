@@ -157,8 +157,12 @@ impl Reader {
         // no cells, and has listed every payout.
         let keeps_payout = state.names_payouts() && state.intent != Intent::Replace;
         let action = if keeps_payout { Action::Patch } else { Action::Upsert };
+        let listed = if is_of_payouts { &PAYOUTS } else { state.resource };
         for item in &page.items {
             let object = reply::parse(item.json.get())?;
+            if !listed.keeps(&object, self.start()) {
+                continue;
+            }
             if object["object"] == "customer" && self.enriches(members) {
                 self.enricher.learn_customer(&object);
             }

@@ -7,6 +7,7 @@ mod changes;
 mod family;
 mod listing;
 mod polling;
+mod related;
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -40,7 +41,7 @@ pub trait Enricher: Send + Sync {
     /// Makes a list hold what would otherwise be fetched for each of its records.
     fn expand(&self, list: List) -> List;
 
-    /// Adds the fields to an object and to its `children`, which are an invoice's lines or all of a subscription's items.
+    /// Adds the fields to an object and to its `children`, which are its lines or all of a subscription's items.
     fn enrich<'a>(
         &'a mut self,
         client: &'a mut Client,
@@ -53,6 +54,9 @@ pub trait Enricher: Send + Sync {
 
     /// Forgets a customer whose discounts have changed.
     fn forget_customer(&mut self, id: &str);
+
+    /// Forgets the prices and coupons, since one has changed.
+    fn forget_catalog(&mut self);
 }
 
 pub struct Reader {
