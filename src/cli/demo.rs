@@ -11,9 +11,8 @@ use crate::config::Config;
 use crate::demo::StripeApi;
 use crate::emulator::{Emulator, Options};
 use crate::error::{Error, ErrorKind, Result};
-use crate::finance::{Finance, reports};
+use crate::finance::Finance;
 use crate::flush::Flushed;
-use crate::model::look::NOTE;
 use crate::pipeline::{RunOptions, blocking};
 use crate::sources::protocol::engine::Engine;
 use crate::store::Access;
@@ -73,16 +72,12 @@ fn take_calls(sheets: &Emulator) -> String {
 
 fn print_tabs(sheets: &Emulator, titles: &[String]) -> Result<()> {
     for tab in sheets.tabs(SPREADSHEET).iter().filter(|tab| titles.contains(&tab.title)) {
-        let mut rows: Vec<Vec<_>> =
+        let rows: Vec<Vec<_>> =
             tab.rows.iter().map(|row| row.iter().map(|cell| cell.shown.as_str()).collect()).collect();
-        // A report's notes run on over several cells, so they follow the table.
-        let is_report = reports::has_stream(&tab.title);
-        let notes: Vec<_> = rows.extract_if(1.., |row| is_report && matches!(row[..], [NOTE, _])).collect();
         let more = rows.len().checked_sub(MAX_ROWS_SHOWN + 1).filter(|&more| more > 0);
         stdio::print([format!("\nTab {:?}, {}", tab.title, count(rows.len() - 1, "row"))])?;
         stdio::print(report::table(&rows[..rows.len().min(MAX_ROWS_SHOWN + 1)]))?;
         stdio::print(more.map(|more| format!("  (and {more} more)")))?;
-        stdio::print(notes.iter().map(|note| format!("  {}", note[1].replace(char::is_control, " "))))?;
     }
     Ok(())
 }

@@ -206,7 +206,7 @@ pub fn decorate(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, par
     }
     for part in parts {
         for chart in &part.stream.look.charts {
-            let has_new_data = part.tab.state.ordinal(&chart.values).is_none();
+            let has_new_data = chart.values.iter().all(|field| part.tab.state.ordinal(field).is_none());
             if has_new_data || new_tabs().any(|new| new.stream.name == chart.shown_on) {
                 add_chart(requests, spreadsheet, part, chart);
             }
@@ -242,7 +242,8 @@ fn add_chart(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, data: 
     };
     let mut sheets = spreadsheet.sheets.iter_mut();
     let host = sheets.find(|sheet| sheet.state.as_ref().is_some_and(|state| state.stream == chart.shown_on));
-    let (Some(host), Some(labels), Some(values)) = (host, source(&chart.labels), source(&chart.values)) else { return };
+    let values = chart.values.iter().map(|field| source(field)).collect();
+    let (Some(host), Some(labels), Some(values)) = (host, source(&chart.labels), values) else { return };
 
     let column = Column::FIRST + host.width;
     host.width += 1;
@@ -259,17 +260,20 @@ fn add_chart(requests: &mut Requests, spreadsheet: &mut SpreadsheetState, data: 
     requests.push(api::AddChartRequest { chart: Some(typed(embedded)) });
 }
 
-fn spec(chart: &Chart, labels: GridRange, values: GridRange) -> Json {
+fn spec(chart: &Chart, labels: GridRange, values: Vec<GridRange>) -> Json {
     let (kind, axis) = match chart.shape {
         Shape::Bars => ("BAR", "BOTTOM_AXIS"),
         Shape::Columns => ("COLUMN", "LEFT_AXIS"),
     };
+    let series = |range| json!({"series": {"sourceRange": {"sources": [range]}}, "targetAxis": axis});
+    let is_stacked = values.len() > 1;
     json!({"title": chart.title, "basicChart": {
         "chartType": kind,
-        "legendPosition": "NO_LEGEND",
+        "legendPosition": if is_stacked { "BOTTOM_LEGEND" } else { "NO_LEGEND" },
+        "stackedType": is_stacked.then_some("STACKED"),
         "headerCount": 1,
         "domains": [{"domain": {"sourceRange": {"sources": [labels]}}}],
-        "series": [{"series": {"sourceRange": {"sources": [values]}}, "targetAxis": axis}],
+        "series": values.iter().map(series).collect::<Vec<_>>(),
     }})
 }
 

@@ -88,7 +88,7 @@ pub struct Config {
     stripe_version: Option<String>,
     /// How often every Stripe stream is listed again, to find changes that had no event: a length of time, or `never`.
     stripe_resync: String,
-    /// `finance` chooses the streams, columns and reports of `sheetsync stripe`. The other settings win over it.
+    /// `finance` or `close` chooses the streams, columns and reports of `sheetsync stripe`. The other settings win over it.
     pub preset: Option<Preset>,
     /// Leaves out Stripe's dated records from before a day, such as `2026-01-01` or `12 months ago`.
     pub since: Option<String>,

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::{Choices, Config};
 use crate::error::{Result, invalid};
+pub use crate::finance::Preset;
 use crate::finance::derived::FINANCE_DIALECT;
 use crate::finance::names::NAMED;
-pub use crate::finance::Preset;
 use crate::finance::reports::Output;
 use crate::finance::{Workbook, tabs};
 use crate::model::look::{CurrencyIn, Look};

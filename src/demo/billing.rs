@@ -29,8 +29,8 @@ const CUSTOMERS: [(&str, &str, usize, i64, i64, i64); 16] = [
     ("Saltmarrow Clinic", "usd", 1, 6, 1, 0),
     ("Orrisdale Outfitters", "usd", 1, 2, 0, 0),
 ];
-/// Each left this many months ago. The last invoice of one who did not pay it is written off a month later.
-const LEAVERS: [(&str, i64, bool); 2] = [("Pellucid Maps", 6, true), ("Rookhaven Media", 2, false)];
+/// Each had its last invoice this many months ago. One that was not paid was written off a month ago.
+const LEAVERS: [(&str, i64, bool); 2] = [("Pellucid Maps", 1, true), ("Rookhaven Media", 2, false)];
 /// This customer is credited a quarter of its open invoice.
 const CREDITED: &str = "Copperlark Coffee";
 /// Customers who pay in euros are charged this much VAT on top.
@@ -71,8 +71,11 @@ pub fn open_account(now: i64) -> Account {
                 credit(&mut account, &invoice, months_before(now, 1).max(created + DAY));
             }
             if leaver.is_some() && month == last {
-                let left_at = created + 20 * DAY;
-                account.set(&subscription["id"], json!({"status": "canceled", "canceled_at": left_at, "ended_at": left_at}));
+                let left_at = months_before(created, -1) - 3_600;
+                account.set(
+                    &subscription["id"],
+                    json!({"status": "canceled", "canceled_at": left_at, "ended_at": left_at}),
+                );
                 if !pays_last {
                     let times = json!({"finalized_at": created, "marked_uncollectible_at": months_before(now, 1)});
                     account.set(&invoice["id"], json!({"status": "uncollectible", "status_transitions": times}));

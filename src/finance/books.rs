@@ -34,10 +34,10 @@ macro_rules! books {
         pub struct Books { $(pub $stream: Vec<$record>,)* }
 
         impl Books {
-            /// The fields that a stream's records are read from.
+            /// The fields that a stream's records are read from. Amounts in minor units need their `currency` too.
             pub fn fields(stream: &str) -> &'static [&'static str] {
                 match stream {
-                    $(stringify!($stream) => &[$($(stringify!($field),)+)*],)*
+                    $(stringify!($stream) => &["currency", $($(stringify!($field),)+)*],)*
                     _ => &[],
                 }
             }
@@ -79,7 +79,7 @@ books! {
         period_start period_end discount_end: Option<Time>,
     }
     invoice_payments: Payment {
-        invoice status currency payment_intent charge: Text,
+        invoice status payment_intent charge: Text,
         amount_paid: Amount,
         paid_at: Option<Time>,
     }
@@ -93,7 +93,7 @@ books! {
         total tax pre_payment_amount out_of_band_amount: Amount,
         created voided_at: Option<Time>,
     }
-    credit_note_line_items: CreditLine { credit_note invoice_line_item currency: Text, billed: Amount }
+    credit_note_line_items: CreditLine { credit_note invoice_line_item: Text, billed: Amount }
     charges: Charge {
         id status currency payment_intent: Text,
         amount amount_refunded: Amount,

@@ -46,9 +46,8 @@ impl Calendar {
         first.series(1.month()).take_while(move |month| *month <= last)
     }
 
-    /// The sentence in which a report states its date and its clock.
-    pub fn statement(&self) -> String {
-        let clock = self.zone.iana_name().unwrap_or("UTC");
-        format!("As of {}. Days and months end at midnight, {clock}.", self.day(self.now))
+    /// States a report's day, which is today unless one is given, and the clock on which its days and months end.
+    pub fn dateline(&self, day: Option<Date>) -> String {
+        format!("{} ({})", day.unwrap_or(self.day(self.now)), self.zone.iana_name().unwrap_or("UTC"))
     }
 }

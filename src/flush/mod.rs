@@ -118,8 +118,9 @@ impl Flusher {
         take: &mut (dyn FnMut(Option<FieldValues>) + Send),
     ) -> Result<Slips> {
         let baselines = &mut self.memory.baselines;
-        transact!(self.store.begin(), Retry::until_timeout(), |tx| audit::audit(tx, baselines, stream, fields, take).await)
-            .await
+        transact!(self.store.begin(), Retry::until_timeout(), |tx| audit::audit(tx, baselines, stream, fields, take)
+            .await)
+        .await
     }
 
     /// Those of the keys in a stream's tab whose rows were not added by a load that has yet to complete.

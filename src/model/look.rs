@@ -34,8 +34,8 @@ pub struct Chart {
     pub shape: Shape,
     /// The field that names each bar.
     pub labels: String,
-    /// The field that gives each bar its length.
-    pub values: String,
+    /// The fields that give each bar its length. Several are stacked.
+    pub values: Vec<String>,
     /// The chart is shown on this stream's tab.
     pub shown_on: String,
 }
@@ -48,7 +48,7 @@ pub enum Shape {
 
 /// A report's line of totals starts with this.
 pub const TOTAL: &str = "Total";
-/// A line that says how to read a report starts with this.
+/// The only line of a report that has no figures starts with this.
 pub const NOTE: &str = "Note";
 /// A line that says what a report lacks starts with this.
 pub const PARTIAL: &str = "Partial";

@@ -15,7 +15,8 @@ use crate::sources::stripe::children::{first, id};
 pub fn invoice(invoice: &mut Json) {
     let credited = ["pre_payment_credit_notes_amount", "post_payment_credit_notes_amount"];
     let shipping = &invoice["shipping_cost"];
-    let shipping = number(&shipping["amount_total"]).map(|total| total - number(&shipping["amount_tax"]).unwrap_or_default());
+    let shipping =
+        number(&shipping["amount_total"]).map(|total| total - number(&shipping["amount_tax"]).unwrap_or_default());
     let fields = [
         ("written_off_at", invoice["status_transitions"]["marked_uncollectible_at"].clone()),
         ("shipping_amount", amount(shipping.unwrap_or_default())),

@@ -26,7 +26,8 @@ use crate::sources::stripe::{Enricher, Enriching, StripeDialect, reply};
 
 /// A stream in this dialect gets the derived fields. The names of their amounts are too common to count as money in
 /// every input.
-pub static FINANCE_DIALECT: StripeDialect = StripeDialect { name: "finance", added_amounts: &["billed", "mrr", "mrr_after_discount"] };
+pub static FINANCE_DIALECT: StripeDialect =
+    StripeDialect { name: "finance", added_amounts: &["billed", "mrr", "mrr_after_discount"] };
 
 /// Makes what a Stripe reader adds the finance preset's fields with.
 pub fn enricher(warnings: &Warnings) -> Box<dyn Enricher> {
@@ -97,7 +98,8 @@ impl Deriver {
                 fields::invoice(object, children);
                 close::invoice(object);
                 self.place_taxes(client, object).await?;
-                let mut discounted = json!({"id": object["id"], "discounts": object["discounts"], "discount": object["discount"]});
+                let mut discounted =
+                    json!({"id": object["id"], "discounts": object["discounts"], "discount": object["discount"]});
                 self.expand_discounts(client, "invoices", &mut discounted).await?;
                 for line in children {
                     self.value_line(client, line, list(&discounted["discounts"])).await?;
@@ -117,7 +119,12 @@ impl Deriver {
     }
 
     /// The expansions are made in copies, so that a cell holds the same whether or not they were needed.
-    async fn value_subscription(&mut self, client: &mut Client, object: &mut Json, children: &mut [Json]) -> Result<()> {
+    async fn value_subscription(
+        &mut self,
+        client: &mut Client,
+        object: &mut Json,
+        children: &mut [Json],
+    ) -> Result<()> {
         let (mut subscription, mut items) = (object.clone(), children.to_vec());
         if mrr::exclusion(&subscription).is_none() {
             let currency = subscription["currency"].clone();
@@ -132,7 +139,8 @@ impl Deriver {
             }
             let needs_invoice = items.iter().any(|item| mrr::needs_invoice(object, item));
             if let Some(invoice) = object["latest_invoice"].as_str().filter(|_| needs_invoice) {
-                subscription["latest_invoice"] = fetch(client, &object_path("invoices", invoice), &self.warnings).await?.into();
+                subscription["latest_invoice"] =
+                    fetch(client, &object_path("invoices", invoice), &self.warnings).await?.into();
             }
         }
         fields::subscription(object, children, mrr::monthly(&subscription, &items, client.now()));

@@ -13,8 +13,11 @@ const UNDISCOUNTED: &str = "discount unknown";
 /// The note of an item whose price may include tax, at a rate that no invoice shows.
 const UNTAXED: &str = "tax unknown";
 /// Each note that puts a figure in doubt, and what it does to the item.
-pub const DOUBTS: [(&str, &str); 3] =
-    [(UNPRICED, "is left out"), (UNDISCOUNTED, "is counted in full"), (UNTAXED, "is counted with any tax in its price")];
+pub const DOUBTS: [(&str, &str); 3] = [
+    (UNPRICED, "is left out"),
+    (UNDISCOUNTED, "is counted in full"),
+    (UNTAXED, "is counted with any tax in its price"),
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Monthly {

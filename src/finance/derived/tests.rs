@@ -1,7 +1,7 @@
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
-use super::{fields, mrr};
+use super::{close, fields, mrr};
 
 const NOW: i64 = 1_000;
 
@@ -128,5 +128,72 @@ fn an_invoice_reads_the_same_in_both_shapes() {
         let found =
             json!([invoice["subscription"], invoice["tax"], line["discount_amount"], line["tax"], line["billed"]]);
         assert_eq!(found, json!(["sub_1", 155, 100, 155, 1000]));
+    }
+}
+
+#[test]
+fn tax_within_a_price_comes_off() {
+    let rate = |percent: u32, inclusive: bool| json!([{"percentage": percent, "inclusive": inclusive}]);
+    let taxed = json!({"total": 1200, "total_taxes": [{"amount": 200, "tax_behavior": "inclusive"}]});
+    let automatic = |invoice: Json| json!({"automatic_tax": {"enabled": true}, "latest_invoice": invoice});
+    for (subscription, own, expected) in [
+        (json!({"default_tax_rates": rate(20, true)}), json!({}), "1000"),
+        (json!({"default_tax_rates": rate(20, false)}), json!({}), "1200"),
+        (json!({"default_tax_rates": rate(20, true)}), json!({"tax_rates": rate(50, true)}), "800"),
+        (automatic(taxed), json!({}), "1000"),
+        (automatic(Json::Null), json!({}), "1200 tax unknown"),
+    ] {
+        assert_eq!(
+            valued(subscription.clone(), vec![item(json!({"unit_amount": 1200}), own)]),
+            expected,
+            "{subscription}"
+        );
+    }
+}
+
+#[test]
+fn a_cancel_at_beyond_the_period_is_a_fixed_term() {
+    for (cancel_at, expected) in [(2000, "0 set to cancel"), (2001, "1000")] {
+        let subscription = json!({"cancel_at": cancel_at, "items": {"data": [{"current_period_end": 2000}]}});
+        assert_eq!(valued(subscription, vec![item(json!({}), json!({}))]), expected);
+    }
+}
+
+#[test]
+fn a_line_adds_its_lasting_monthly_value_to_mrr() {
+    const DAY: i64 = 86_400;
+    let discounts = [
+        json!({"id": "once", "coupon": {"duration": "once"}}),
+        json!({"id": "forever", "coupon": {"duration": "forever"}}),
+        json!({"id": "ending", "coupon": {"duration": "repeating"}, "end": 10 * DAY}),
+    ];
+    let off = |discount: &str| json!({"discount_amounts": [{"amount": 240, "discount": discount}]});
+    let last_days = json!({"proration": true, "amount": -100, "period": {"start": 292 * DAY, "end": 365 * DAY}});
+    for (more, expected) in [
+        (off("once"), json!([100, null])),
+        (off("forever"), json!([80, null])),
+        (off("ending"), json!([80, 100])),
+        (json!({"taxes": [{"amount": 300, "tax_behavior": "inclusive"}]}), json!([75, null])),
+        (last_days, json!([-41.666667, null])),
+    ] {
+        let mut line = with(json!({"amount": 1200, "period": {"start": 0, "end": 365 * DAY}}), more);
+        close::line_mrr(&mut line, &every(1, "year"), &discounts);
+        assert_eq!(json!([line["mrr"], line["mrr_after_discount"]]), expected, "{line}");
+    }
+}
+
+#[test]
+fn a_credit_note_reads_the_same_in_both_shapes() {
+    let old = json!({"type": "pre_payment", "refund": "re_1", "tax_amounts": [{"amount": 19}]});
+    let current = json!({"pre_payment_amount": 119, "refunds": [{"refund": "re_1"}], "total_taxes": [{"amount": 19}]});
+    for shape in [old, current] {
+        let mut note = with(json!({"total": 119, "currency": "usd"}), shape);
+        close::credit_note(&mut note, &mut []);
+        close::tax_by_place(
+            &mut note,
+            vec![close::place(&json!({"country": "US", "state": "NY", "jurisdiction": "Kings"}))],
+        );
+        let found = json!([note["tax"], note["pre_payment_amount"], note["refund_ids"], note["tax_by_place"]]);
+        assert_eq!(found, json!([19, 119, "re_1", r#"{"US-NY Kings":0.19}"#]));
     }
 }

@@ -235,7 +235,10 @@ impl<'l, 'a> Life<'l, 'a> {
             _ => return,
         }
         self.tax += taken.tax;
-        self.lines.iter_mut().zip(&taken.lines).for_each(|(line, &(amount, deferred))| line.give_back(amount, deferred));
+        self.lines
+            .iter_mut()
+            .zip(&taken.lines)
+            .for_each(|(line, &(amount, deferred))| line.give_back(amount, deferred));
         let caught_up = self.lines.iter_mut().map(|line| line.earn(at)).sum();
         self.entry(at, Cause::Earned).post(Deferred, Revenue, caught_up);
     }
@@ -267,7 +270,8 @@ impl Taken {
 impl Entry<'_, '_> {
     /// Debits the parts of a reversal, and credits their sum to one account.
     fn reverse(&mut self, taken: &Taken, [contra, tax]: [Account; 2], credit: Account, sign: Amount) -> &mut Self {
-        for (debit, amount) in [(contra, taken.earned), (Deferred, taken.deferred), (tax, taken.tax), (Other, taken.excess)]
+        for (debit, amount) in
+            [(contra, taken.earned), (Deferred, taken.deferred), (tax, taken.tax), (Other, taken.excess)]
         {
             self.post(debit, credit, sign * amount);
         }

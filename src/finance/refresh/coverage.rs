@@ -75,18 +75,22 @@ impl<'a> Coverage<'a> {
         resources.into_iter().filter_map(move |resource| Some((resource, &**tabs.of(resource)?)))
     }
 
-    /// The digest changes with the day, with any row of the report's sources, and with what the report says that it lacks.
+    /// The digest changes with the day, the workbook's reports, any row of this one's sources, and what it lacks.
     pub fn digest(&self, report: &Report) -> String {
         let versions: Vec<_> = self.streams_read(report).map(|(_, it)| self.tabs[it.name.as_str()].version).collect();
         let gaps: Vec<_> = self.lines(report).into_iter().map(|(line, _)| line).collect();
-        let inputs = json!([env!("CARGO_PKG_VERSION"), self.calendar.statement(), versions, gaps]);
+        let names: Vec<_> = self.reports.outputs.iter().map(|output| output.report.name).collect();
+        let inputs = json!([env!("CARGO_PKG_VERSION"), self.calendar.dateline(None), names, versions, gaps]);
         format!("{:x}", xxh3_64(inputs.to_string().as_bytes()))
     }
 
     /// Says why a report holds less than a reader would expect.
     pub fn gaps(&self, report: &Report, warnings: &Warnings) -> Vec<String> {
         let lines = self.lines(report);
-        lines.iter().filter(|line| line.1).for_each(|(line, _)| warnings.warn(format!("report {}: {line}", report.name)));
+        lines
+            .iter()
+            .filter(|line| line.1)
+            .for_each(|(line, _)| warnings.warn(format!("report {}: {line}", report.name)));
         lines.into_iter().map(|(line, _)| line).collect()
     }
 
@@ -105,7 +109,8 @@ impl<'a> Coverage<'a> {
         for (resource, stream) in self.streams_read(report) {
             narrowings.extend(stream.filter.0.iter().map(|it| format!("Only {} where {}.", stream.name, it.text)));
             let others = self.reports.other_accounts.iter().filter_map(|tabs| tabs.of(resource));
-            narrowings.extend(others.map(|it| format!("Without the tab {}, which is of another Stripe account.", it.tab)));
+            narrowings
+                .extend(others.map(|it| format!("Without the tab {}, which is of another Stripe account.", it.tab)));
         }
         let left_out = report.parts.iter().filter_map(|part| {
             let Obstacle { reason, is_warned_of } = self.obstacle(part)?;
@@ -125,7 +130,10 @@ impl<'a> Coverage<'a> {
             };
             let absent: Vec<_> = fields.filter(|field| !is_synced(stream, field)).collect();
             if !absent.is_empty() {
-                return Some(Obstacle { reason: format!("{} has no {}", stream.tab, absent.join(", ")), is_warned_of: true });
+                return Some(Obstacle {
+                    reason: format!("{} has no {}", stream.tab, absent.join(", ")),
+                    is_warned_of: true,
+                });
             }
             if let Some(fault) = self.tabs[stream.name.as_str()].fault {
                 return obstacle(format!("the tab {} {fault}. The Overview says why", stream.tab));

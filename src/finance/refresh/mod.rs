@@ -103,16 +103,19 @@ impl Reports {
         }
         let unmended = earlier.after(found, &sources.mended, today);
 
-        let inputs = Inputs::new(&books, &calendar, since, coverage.lacking());
+        let mut inputs = Inputs::new(&books, &calendar, since);
+        (inputs.reports, inputs.lacking) = (self.outputs.iter().map(|it| it.report).collect(), coverage.lacking());
         let mut statements = Vec::new();
         for (output, digest) in outdated {
             let report = output.report;
             let is_computed = coverage.has(report.basis);
             let mut statement = if is_computed { report.compute(&inputs) } else { Statement::default() };
             statement.gaps.extend(coverage.streams_read(report).filter_map(|(_, stream)| unmended.gap(stream)));
-            statement.gaps.iter().for_each(|gap| flusher.store.warnings().warn(format!("report {}: {gap}", report.name)));
+            statement
+                .gaps
+                .iter()
+                .for_each(|gap| flusher.store.warnings().warn(format!("report {}: {gap}", report.name)));
             statement.gaps.splice(..0, coverage.gaps(report, flusher.store.warnings()));
-            statement.notes.insert(0, calendar.statement());
             // The time makes each tab a part of the commit, which a chart needs of its data's tab.
             let own = unmended.of(coverage.streams_read(report).map(|(_, stream)| stream));
             statements.push((output, statement, json!({"report": digest, "at": now, "unmended": own})));
@@ -121,15 +124,18 @@ impl Reports {
         drop(books);
         let mut batches = Vec::new();
         for (output, statement, cursor) in statements {
-            rekey(flusher, output, &statement).await?;
-            batches.extend(output.batches(statement, &cursor));
+            rekey(flusher, output, &statement, &calendar).await?;
+            batches.extend(output.batches(statement, &calendar, &cursor));
         }
         Ok(Refreshed::Stored(if batches.is_empty() { Flushed::new() } else { flusher.flush(batches).await? }))
     }
 }
 
 /// Reads the rows that are as they were written. Returns the slips too, by the stream's name.
-async fn read_books(flusher: &mut Flusher, wanted: BTreeMap<&str, &Stream>) -> Result<(Books, BTreeMap<String, Slips>)> {
+async fn read_books(
+    flusher: &mut Flusher,
+    wanted: BTreeMap<&str, &Stream>,
+) -> Result<(Books, BTreeMap<String, Slips>)> {
     let (mut reader, mut found) = (BooksReader::default(), BTreeMap::new());
     for (resource, stream) in wanted {
         let fields: Vec<_> = Books::fields(resource).iter().copied().filter(|it| is_synced(stream, it)).collect();
@@ -148,10 +154,10 @@ async fn read_books(flusher: &mut Flusher, wanted: BTreeMap<&str, &Stream>) -> R
 }
 
 /// A tab that is keyed by names first gets its lines' ids under that key, so that people's cells stay beside their line.
-async fn rekey(flusher: &mut Flusher, output: &Output, statement: &Statement) -> Result<()> {
+async fn rekey(flusher: &mut Flusher, output: &Output, statement: &Statement, calendar: &Calendar) -> Result<()> {
     let Some(KeyChange { old, .. }) = KeyChange::find(flusher.store.known(), &output.stream) else { return Ok(()) };
     let as_it_was = Arc::new(Stream { key: old, ..(*output.stream).clone() });
-    flusher.flush(vec![output.own_batch(as_it_was, statement.clone())]).await?;
+    flusher.flush(vec![output.own_batch(as_it_was, statement.clone(), calendar)]).await?;
     flusher.rekey(&output.stream).await
 }
 

@@ -53,6 +53,9 @@ impl Unmended {
     /// The `Partial` line of a report that reads this stream's tab.
     pub fn gap(&self, stream: &Stream) -> Option<String> {
         let rows = count(Some(self.0.get(&stream.name)?.0.edited).filter(|&rows| rows > 0)?, "row");
-        Some(format!("Without {rows} of {} that people changed and a listing did not mend. Try `--resync`.", stream.tab))
+        Some(format!(
+            "Without {rows} of {} that people changed and a listing did not mend. Try `--resync`.",
+            stream.tab
+        ))
     }
 }

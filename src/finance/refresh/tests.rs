@@ -7,10 +7,10 @@ use bytes::Bytes;
 use hyper::Request;
 use jiff::Timestamp;
 
-use super::{MIN_PAUSE, Reports};
+use super::{MIN_PAUSE, Refreshed, Reports, Sources};
 use crate::emulator::{Emulator, Options};
-use crate::finance::Tabs;
 use crate::finance::reports::Output;
+use crate::finance::{Preset, Tabs};
 use crate::flush::Flusher;
 use crate::google::{Client, Connection};
 use crate::model::stream::{Mode, Stream};
@@ -38,7 +38,7 @@ async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
     let mut flusher = Flusher::new(Store::new(client, "book".into(), settings, crate::migrate::run), None);
     flusher.store.reload().await.unwrap();
     let stream = |name: &str| Stream::new(name, Mode::FullCdc, vec!["id".into()]);
-    let outputs = Output::all(|name| Ok(stream(name)), &[]).unwrap();
+    let outputs = Output::all(Preset::Finance, |name| Ok(stream(name)), &[]).unwrap();
     let mut reports = Reports::new(outputs, Tabs(vec![("invoices", Arc::new(stream("invoices")))]), Vec::new(), None);
 
     for (time, pause, is_computed) in [
@@ -50,6 +50,7 @@ async fn a_new_day_is_a_change_and_waits_for_the_pause_to_end() {
     ] {
         *now.lock().unwrap() = time.parse().unwrap();
         tokio::time::advance(pause).await;
-        assert_eq!(!reports.refresh(&mut flusher).await.unwrap().is_empty(), is_computed, "{time}");
+        let refreshed = reports.refresh(&mut flusher, &Sources::default()).await.unwrap();
+        assert_eq!(matches!(refreshed, Refreshed::Stored(it) if !it.is_empty()), is_computed, "{time}");
     }
 }

@@ -18,6 +18,7 @@ pub const REPORT: Report = Report {
     basis: &basis::NOTHING,
     parts: &[&basis::INVOICE_CHECKS, &basis::PAYMENT_CHECKS, &basis::RECONCILIATION],
     charts: None,
+    notes: &["Each check compares two figures that Stripe gives in different places."],
     compute: |inputs| {
         let line = |it: Outcome| [it.name, if it.holds { "ok" } else { "differs" }, &it.detail].map(Into::into).into();
         Statement { lines: run(inputs).into_iter().map(line).collect(), ..Statement::default() }

@@ -27,6 +27,7 @@ pub const REPORT: Report = Report {
     basis: &basis::EARNED,
     parts: &[],
     charts: Some(Charts { name: "Net revenue by month", labels: "month", shape: Shape::Columns }),
+    notes: &NOTES,
     compute,
 };
 
@@ -40,6 +41,6 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
         let parts = [Revenue, CreditNotes, Refunds, Disputes, Voids, BadDebt, Recovered].map(|it| -postings.of(it));
         month_line(month, currency, [], parts.into_iter().chain([parts.iter().sum::<Amount>(), -closing]))
     };
-    let statement = Statement::by_month(inputs.ledger().roll_forward(Deferred).into_iter().map(line), &NOTES);
+    let statement = Statement::by_month(inputs.ledger().roll_forward(Deferred).into_iter().map(line));
     Statement { series: Series::monthly("Net revenue", statement.figures(&REPORT, "net")), ..statement }
 }

@@ -11,6 +11,7 @@ pub const REPORT: Report = Report {
     basis: &basis::JOURNAL,
     parts: &[],
     charts: None,
+    notes: &[NOTE],
     compute,
 };
 
@@ -27,5 +28,5 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
             }
         }
     }
-    Statement::by_month(lines, &[NOTE])
+    Statement::by_month(lines)
 }

@@ -6,6 +6,7 @@ mod earned;
 mod journal;
 mod mrr;
 mod mrr_history;
+mod notes;
 mod receivables;
 mod reconciliation;
 mod revenue;
@@ -27,8 +28,9 @@ use super::ledger::Ledger;
 use crate::model::cell::CellKind;
 use crate::model::look::Shape;
 
-static FINANCE: [&Report; 4] = [&mrr::REPORT, &revenue::REPORT, &receivables::REPORT, &reconciliation::REPORT];
-static CLOSE: [&Report; 14] = [
+static FINANCE: [&Report; 5] =
+    [&mrr::REPORT, &revenue::REPORT, &receivables::REPORT, &reconciliation::REPORT, &notes::REPORT];
+static CLOSE: [&Report; 15] = [
     &summary::REPORT,
     &mrr_history::BY_MONTH,
     &earned::REPORT,
@@ -43,6 +45,7 @@ static CLOSE: [&Report; 14] = [
     &revenue::REPORT,
     &receivables::REPORT,
     &reconciliation::REPORT,
+    &notes::REPORT,
 ];
 
 /// A preset's reports, in the order of their tabs.
@@ -71,6 +74,8 @@ pub struct Report {
     /// The report leaves out the figures of any of these that cannot be had.
     pub parts: &'static [&'static Basis],
     charts: Option<Charts>,
+    /// How to read the figures.
+    notes: &'static [&'static str],
     compute: fn(&Inputs<'_>) -> Statement,
 }
 
@@ -104,14 +109,16 @@ pub struct Inputs<'a> {
     books: &'a Books,
     calendar: &'a Calendar,
     since: Option<Time>,
+    /// The workbook's reports.
+    pub reports: Vec<&'static Report>,
     /// The names of the bases whose records cannot be had.
-    lacking: Vec<&'static str>,
+    pub lacking: Vec<&'static str>,
     ledger: OnceCell<Ledger<'a>>,
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(books: &'a Books, calendar: &'a Calendar, since: Option<Time>, lacking: Vec<&'static str>) -> Self {
-        Self { books, calendar, since, lacking, ledger: OnceCell::new() }
+    pub fn new(books: &'a Books, calendar: &'a Calendar, since: Option<Time>) -> Self {
+        Self { books, calendar, since, reports: Vec::new(), lacking: Vec::new(), ledger: OnceCell::new() }
     }
 
     fn has(&self, basis: &Basis) -> bool {

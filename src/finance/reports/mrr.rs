@@ -28,6 +28,7 @@ pub const REPORT: Report = Report {
     basis: &basis::MRR,
     parts: &[],
     charts: Some(Charts { name: "MRR by product", labels: "product", shape: Shape::Bars }),
+    notes: &NOTES,
     compute,
 };
 
@@ -92,7 +93,6 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
         lines: products.iter().map(|((currency, name, id), sum)| sum.line([currency, id, name])).collect(),
         totals: totals.iter().map(|(currency, sum)| sum.line([TOTAL, currency, ""])).collect(),
         gaps: gaps.collect(),
-        notes: NOTES.map(String::from).into(),
         series: series(&sums, &totals),
         ..Statement::default()
     }
@@ -116,7 +116,7 @@ fn series(sums: &Sums<'_>, totals: &BTreeMap<&str, Sum<'_>>) -> Series {
             .for_each(|(value, _)| *value += sum.mrr);
     }
     Series {
-        charts: currencies.into_iter().map(|code| (Series::title("MRR by product", &code), code)).collect(),
+        charts: currencies.into_iter().map(|code| (Series::title("MRR by product", &code), vec![code])).collect(),
         points: points.into_iter().map(|(product, values)| (product.into(), values)).collect(),
     }
 }

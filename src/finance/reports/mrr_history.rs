@@ -26,11 +26,17 @@ pub const CHANGES: Report = Report {
     basis: &basis::MRR_HISTORY,
     parts: &[],
     charts: None,
+    notes: &["A line is a customer whose MRR differs from the month end before."],
     compute: |inputs| {
         let line = |Change { month, currency, customer, name, kind, before, after }| {
-            month_line(month, currency, [customer, name, KINDS[kind as usize]].map(Into::into), [before, after, after - before])
+            month_line(
+                month,
+                currency,
+                [customer, name, KINDS[kind as usize]].map(Into::into),
+                [before, after, after - before],
+            )
         };
-        Statement::by_month(changes(inputs).into_iter().map(line), &[NOTE])
+        Statement::by_month(changes(inputs).into_iter().map(line))
     },
 };
 
@@ -52,6 +58,7 @@ pub const BY_MONTH: Report = Report {
     basis: &basis::MRR_HISTORY,
     parts: &[],
     charts: Some(Charts { name: "MRR movements", labels: "month", shape: Shape::Columns }),
+    notes: &[NOTE],
     compute: by_month,
 };
 
@@ -156,9 +163,10 @@ fn changes<'a>(inputs: &Inputs<'a>) -> Vec<Change<'a>> {
 fn by_month(inputs: &Inputs<'_>) -> Statement {
     let mut currencies = BTreeMap::<_, BTreeMap<_, [Amount; 5]>>::new();
     for it in changes(inputs) {
-        currencies.entry(it.currency).or_default().entry(it.month).or_default()[it.kind as usize] += it.after - it.before;
+        currencies.entry(it.currency).or_default().entry(it.month).or_default()[it.kind as usize] +=
+            it.after - it.before;
     }
-    let (mut lines, mut net_changes) = (Vec::new(), Vec::new());
+    let (mut lines, mut charted) = (Vec::new(), Vec::new());
     for (currency, months) in currencies {
         let today = mrr::counted_items(inputs.books).filter(|item| &*item.currency == currency).map(|item| item.mrr);
         let (today, mut opening) = (today.sum(), Amount::ZERO);
@@ -168,9 +176,11 @@ fn by_month(inputs: &Inputs<'_>) -> Statement {
             let closing = if month == inputs.calendar.running_month() { today } else { moved };
             let amounts = [opening].into_iter().chain(movements).chain([closing - moved, closing]);
             lines.push(month_line(month, currency, [], amounts));
-            net_changes.push((month, currency, moved - opening));
+            charted.extend(KINDS.iter().zip(movements).map(|(kind, it)| (month, format!("{kind} {currency}"), it)));
             opening = closing;
         }
     }
-    Statement { series: Series::monthly("Net new MRR", net_changes), ..Statement::by_month(lines, &[NOTE]) }
+    let figures = charted.iter().map(|(month, column, amount)| (*month, column.as_str(), *amount));
+    let title = |column: &str| Series::title("MRR movements", column.rsplit(' ').next().unwrap_or_default());
+    Statement { series: Series::of_months(figures, title), ..Statement::by_month(lines) }
 }

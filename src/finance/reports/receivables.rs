@@ -28,9 +28,10 @@ pub const REPORT: Report = Report {
     basis: &basis::OPEN_INVOICES,
     parts: &[],
     charts: None,
+    notes: &["Age is in days past the due date or, with none, past finalizing."],
     compute: |inputs| {
         let open = inputs.books.invoices.iter().filter(|it| &*it.status == "open");
-        age(open.map(|it| (it, it.amount_remaining)), inputs.calendar.now, "Open invoices")
+        age(open.map(|it| (it, it.amount_remaining)), inputs.calendar.now)
     },
 };
 
@@ -39,8 +40,8 @@ pub const AT_MONTH_END: Report = Report {
     basis: &basis::PAST_DEBTS,
     compute: |inputs| {
         let month = inputs.calendar.closed_month();
-        let subject = format!("Invoices that were open at the end of {}", month.last_of_month());
-        age(inputs.ledger().owed_at_close.iter().copied(), inputs.calendar.end(month), &subject)
+        let statement = age(inputs.ledger().owed_at_close.iter().copied(), inputs.calendar.end(month));
+        Statement { as_of: Some(month.last_of_month()), ..statement }
     },
     ..REPORT
 };
@@ -51,7 +52,7 @@ const SUM: usize = BUCKET_ENDS.len() + 1;
 
 type Owed = [Amount; SUM + 1];
 
-fn age<'a>(debts: impl Iterator<Item = (&'a Invoice, Amount)>, at: Time, subject: &str) -> Statement {
+fn age<'a>(debts: impl Iterator<Item = (&'a Invoice, Amount)>, at: Time) -> Statement {
     let (mut customers, mut totals) = (BTreeMap::<_, (&str, Owed)>::new(), BTreeMap::<_, Owed>::new());
     for (invoice, amount) in debts.filter(|(_, amount)| !amount.is_zero()) {
         // An invoice that is charged automatically has no due date, since it is due at once.
@@ -71,6 +72,5 @@ fn age<'a>(debts: impl Iterator<Item = (&'a Invoice, Amount)>, at: Time, subject
         .into_iter()
         .map(|((currency, customer), (name, owed))| line([customer, currency, name].map(ReportValue::from), owed));
     let totals = totals.into_iter().map(|(currency, owed)| line([TOTAL, currency, ""].map(ReportValue::from), owed));
-    let notes = vec![format!("{subject}, by days past the due date or, with none, past finalizing.")];
-    Statement { lines: lines.collect(), totals: totals.collect(), notes, ..Statement::default() }
+    Statement { lines: lines.collect(), totals: totals.collect(), ..Statement::default() }
 }

@@ -32,6 +32,7 @@ pub const REPORT: Report = Report {
     basis: &basis::RECONCILIATION,
     parts: &[],
     charts: None,
+    notes: &NOTES,
     compute,
 };
 
@@ -115,5 +116,5 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
     let totals = totals.into_iter().map(|(currency, (amount, sums))| {
         line([TOTAL, currency, "", ""].map(ReportValue::from), [amount].into_iter().chain(sums))
     });
-    Statement { lines, totals: totals.collect(), notes: NOTES.map(String::from).into(), ..Statement::default() }
+    Statement { lines, totals: totals.collect(), ..Statement::default() }
 }

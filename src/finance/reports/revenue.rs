@@ -24,6 +24,7 @@ pub const REPORT: Report = Report {
     basis: &basis::BILLINGS,
     parts: &[&basis::UNINVOICED],
     charts: Some(Charts { name: "Revenue by month", labels: "month", shape: Shape::Columns }),
+    notes: &NOTES,
     compute,
 };
 
@@ -33,7 +34,7 @@ const NOTES: [&str; 2] = [
 ];
 /// These stand in for a product.
 const UNEXPLAINED: &str = "(not on a line)";
-const UNINVOICED: &str = "(no invoice)";
+const UNINVOICED: &str = "(payments, no invoice)";
 
 /// What was billed, the discounts, the tax, and what was paid with no invoice.
 type Sums = [Amount; 4];
@@ -75,8 +76,9 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
     let lines = by_name.into_iter().map(|((month, currency, id), (name, sums))| {
         month_line(month, currency, [id, name].map(ReportValue::from), sums)
     });
-    let statement = Statement::by_month(lines, &NOTES);
-    let totals = totals.into_iter().map(|(currency, sums)| line([TOTAL, currency, "", ""].map(ReportValue::from), sums));
+    let statement = Statement::by_month(lines);
+    let totals =
+        totals.into_iter().map(|(currency, sums)| line([TOTAL, currency, "", ""].map(ReportValue::from), sums));
     let series = Series::monthly("Revenue by month", statement.figures(&REPORT, "billed"));
     Statement { totals: totals.collect(), series, ..statement }
 }

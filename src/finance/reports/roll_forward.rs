@@ -23,10 +23,11 @@ pub const RECEIVABLES: Report = Report {
     basis: &basis::RECEIVABLES,
     parts: &[],
     charts: None,
+    notes: &["Amounts are with tax. Paid includes payments outside Stripe."],
     compute: |inputs| {
         use Cause::{BalanceApplied, Credited, Invoiced, Paid, Voided, WrittenOff};
         let causes = [Invoiced, Paid, Credited, Voided, WrittenOff, BalanceApplied];
-        roll(inputs, Account::Receivable, causes, "Amounts are with tax. Paid includes payments outside Stripe.")
+        roll(inputs, Account::Receivable, causes)
     },
 };
 
@@ -48,17 +49,17 @@ pub const BALANCE: Report = Report {
     basis: &basis::BALANCE,
     parts: &[],
     charts: None,
+    notes: &["Pending funds count. An automatic payout leaves on its day of arrival."],
     compute: |inputs| {
         use Cause::{Disputed, Fee, Other, Paid, PaidOut, Refunded};
-        let note = "Pending funds count. An automatic payout leaves on its day of arrival.";
-        roll(inputs, Account::StripeBalance, [Paid, Refunded, Disputed, Fee, PaidOut, Other], note)
+        roll(inputs, Account::StripeBalance, [Paid, Refunded, Disputed, Fee, PaidOut, Other])
     },
 };
 
-fn roll(inputs: &Inputs<'_>, account: Account, causes: [Cause; 6], note: &str) -> Statement {
+fn roll(inputs: &Inputs<'_>, account: Account, causes: [Cause; 6]) -> Statement {
     let line = |Roll { month, currency, opening, postings, closing }| {
         let movements = causes.map(|cause| postings.by(account, cause));
         month_line(month, currency, [], [opening].into_iter().chain(movements).chain([closing]))
     };
-    Statement::by_month(inputs.ledger().roll_forward(account).into_iter().map(line), &[note])
+    Statement::by_month(inputs.ledger().roll_forward(account).into_iter().map(line))
 }

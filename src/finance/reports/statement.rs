@@ -12,7 +12,7 @@ use rust_decimal::Decimal;
 use super::{Charts, Report};
 use crate::error::Result;
 use crate::finance::Preset;
-use crate::finance::calendar::Month;
+use crate::finance::calendar::{Calendar, Month};
 use crate::model::batch::Batch;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Change, Field, Op};
@@ -49,17 +49,17 @@ pub struct Statement {
     pub currencies: Vec<String>,
     /// What the figures lack.
     pub gaps: Vec<String>,
-    /// How to read the figures.
-    pub notes: Vec<String>,
+    /// The day that the figures are of, if that is not today.
+    pub as_of: Option<Date>,
     pub series: Series,
 }
 
 impl Statement {
     /// Puts lines that start with their month in order, the latest first.
-    pub fn by_month(lines: impl IntoIterator<Item = Line>, notes: &[&str]) -> Self {
+    pub fn by_month(lines: impl IntoIterator<Item = Line>) -> Self {
         let mut lines: Vec<_> = lines.into_iter().collect();
         lines.sort_by_key(|line| if let ReportValue::Day(month) = line[0] { Some(Reverse(month)) } else { None });
-        Self { lines, notes: notes.iter().map(|note| (*note).into()).collect(), ..Self::default() }
+        Self { lines, ..Self::default() }
     }
 
     /// The amounts in one column of a report by month, each with its month and currency.
@@ -82,9 +82,9 @@ impl Statement {
 /// The data of a report's charts.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Series {
-    /// Each chart's title, and the name of its column.
-    pub charts: Vec<(String, String)>,
-    /// Each label has a value for each chart.
+    /// Each chart's title, and the names of the columns that it stacks.
+    pub charts: Vec<(String, Vec<String>)>,
+    /// Each label has a value for each column of each chart.
     pub points: Vec<(String, Vec<Decimal>)>,
 }
 
@@ -101,7 +101,8 @@ impl Series {
         Self::of_months(figures, |currency| Self::title(subject, currency))
     }
 
-    /// A chart for each column that the figures name, the fullest first. A month that has no figure has its place too.
+    /// The figures name their columns, and those with one `title` share a chart. The fullest comes first. A month that
+    /// has no figure has its place too.
     pub fn of_months<'a>(
         figures: impl IntoIterator<Item = (Month, &'a str, Decimal)>,
         title: impl Fn(&str) -> String,
@@ -113,15 +114,21 @@ impl Series {
         }
         let months = || sums.keys().map(|(month, _)| *month);
         let (Some(first), Some(last)) = (months().min(), months().max()) else { return Self::default() };
-        let columns = most_frequent_first(counts);
+        let mut charts = IndexMap::<_, Vec<_>>::new();
+        most_frequent_first(counts)
+            .into_iter()
+            .for_each(|column| charts.entry(title(&column)).or_default().push(column));
         let point = |month: Month| {
-            let values = columns.iter().map(|column| sums.get(&(month, column.as_str())).copied().unwrap_or_default());
+            let values = charts
+                .values()
+                .flatten()
+                .map(|column| sums.get(&(month, column.as_str())).copied().unwrap_or_default());
             (month.strftime("%Y-%m").to_string(), values.collect())
         };
         let months = last.series((-1).months()).take(CHARTED_MONTHS).take_while(|month| *month >= first);
         let mut points: Vec<_> = months.map(point).collect();
         points.reverse();
-        Self { points, charts: columns.iter().map(|column| (title(column), column.clone())).collect() }
+        Self { points, charts: charts.into_iter().collect() }
     }
 }
 
@@ -157,6 +164,8 @@ pub fn line(
 
 /// A monthly share of a price need not end. Sums of them are cut here, far below any currency's smallest coin.
 const MAX_DECIMALS: u32 = 5;
+/// The column in which a report states its day and its clock.
+const AS_OF: &str = "as_of";
 /// Only this many currencies get a chart. All of them are in the charts' tab.
 const MAX_CHARTS: usize = 6;
 
@@ -173,7 +182,11 @@ pub struct Output {
 
 impl Output {
     /// `configured` gives the settings of the stream with a name. Only its tab and its style apply to a report.
-    pub fn all(preset: Preset, configured: impl Fn(&str) -> Result<Stream>, named_by_user: &[String]) -> Result<Vec<Self>> {
+    pub fn all(
+        preset: Preset,
+        configured: impl Fn(&str) -> Result<Stream>,
+        named_by_user: &[String],
+    ) -> Result<Vec<Self>> {
         let stream = |name: &str, key: Vec<String>, look: Look| -> Result<Stream> {
             let Stream { tab, options, .. } = configured(name)?;
             let options = StreamOptions { style: options.style, ..StreamOptions::default() };
@@ -204,41 +217,51 @@ impl Output {
     }
 
     /// What a report lacks comes first, where it is seen. `cursor` is stored with each tab.
-    pub fn batches(&self, statement: Statement, cursor: &serde_json::Value) -> Vec<Batch> {
+    pub fn batches(&self, statement: Statement, calendar: &Calendar, cursor: &serde_json::Value) -> Vec<Batch> {
         let series = statement.series.clone();
-        let mut batches = vec![self.own_batch(self.stream.clone(), statement)];
+        let mut batches = vec![self.own_batch(self.stream.clone(), statement, calendar)];
         let charted = self.report.charts.as_ref().zip(self.chart_stream.as_ref());
         batches.extend(charted.map(|(charts, stream)| self.chart_batch(charts, stream, series)));
         batches.iter_mut().for_each(|batch| batch.cursor = Some(cursor.clone()));
         batches
     }
 
-    /// The report's own lines, for a tab with the key of `stream`.
-    pub fn own_batch(&self, stream: Arc<Stream>, statement: Statement) -> Batch {
-        let Statement { lines, totals, currencies, mut gaps, mut notes, .. } = statement;
-        // Remarks of one kind share a line where the key has no room to tell them apart.
-        for remarks in [&mut gaps, &mut notes].into_iter().filter(|it| stream.key.len() == 1 && !it.is_empty()) {
-            *remarks = vec![remarks.join(" ")];
+    /// The report's own lines, for a tab with the key of `stream`. The first of them states the report's day.
+    pub fn own_batch(&self, stream: Arc<Stream>, statement: Statement, calendar: &Calendar) -> Batch {
+        let Statement { lines, totals, currencies, mut gaps, as_of, .. } = statement;
+        // The gaps share a line where the key has no room to tell them apart.
+        if stream.key.len() == 1 && !gaps.is_empty() {
+            gaps = vec![gaps.join(" ")];
         }
-        let remark = |label: &'static str| move |text| vec![label.into(), ReportValue::Text(text)];
-        let lines = (gaps.into_iter().map(remark(PARTIAL)).chain(lines))
-            .chain(totals.into_iter().filter(|_| self.has_totals))
-            .chain(notes.into_iter().map(remark(NOTE)));
+        let mut lines: Vec<_> = lines.into_iter().chain(totals.into_iter().filter(|_| self.has_totals)).collect();
         let amounts = currencies.iter().map(|currency| (currency.as_str(), CellKind::Money));
-        batch(stream, &self.report.columns.iter().copied().chain(amounts).collect::<Vec<_>>(), lines)
+        let mut columns: Vec<_> = self.report.columns.iter().copied().chain(amounts).collect();
+        if lines.is_empty() && gaps.is_empty() {
+            lines.push(vec![NOTE.into(), "Nothing to report.".into()]);
+        }
+        // The tab of notes has no figures, and so no day.
+        if !self.report.notes.is_empty() {
+            if let Some(first) = lines.first_mut() {
+                first.resize(columns.len(), ReportValue::Blank);
+                first.push(ReportValue::Text(calendar.dateline(as_of)));
+            }
+            columns.push((AS_OF, CellKind::Text));
+        }
+        let gaps = gaps.into_iter().map(|gap| vec![PARTIAL.into(), ReportValue::Text(gap)]);
+        batch(stream, &columns, gaps.chain(lines))
     }
 
     fn chart_batch(&self, place: &Charts, stream: &Stream, Series { charts, points }: Series) -> Batch {
-        let chart = |(title, column): &(String, String)| Chart {
+        let chart = |(title, columns): &(String, Vec<String>)| Chart {
             title: title.clone(),
             shape: place.shape,
             labels: place.labels.into(),
-            values: column.clone(),
+            values: columns.clone(),
             shown_on: self.stream.name.clone(),
         };
         let mut stream = stream.clone();
         stream.look.charts = charts.iter().take(MAX_CHARTS).map(chart).collect();
-        let amounts = charts.iter().map(|(_, column)| (column.as_str(), CellKind::Money));
+        let amounts = charts.iter().flat_map(|(_, columns)| columns).map(|column| (column.as_str(), CellKind::Money));
         let columns: Vec<_> = [(place.labels, CellKind::Text)].into_iter().chain(amounts).collect();
         let lines = points.into_iter().map(|(label, values)| line([ReportValue::Text(label)], values));
         batch(Arc::new(stream), &columns, lines)

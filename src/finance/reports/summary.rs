@@ -25,6 +25,7 @@ pub const REPORT: Report = Report {
         &basis::RECONCILIATION,
     ],
     charts: Some(Charts { name: "Summary charts", labels: "month", shape: Shape::Columns }),
+    notes: &["The figures are of the last month that has ended. The charts are of the main currency."],
     compute,
 };
 
@@ -84,7 +85,8 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
             }
         }
     }
-    let series = Series::of_months(charted.iter().map(|(month, title, amount)| (*month, &**title, *amount)), str::to_owned);
+    let series =
+        Series::of_months(charted.iter().map(|(month, title, amount)| (*month, &**title, *amount)), str::to_owned);
     Statement { lines, currencies, series, ..Statement::default() }
 }
 
@@ -92,7 +94,9 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
 fn currencies(Inputs { books, .. }: &Inputs<'_>) -> Vec<String> {
     let mut counts = BTreeMap::<&str, usize>::new();
     let codes = books.invoices.iter().map(|it| &it.currency);
-    codes.chain(books.balance_transactions.iter().map(|it| &it.currency)).for_each(|it| *counts.entry(it).or_default() += 1);
+    codes
+        .chain(books.balance_transactions.iter().map(|it| &it.currency))
+        .for_each(|it| *counts.entry(it).or_default() += 1);
     super::statement::most_frequent_first(counts)
 }
 

@@ -18,10 +18,12 @@ pub const REPORT: Report = Report {
     basis: &basis::TAX,
     parts: &[],
     charts: None,
+    notes: &[NOTE],
     compute,
 };
 
-const NOTE: &str = "Invoiced, less the month's credit notes and voids. Bad debt, and refunds with no credit note, stay in.";
+const NOTE: &str =
+    "Invoiced, less the month's credit notes and voids. Bad debt, and refunds with no credit note, stay in.";
 const UNKNOWN_PLACE: &str = "(unknown)";
 
 fn compute(inputs: &Inputs<'_>) -> Statement {
@@ -46,5 +48,5 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
         book(&*it.currency, it.tax, &it.tax_by_place, it.created, until, Amount::NEGATIVE_ONE);
     }
     let line = |((month, currency, place), tax)| month_line(month, currency, [ReportValue::Text(place)], [tax]);
-    Statement::by_month(sums.into_iter().map(line), &[NOTE])
+    Statement::by_month(sums.into_iter().map(line))
 }

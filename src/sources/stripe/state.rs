@@ -95,7 +95,9 @@ impl StreamState {
             Some((stored, _)) if is_stale(&stored) => (Intent::Mirror, fresh(Phase::Resync)),
             // The periodic resync can be resumed, without its deletes, so that one that times out blocks no later run.
             // It waits while the tab is stopped, since a mirror would lift the stop with nobody having looked.
-            Some((stored, tab)) if (is_due(&stored, scope, now) || scope.mend.contains(&stream.name)) && tab.stop.is_none() => {
+            Some((stored, tab))
+                if (is_due(&stored, scope, now) || scope.mend.contains(&stream.name)) && tab.stop.is_none() =>
+            {
                 let Cursor { phase, listing, .. } = fresh(Phase::Backfill(Position::default()));
                 (Intent::Mirror, Cursor { owner: owner.clone(), phase, listing, ..stored })
             }

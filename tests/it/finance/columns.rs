@@ -46,7 +46,7 @@ fn names_follow_a_rename_into_every_tab() {
         assert_eq!(world.column(title, "customer_name"), ["Firm 1", "=Renamed", "Firm 3"], "{title}");
     }
     assert_eq!(world.column("subscription_items", "product_name"), ["Crew"; 3]);
-    assert_mentions(&world.report("Revenue")[0], &["jpy|Crew|"]);
+    assert_mentions(&world.report("Revenue")[0], &["jpy|prod_1|Crew|"]);
     assert_mentions(&world.report("Receivables")[0], &["cus_2|jpy|=Renamed|"]);
 
     // A later change to a row finds the name in the tab of customers.
@@ -159,7 +159,7 @@ fn a_customers_discount_comes_off_unless_the_subscription_has_its_own() {
     drop(account);
     world.run(&[]);
     assert_eq!(world.column("subscription_items", "mrr"), ["60.00", "1,350", "1.200"]);
-    assert_mentions(&world.report("MRR")[2], &["usd|Team|60.00|"]);
+    assert_mentions(&world.report("MRR")[2], &["usd|prod_1|Team|60.00|"]);
 }
 
 #[test]

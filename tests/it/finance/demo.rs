@@ -15,6 +15,7 @@ fn the_demo_serves_the_workbook_with_its_charts() {
     let line = demo.line_with("Browse the tabs");
     let page = web::get(line.split(' ').find(|word| word.starts_with("http")).unwrap()).into_body();
     assert_mentions(&page, &["MRR by product (USD)", "Revenue by month (JPY)", "Quillmoor Logistics", "days_91_120"]);
+    assert_mentions(&page, &["All 7 hold", "MRR movements (USD)", ">churn", ">Credit notes", ">Bad debt"]);
     for absent in ["Quillmoor Freight", "Does not add up", "No transactions yet", "Partial"] {
         assert!(!page.contains(absent), "{absent}");
     }

@@ -1,5 +1,6 @@
 //! `sheetsync stripe --preset finance` and the demo, through the binary.
 
+mod close;
 mod columns;
 mod demo;
 mod reports;
@@ -70,12 +71,14 @@ impl World {
         finished
     }
 
-    /// A report's rows under the header, without its notes, with the cells joined by `|`.
+    /// A report's rows under the header, without its day, with the cells joined by `|`.
     #[track_caller]
     fn report(&self, title: &str) -> Vec<String> {
-        let rows = self.sandbox.tab(title).rows.into_iter().skip(1);
-        let lines = rows.map(|row| row.iter().map(|cell| &*cell.shown).collect::<Vec<_>>().join("|"));
-        lines.filter(|line| !line.starts_with("Note")).collect()
+        let rows = self.sandbox.tab(title).rows;
+        let day = rows[0].iter().position(|cell| cell.shown == "as_of");
+        let cells = rows[1..].iter().map(|row| row.iter().enumerate().filter(|(at, _)| Some(*at) != day));
+        let lines = cells.map(|cells| cells.map(|(_, cell)| &*cell.shown).collect::<Vec<_>>().join("|"));
+        lines.map(|line| line.trim_end_matches('|').to_owned()).filter(|line| !line.starts_with("Note")).collect()
     }
 
     fn column(&self, title: &str, field: &str) -> Vec<String> {

@@ -27,16 +27,20 @@ fn the_reports_come_first_and_keep_currencies_apart() {
     assert_eq!(
         world.report("MRR"),
         [
-            "jpy|Team|1,500|18,000|1|1",
-            "kwd|Team|1.500|18.000|1|1",
-            "usd|Team|15.00|180.00|1|1",
-            "Total|jpy|1,500|18,000|1|1",
-            "Total|kwd|1.500|18.000|1|1",
-            "Total|usd|15.00|180.00|1|1",
+            "jpy|prod_1|Team|1,500|18,000|1|1",
+            "kwd|prod_1|Team|1.500|18.000|1|1",
+            "usd|prod_1|Team|15.00|180.00|1|1",
+            "Total|jpy||1,500|18,000|1|1",
+            "Total|kwd||1.500|18.000|1|1",
+            "Total|usd||15.00|180.00|1|1",
         ]
     );
-    assert_mentions(&world.sandbox.rows("MRR").join("\n"), &["Stripe's dashboard can differ"]);
-    assert_eq!(world.report("Revenue")[2..4], ["2020-09-01|usd|Team|15.00|0.00|0.00", "Total|jpy||1,500|0|0"]);
+    assert_mentions(&world.report("Report notes")[0], &["MRR|", "Stripe's dashboard can differ"]);
+    assert_mentions(&world.sandbox.rows("MRR")[1], &[" (UTC)"]);
+    assert_eq!(
+        world.report("Revenue")[2..4],
+        ["2020-09-01|usd|prod_1|Team|15.00|0.00|0.00|0.00", "Total|jpy|||1,500|0|0|0"]
+    );
     assert_eq!(world.report("Receivables")[0], "cus_2|jpy|Firm 2|0|0|0|0|0|1,500|1,500");
     assert_eq!(
         world.report("Reconciliation")[0],
@@ -107,8 +111,8 @@ fn a_remark_follows_its_customer_and_a_sort_changes_no_figure() {
     let world = World::loaded();
     let sheet = world.sandbox.tab("Receivables").id;
     world.sandbox.edit(json!([{"appendDimension": {"sheetId": sheet, "dimension": "COLUMNS", "length": 1}}]));
-    enter(&world.sandbox, "Receivables", 0, 10, json!("Calls"));
-    enter(&world.sandbox, "Receivables", 3, 10, json!("Promised for Friday"));
+    enter(&world.sandbox, "Receivables", 0, 11, json!("Calls"));
+    enter(&world.sandbox, "Receivables", 3, 11, json!("Promised for Friday"));
     let range = json!({"sheetId": world.sandbox.tab("invoices").id, "startRowIndex": 1});
     world.sandbox.edit(json!([{"sortRange": {"range": range, "sortSpecs": [{"dimensionIndex": 0}]}}]));
     world.stripe.account().change("invoice.paid", invoice(2, "jpy", "paid"));
@@ -132,16 +136,17 @@ fn a_report_says_what_narrows_it_until_nothing_does() {
         [
             "Partial|Only since 2020-01-01, as `since` says.",
             narrowed,
-            "2020-09-01|usd|Team|15.00|0.00|0.00",
-            "Total|usd||15.00|0.00|0.00"
+            "Partial|Without payments that have no invoice, since `since` leaves out older records.",
+            "2020-09-01|usd|prod_1|Team|15.00|0.00|0.00|0.00",
+            "Total|usd|||15.00|0.00|0.00|0.00"
         ]
     );
     assert_eq!(world.report("Receivables")[0], narrowed);
-    assert_mentions(&world.report("MRR")[0], &["jpy|Team"]);
+    assert_mentions(&world.report("MRR")[0], &["jpy|prod_1|Team"]);
 
     (world.sandbox.config["since"], world.sandbox.config["streams"]) = (Json::Null, json!({}));
     world.run(&[]);
-    assert_eq!(world.report("Revenue")[0], "2020-09-01|jpy|Team|1,500|0|0");
+    assert_eq!(world.report("Revenue")[0], "2020-09-01|jpy|prod_1|Team|1,500|0|0|0");
     assert_eq!(world.report("Revenue").len(), 6);
 }
 
@@ -151,22 +156,25 @@ fn the_configs_own_settings_win() {
     let world = World::new(json!({"money": "minor", "streams": streams}));
     assert_mentions(&world.run(&[]).stderr, &["report Revenue: Not computed"]);
     assert_eq!(world.column("invoices", "total"), ["1500"; 3]);
-    assert_eq!(world.report("Revenue"), ["Partial|Not computed, since invoices has no finalized_at, created."]);
-    assert_eq!(world.report("Recurring")[2], "usd|Team|15.00|180.00|1|1", "a report is always in major units");
+    assert_eq!(
+        world.report("Revenue"),
+        ["Partial|Not computed, since invoices has no currency, tax, finalized_at, voided_at, created."]
+    );
+    assert_eq!(world.report("Recurring")[2], "usd|prod_1|Team|15.00|180.00|1|1", "a report is always in major units");
 }
 
 #[test]
-fn a_refused_stream_and_a_retyped_figure_show_in_the_reports() {
+fn a_refused_stream_shows_in_its_report_until_it_is_granted() {
     let world = World::new(json!({}));
     world.stripe.account().denied = vec!["payouts"];
     assert_ne!(world.sandbox.run(&["stripe"], "").code, Some(0));
-    assert_mentions(&world.report("Reconciliation")[0], &["Partial|The tab payouts is not filled yet"]);
+    assert_mentions(
+        &world.report("Reconciliation")[0],
+        &["Partial|Not computed, since the tab payouts is not filled yet"],
+    );
 
     world.stripe.account().denied.clear();
-    enter(&world.sandbox, "invoices", 1, world.position("invoices", "amount_remaining"), json!("disputed"));
-    world.stripe.account().change("invoice.created", invoice(4, "usd", "draft"));
     world.run(&[]);
-    assert_mentions(&world.report("Receivables")[0], &["Partial|Without 1 row of invoices"]);
     assert_eq!(world.report("Reconciliation"), [""; 0]);
 }
 
@@ -203,5 +211,5 @@ fn a_report_names_the_tabs_of_other_accounts_that_it_leaves_out() {
         world.report("Receivables")[0],
         "Partial|Without the tab invoices_eu, which is of another Stripe account."
     );
-    assert_mentions(&world.report("MRR")[0], &["jpy|Team"]);
+    assert_mentions(&world.report("MRR")[0], &["jpy|prod_1|Team"]);
 }

@@ -45,7 +45,8 @@ impl Reader {
         let mut changed = Vec::new();
         for (id, second) in touched {
             let members = self.behind(family, second);
-            let found = if members.is_empty() { None } else { self.client.object(&object_path(resource.path, &id)).await? };
+            let found =
+                if members.is_empty() { None } else { self.client.object(&object_path(resource.path, &id)).await? };
             if let Some(object) = found.filter(|it| it["id"] == id && resource.keeps(it, self.start())) {
                 let update = Update { action: Action::Upsert, object, version: self.client.now().max(second) };
                 self.send(&members, update, &HeldChildren::default(), outbox).await?;
@@ -72,9 +73,11 @@ impl Reader {
             if self.seen_events.contains_key(&event.listed.id) {
                 continue;
             }
-            let invoice = Update { action: Action::Upsert, object: data(event)?["object"].take(), version: event.created };
+            let invoice =
+                Update { action: Action::Upsert, object: data(event)?["object"].take(), version: event.created };
             for line in self.children(Child::InvoiceLine, &invoice).await?.records {
-                let origin = first([&line["parent"]["invoice_item_details"], &line["parent"]["subscription_item_details"]]);
+                let origin =
+                    first([&line["parent"]["invoice_item_details"], &line["parent"]["subscription_item_details"]]);
                 touch(&mut touched, id(first([&origin["invoice_item"], &line["invoice_item"]])), event);
             }
         }
@@ -91,7 +94,9 @@ impl Reader {
             lists.push((all.clone().with("customer", customer), second));
         }
         let mut repriced_at = None;
-        for event in ["price", "coupon"].iter().flat_map(|object| self.last_seconds(window, object).into_values().flatten()) {
+        for event in
+            ["price", "coupon"].iter().flat_map(|object| self.last_seconds(window, object).into_values().flatten())
+        {
             if data(event)?["previous_attributes"].get("currency_options").is_some() {
                 repriced_at = repriced_at.max(Some(event.created));
             }
