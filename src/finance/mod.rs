@@ -77,22 +77,23 @@ impl Finance {
         Self { pull: Pull::new(streams, scope, follow, enricher), accounts, reports }
     }
 
-    /// Tabs that people have changed are mended from Stripe first, once.
+    /// Tabs that people have changed are mended from Stripe first, each at most once.
     async fn refresh_reports(&mut self, out: &mut Writer) -> Result<()> {
-        let mut mended = Vec::new();
+        let mut sources = Sources::default();
         loop {
-            let sources = Sources { refused: self.pull.refused_streams(), mended };
+            sources.refused = self.pull.refused_streams();
             let refreshed = self.reports.refresh(&mut out.sheet().session().await.flusher, &sources).await?;
-            mended = match refreshed {
+            let streams = match refreshed {
                 Refreshed::Stored(flushed) => return out.record(flushed),
                 Refreshed::NeedsMending(streams) => streams,
             };
             out.sheet().warnings().warn(format!(
                 "people have changed or deleted rows of {}, so they are listed again before the reports are computed. \
                  What was typed goes to the tab `Removed`",
-                mended.join(", ")
+                streams.join(", ")
             ));
-            self.pull.mend(mended.clone(), out).await?;
+            sources.mended.extend(streams.clone());
+            self.pull.mend(streams, out).await?;
         }
     }
 }

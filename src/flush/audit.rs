@@ -35,7 +35,7 @@ pub async fn audit(
     take(None);
     tx.catch_up_for(&[stream]).await?;
     let Some((sheet, state)) = tx.known().own_tab(stream) else { return Ok(Slips::default()) };
-    let (height, state, sequence) = (sheet.height, state.clone(), tx.known().metadata.sequence);
+    let (height, state) = (sheet.height, state.clone());
     let log = baselines.fetch(tx, &state).await?;
     let (mut slips, mut seen, mut written) = (Slips::default(), HashSet::new(), 0);
     let mut judge = |mut records: FoundRecords| {
@@ -65,7 +65,7 @@ pub async fn audit(
             judge(tx.records(Select::Block(&shape, rows, &columns)).await?);
         }
     }
-    if tx.known().metadata.sequence != sequence {
+    if tx.known().own_tab(stream).map(|(_, now)| now.last_change()) != Some(state.last_change()) {
         return Err(Reason::RivalCommitted.into());
     }
     Ok(Slips { missing: log.map_or(0, |log| log.written_rows().saturating_sub(written)), ..slips })

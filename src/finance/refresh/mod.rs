@@ -97,8 +97,9 @@ impl Reports {
         let wanted = outdated.iter().flat_map(|(output, _)| coverage.streams_read(output.report)).collect();
         let (books, found) = read_books(flusher, wanted).await?;
         let today = calendar.day(calendar.now);
-        let to_mend = earlier.worth_mending(&found, today);
-        if sources.mended.is_empty() && !to_mend.is_empty() {
+        let mut to_mend = earlier.worth_mending(&found, today);
+        to_mend.retain(|name| !sources.mended.contains(name));
+        if !to_mend.is_empty() {
             return Ok(Refreshed::NeedsMending(to_mend));
         }
         let unmended = earlier.after(found, &sources.mended, today);

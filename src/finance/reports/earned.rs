@@ -1,6 +1,6 @@
 //! Revenue as it is earned, with its reversals and what is still deferred.
 
-use super::statement::{Series, Statement, month_line};
+use super::statement::{Statement, month_line};
 use super::{Charts, Inputs, Report, basis};
 use crate::finance::books::Amount;
 use crate::finance::ledger::Account::{BadDebt, CreditNotes, Deferred, Disputes, Recovered, Refunds, Revenue, Voids};
@@ -42,5 +42,5 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
         month_line(month, currency, [], parts.into_iter().chain([parts.iter().sum::<Amount>(), -closing]))
     };
     let statement = Statement::by_month(inputs.ledger().roll_forward(Deferred).into_iter().map(line));
-    Statement { series: Series::monthly("Net revenue", statement.figures(&REPORT, "net")), ..statement }
+    Statement { series: inputs.monthly_charts("Net revenue", statement.figures(&REPORT, "net")), ..statement }
 }

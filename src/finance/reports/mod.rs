@@ -18,12 +18,14 @@ mod tax;
 mod tests;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 
 pub use self::basis::{Basis, History};
+use self::statement::Series;
 pub use self::statement::{Output, Statement};
 use super::Preset;
-use super::books::Books;
-use super::calendar::{Calendar, Time};
+use super::books::{Amount, Books};
+use super::calendar::{Calendar, Month, Time};
 use super::ledger::Ledger;
 use crate::model::cell::CellKind;
 use crate::model::look::Shape;
@@ -127,6 +129,27 @@ impl<'a> Inputs<'a> {
 
     fn covers(&self, time: Time) -> bool {
         self.since.is_none_or(|since| time >= since)
+    }
+
+    /// The account's currencies, the one with the most records first.
+    fn currencies(&self) -> Vec<String> {
+        let Books { invoices, invoice_line_items: lines, balance_transactions: transactions, .. } = self.books;
+        let codes = invoices.iter().map(|it| &it.currency).chain(lines.iter().map(|it| &it.currency));
+        let mut counts = BTreeMap::<&str, usize>::new();
+        codes.chain(transactions.iter().map(|it| &it.currency)).for_each(|it| *counts.entry(it).or_default() += 1);
+        statement::most_frequent_first(counts)
+    }
+
+    /// Puts what is in the main currency first, so that its chart is nearest to the figures.
+    fn main_currency_first<T>(&self, mut items: Vec<T>, currency: fn(&T) -> &str) -> Vec<T> {
+        let currencies = self.currencies();
+        items.sort_by_key(|item| currencies.iter().position(|it| it == currency(item)).unwrap_or(usize::MAX));
+        items
+    }
+
+    /// A chart by month for each currency.
+    fn monthly_charts(&self, subject: &str, figures: Vec<(Month, &str, Amount)>) -> Series {
+        Series::of_months(self.main_currency_first(figures, |it| it.1), |currency| Series::title(subject, currency))
     }
 
     fn ledger(&self) -> &Ledger<'a> {

@@ -167,7 +167,7 @@ fn by_month(inputs: &Inputs<'_>) -> Statement {
             it.after - it.before;
     }
     let (mut lines, mut charted) = (Vec::new(), Vec::new());
-    for (currency, months) in currencies {
+    for (currency, months) in inputs.main_currency_first(currencies.into_iter().collect(), |it| it.0) {
         let today = mrr::counted_items(inputs.books).filter(|item| &*item.currency == currency).map(|item| item.mrr);
         let (today, mut opening) = (today.sum(), Amount::ZERO);
         for month in months.keys().take(1).flat_map(|&first| inputs.calendar.months_from(first)) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::statement::{ReportValue, Series, Statement, add, line, month_line};
+use super::statement::{ReportValue, Statement, add, line, month_line};
 use super::{Charts, Inputs, NO_PRODUCT, Report, basis};
 use crate::finance::books::{Amount, Groups, either};
 use crate::model::cell::CellKind::{Date, Money, Text};
@@ -79,6 +79,6 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
     let statement = Statement::by_month(lines);
     let totals =
         totals.into_iter().map(|(currency, sums)| line([TOTAL, currency, "", ""].map(ReportValue::from), sums));
-    let series = Series::monthly("Revenue by month", statement.figures(&REPORT, "billed"));
+    let series = inputs.monthly_charts("Revenue by month", statement.figures(&REPORT, "billed"));
     Statement { totals: totals.collect(), series, ..statement }
 }

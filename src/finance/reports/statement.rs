@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use jiff::ToSpan;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -96,28 +96,21 @@ impl Series {
         format!("{subject} ({})", currency.to_uppercase())
     }
 
-    /// A chart by month for each currency.
-    pub fn monthly(subject: &str, figures: Vec<(Month, &str, Decimal)>) -> Self {
-        Self::of_months(figures, |currency| Self::title(subject, currency))
-    }
-
-    /// The figures name their columns, and those with one `title` share a chart. The fullest comes first. A month that
-    /// has no figure has its place too.
+    /// The figures name their columns, and those with one `title` share a chart. A month that has no figure has its
+    /// place too.
     pub fn of_months<'a>(
         figures: impl IntoIterator<Item = (Month, &'a str, Decimal)>,
         title: impl Fn(&str) -> String,
     ) -> Self {
-        let (mut sums, mut counts) = (IndexMap::<_, Decimal>::new(), IndexMap::<_, usize>::new());
+        let (mut sums, mut columns) = (IndexMap::<_, Decimal>::new(), IndexSet::new());
         for (month, column, amount) in figures {
             *sums.entry((month, column)).or_default() += amount;
-            *counts.entry(column).or_default() += 1;
+            columns.insert(column);
         }
         let months = || sums.keys().map(|(month, _)| *month);
         let (Some(first), Some(last)) = (months().min(), months().max()) else { return Self::default() };
         let mut charts = IndexMap::<_, Vec<_>>::new();
-        most_frequent_first(counts)
-            .into_iter()
-            .for_each(|column| charts.entry(title(&column)).or_default().push(column));
+        columns.into_iter().for_each(|column| charts.entry(title(column)).or_default().push(column.to_owned()));
         let point = |month: Month| {
             let values = charts
                 .values()

@@ -1,7 +1,5 @@
 //! The last month's figures on one screen, with a column for each currency. Each is taken from its own report.
 
-use std::collections::BTreeMap;
-
 use super::statement::{ReportValue, Series, Statement};
 use super::{Charts, Inputs, Report, basis, checks, earned, mrr_history, revenue, roll_forward, tax};
 use crate::finance::books::Amount;
@@ -62,7 +60,7 @@ const NET_REVENUE: &str = "Net revenue";
 
 fn compute(inputs: &Inputs<'_>) -> Statement {
     let month = inputs.calendar.closed_month();
-    let currencies = currencies(inputs);
+    let currencies = inputs.currencies();
     let mut lines = vec![
         vec!["Month".into(), ReportValue::Text(month.strftime("%B %Y").to_string())],
         vec!["Checks".into(), ReportValue::Text(verdict(inputs))],
@@ -88,16 +86,6 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
     let series =
         Series::of_months(charted.iter().map(|(month, title, amount)| (*month, &**title, *amount)), str::to_owned);
     Statement { lines, currencies, series, ..Statement::default() }
-}
-
-/// The account's currencies, the one with the most records first.
-fn currencies(Inputs { books, .. }: &Inputs<'_>) -> Vec<String> {
-    let mut counts = BTreeMap::<&str, usize>::new();
-    let codes = books.invoices.iter().map(|it| &it.currency);
-    codes
-        .chain(books.balance_transactions.iter().map(|it| &it.currency))
-        .for_each(|it| *counts.entry(it).or_default() += 1);
-    super::statement::most_frequent_first(counts)
 }
 
 fn verdict(inputs: &Inputs<'_>) -> String {
