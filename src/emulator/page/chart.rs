@@ -34,7 +34,7 @@ pub fn draw(book: &Book, chart: &Chart) -> String {
     for (at, label) in labels.iter().enumerate() {
         let shown: Vec<_> = series.iter().filter_map(|cells| Some(cells.get(at)?.shown())).collect();
         let (label, values) = (escape(&label.shown()), escape(&shown.join(", ")));
-        let is_labelled = (labels.len() - 1 - at) % stride == 0;
+        let is_labelled = (labels.len() - 1 - at).is_multiple_of(stride);
         html += &format!("<div title=\"{label}: {values}\"><span>{}</span>", if is_labelled { &label } else { "" });
         html += &format!("<b style=\"--share:{:.3}\"></b>", (below - reach(at, -1.0)) / range);
         let mut parts: Vec<_> = numbers(at).zip(COLOURS.iter().cycle()).filter(|(number, _)| *number != 0.0).collect();

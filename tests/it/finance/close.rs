@@ -55,7 +55,9 @@ fn slips_are_mended_from_stripe_before_they_become_figures() {
     let before = world.report("Receivables");
     enter(&world.sandbox, "invoices", 1, world.position("invoices", "amount_remaining"), json!(9000));
     let row = json!({"sheetId": world.sandbox.tab("invoices").id, "dimension": "ROWS", "startIndex": 2, "endIndex": 3});
-    world.sandbox.edit(json!([{"deleteDimension": {"range": row}}]));
+    // A tab with this many rows is read in pages.
+    let more = json!({"sheetId": row["sheetId"], "dimension": "ROWS", "length": 30_000});
+    world.sandbox.edit(json!([{"deleteDimension": {"range": row}}, {"appendDimension": more}]));
     world.stripe.account().change("invoice.created", invoice(4, "usd", "draft"));
     assert_mentions(&world.run(&[]).stderr, &["changed or deleted rows of invoices,"]);
     assert_eq!(world.report("Receivables"), before);
