@@ -6,6 +6,7 @@ use super::fact::digest;
 use crate::error::Result;
 use crate::model::batch::{Batch, Intent};
 use crate::model::change::Write;
+use crate::model::stream::Stream;
 use crate::plan::columns::Columns;
 use crate::store::{Retry, Select, Store, transact};
 use crate::tab::metadata::TabState;
@@ -38,8 +39,9 @@ impl Existing {
         let columns = Columns::side_by_side(state);
         let mut has_row = |write: Write<'_>| {
             let mut fields = columns.pair(&write.changes[0].fields);
-            let fits = fields
-                .all(|(field, column)| column.is_some() || field.value.is_blank() || stamps.contains(&&*field.name));
+            let fits = fields.all(|(field, column)| {
+                column.is_some() || field.value.is_blank() || !is_compared(&stream, stamps, &field.name)
+            });
             let values = columns.values(&stream, write);
             let cells = digest(compared.iter().map(|&ordinal| (ordinal, &values[ordinal].1)));
             rows.get_mut(&cells).filter(|copies| fits && **copies > 0).map(|copies| *copies -= 1).is_some()
@@ -49,6 +51,10 @@ impl Existing {
         batch.retain(|index| !is_stored[index]);
         Ok((is_stored.len() - batch.chains().len()) as u64)
     }
+}
+
+fn is_compared(stream: &Stream, stamps: &[&str], field: &str) -> bool {
+    stream.identity.as_ref().map_or(!stamps.contains(&field), |fields| fields.iter().any(|it| it == field))
 }
 
 impl Unmatched {
@@ -62,7 +68,7 @@ impl Unmatched {
         .await?;
         let fields = state.columns.iter().map(|column| column.0.as_str()).enumerate();
         let columns: Vec<_> = fields
-            .filter(|(_, field)| !stamps.contains(field))
+            .filter(|(_, field)| is_compared(&batch.stream, stamps, field))
             .filter_map(|(ordinal, field)| Some((ordinal, records.column_of(field)?)))
             .collect();
         let mut rows = HashMap::new();

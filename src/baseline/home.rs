@@ -14,6 +14,7 @@ use crate::google::state::{Sheet, SpreadsheetState, new_sheet_id};
 use crate::model::cell::Value;
 use crate::model::grid::{Column, Row, Span, runs};
 use crate::model::key::Version;
+use crate::model::stream::Stream;
 use crate::plan::resolve::Cause;
 use crate::tab::metadata::{Section, TabState};
 
@@ -111,6 +112,11 @@ impl Home {
 /// The hidden tab's id in the spreadsheet's entry, which is read loosely since the rest of it may be damaged.
 pub fn hidden_tab(entry: &Json) -> Option<i64> {
     entry[Home::NAME]["sheet"].as_i64()
+}
+
+/// Whether the stream's tab had a baseline, and someone has deleted the hidden tab that held it.
+pub fn is_lost(known: &SpreadsheetState, stream: &Stream) -> bool {
+    known.own_tab(stream).is_some_and(|(_, state)| Summary::of(state).slots > 0) && Home::of(known).is_none()
 }
 
 /// One data tab's revision.

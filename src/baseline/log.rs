@@ -362,7 +362,7 @@ mod tests {
             Fact::Gone { cause: Cause::Left, day: 300, version: StoredVersion::Text("v".into()), position: None };
         store(&mut log, [(Id(1), written(0)), (Id(2), gone), (Id(3), Fact::Copies(2))].into(), 0);
         let bytes = [
-            &[1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 2, 0x82, 0xe0, 0xbb, 0x8e, 0x0d, 0][..],
+            &[1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 2, 0x82, 0xe0, 0xbb, 0x8e, 0x0d, 0, 0][..],
             &[2, 0, 0, 0, 0, 0, 0, 2, 1, 0xac, 2, 5, 1, b'v', 0],
             &[3, 0, 0, 0, 0, 0, 0, 3, 2],
         ];

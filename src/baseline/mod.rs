@@ -23,7 +23,7 @@ pub mod stored;
 
 pub use self::existing::Existing;
 pub use self::fact::digest_of_fields;
-pub use self::home::{Summary, TITLE, Update, hidden_tab, start, start_with, write};
+pub use self::home::{Summary, TITLE, Update, hidden_tab, is_lost, start, start_with, write};
 pub use self::loaded::{Baselines, forget};
 pub use self::log::{Log, Revision, Room};
 pub use self::rows::{Baseline, TypedCells};

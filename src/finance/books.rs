@@ -6,7 +6,7 @@ use hashbrown::{HashMap, HashSet};
 use jiff::tz::TimeZone;
 use rust_decimal::Decimal;
 
-use super::calendar::Time;
+use super::calendar::{Calendar, Time};
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates::{self, Moment};
 use crate::model::dialect::Dialect;
@@ -74,17 +74,17 @@ books! {
         created finalized_at due_date paid_at voided_at written_off_at: Option<Time>,
     }
     invoice_line_items: Line {
-        id invoice currency product product_name subscription: Text,
+        id invoice currency product product_name subscription subscription_item mrr_note: Text,
         amount billed discount_amount tax mrr mrr_after_discount: Amount,
         period_start period_end discount_end: Option<Time>,
     }
     invoice_payments: Payment {
         invoice status payment_intent charge: Text,
         amount_paid: Amount,
-        paid_at: Option<Time>,
+        created paid_at: Option<Time>,
     }
     invoiceitems: InvoiceItem {
-        invoice currency subscription: Text,
+        invoice currency subscription mrr_note: Text,
         mrr: Amount,
         period_start period_end: Option<Time>,
     }
@@ -97,6 +97,7 @@ books! {
     charges: Charge {
         id status currency payment_intent: Text,
         amount amount_refunded: Amount,
+        amount_captured: Option<Amount>,
         captured: Option<bool>,
         created: Option<Time>,
     }
@@ -147,6 +148,22 @@ impl Books {
     /// The payments that Stripe has collected for invoices.
     pub fn collected_payments(&self) -> impl Iterator<Item = &Payment> {
         self.invoice_payments.iter().filter(|payment| &*payment.status == "paid")
+    }
+
+    /// The payments that had no invoice, each with its time and currency. One that was attached to an invoice in a later
+    /// month comes off again then.
+    pub fn uninvoiced(&self, calendar: &Calendar) -> Vec<(Time, &str, Amount)> {
+        let mut entries = Vec::new();
+        for (charge, payments) in self.charges_with_payments() {
+            let Some(at) = charge.created else { continue };
+            let attached_at = payments.iter().map(|it| it.created.unwrap_or(at)).min();
+            if attached_at.is_none_or(|attached_at| calendar.month(attached_at) > calendar.month(at)) {
+                let amount = charge.amount_captured.filter(|it| !it.is_zero()).unwrap_or(charge.amount);
+                entries.push((at, &*charge.currency, amount));
+                entries.extend(attached_at.map(|at| (at, &*charge.currency, -amount)));
+            }
+        }
+        entries
     }
 
     /// Each collected charge with the invoice payments that it made. A payment names its charge or its payment intent.

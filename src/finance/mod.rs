@@ -21,6 +21,7 @@ use serde::Deserialize;
 use self::lookups::Names;
 use self::refresh::{Refreshed, Reports, Sources};
 use self::reports::Output;
+use crate::baseline;
 use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::pipeline::{Source, Writer};
@@ -107,7 +108,17 @@ impl Source for Finance {
         out.edit_batches_with(Box::new(Names::new(&self.accounts, out.sheet().warnings()))).await;
         self.pull.start(out).await?;
         loop {
-            self.pull.catch_up(out).await?;
+            // With their baseline gone, nothing can show what people have changed in the tabs.
+            let unvouched: Vec<_> = {
+                let session = out.sheet().session().await;
+                let lost = self.pull.streams().into_iter().filter(|stream| baseline::is_lost(session.known(), stream));
+                lost.map(|stream| stream.name).collect()
+            };
+            if unvouched.is_empty() {
+                self.pull.catch_up(out).await?
+            } else {
+                self.pull.mend(unvouched, out).await?
+            }
             if self.pull.has_working_stream() {
                 self.refresh_reports(out).await?;
             }

@@ -45,10 +45,10 @@ const COLUMNS: [(&str, &str); 14] = [
         "invoice_number product_name description quantity currency amount discount_amount tax billed period_start \
          period_end product",
     ),
-    ("invoice_payments", "paid_at status currency amount_paid payment_intent charge"),
+    ("invoice_payments", "paid_at status currency amount_paid created payment_intent charge"),
     (
         "charges",
-        "created customer_name status currency amount amount_refunded description \
+        "created customer_name status currency amount amount_captured amount_refunded description \
          payment_method_details.type=payment_method failure_message captured disputed customer payment_intent \
          balance_transaction",
     ),
@@ -66,12 +66,12 @@ const COLUMNS: [(&str, &str); 14] = [
 const CLOSE_COLUMNS: [(&str, &str); 6] = [
     ("subscriptions", "cancel_at"),
     ("invoices", "written_off_at credited_amount shipping_amount starting_balance ending_balance tax_by_place"),
-    ("invoice_line_items", "mrr mrr_after_discount discount_end subscription"),
+    ("invoice_line_items", "mrr mrr_after_discount mrr_note discount_end subscription subscription_item"),
     ("credit_notes", "tax pre_payment_amount out_of_band_amount voided_at tax_by_place refund_ids"),
     ("credit_note_line_items", "description currency billed tax invoice_line_item"),
     (
         "invoiceitems",
-        "date customer_name description currency amount proration mrr period_start period_end invoice customer \
+        "date customer_name description currency amount proration mrr mrr_note period_start period_end invoice customer \
          subscription",
     ),
 ];

@@ -89,9 +89,7 @@ pub fn upgrade_entry(spreadsheet: &mut SpreadsheetState) {
         };
         spreadsheet.metadata.notes.insert(name, Json::Null);
     }
-    // Format 1 stored whatever a source or a record had said, passwords included.
-    let failures = statuses.values_mut().filter_map(|status| status.failure.as_mut());
-    failures.for_each(|failure| failure.error = "the sync failed. Its log says why".into());
+
     statuses.iter().for_each(|(tab, status)| status.store(spreadsheet, tab));
     move_mirror_notes(spreadsheet);
     spreadsheet.metadata.tabs = spreadsheet.tabs().count();

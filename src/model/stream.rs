@@ -190,6 +190,8 @@ pub struct Stream {
     pub(crate) has_dropped_key: bool,
     /// Dotted paths, which are also the names of the key columns.
     pub(crate) key: Vec<String>,
+    /// In a stream without a key, `skip_existing` compares only these fields, which tell its records apart.
+    pub(crate) identity: Option<Vec<String>>,
     pub(crate) newer_than: Option<String>,
     /// A record may lack its version. It is then older than any record that has one.
     pub(crate) allows_blank_version: bool,
@@ -241,6 +243,7 @@ impl Stream {
             source: SourceKind::Other,
             has_dropped_key: false,
             key,
+            identity: None,
             newer_than: None,
             allows_blank_version: false,
             generation: None,

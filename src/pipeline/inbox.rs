@@ -54,7 +54,7 @@ pub struct Inbox {
     rejects: Mutex<Rejects>,
     warnings: Warnings,
     /// The tabs as the run found them, once the spreadsheet has been read.
-    pub(super) tabs: OnceLock<SpreadsheetState>,
+    pub(crate) tabs: OnceLock<SpreadsheetState>,
     /// A source waits on the first if it has a thread of its own, and otherwise on the second.
     wake_thread: Condvar,
     wake_source: Notify,

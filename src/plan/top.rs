@@ -18,7 +18,7 @@ use crate::tab::snapshot::TabFilter;
 
 /// The tab's first fill has more commits to come. It keeps the order of its input.
 #[derive(Serialize, Deserialize)]
-struct Filling(bool);
+pub struct Filling(bool);
 
 impl Section for Filling {
     const NAME: &str = "filling";

@@ -172,6 +172,10 @@ impl Pass {
             Some(Input::Cell(value) | Input::Misfit(_, value)) => value.canonical_text().to_string(),
             Some(input @ Input::Json(json)) => input.as_str().map_or_else(|| (*json).to_owned(), Into::into),
         };
+        // PostgreSQL's infinite times are before or after every cursor, so they do not move it.
+        if text.trim_start_matches('-') == "infinity" {
+            return Ok(());
+        }
         if text.is_empty() {
             self.seen.has_blank = true;
             return Ok(());
@@ -242,7 +246,8 @@ mod tests {
 
     #[test]
     fn an_increment_asks_from_the_highest_value_less_the_overlap() {
-        let cases: [(&[&[&str]], &str); 7] = [
+        let cases: [(&[&[&str]], &str); 8] = [
+            (&[&[r#""2026-03-01""#, r#""-infinity""#]], "2026-02-28"),
             (&[&["9", "10", "2"], &[]], "10"),
             (&[&["9007199254740993"]], "9007199254740993"),
             (&[&[r#""9""#], &[r#""10""#]], "10"),

@@ -23,7 +23,13 @@ pub fn stream_for(mut stream: Stream, fetched: &Fetched, started: Timestamp) -> 
     match (stream.mode, &fetched.pass) {
         (Mode::AppendOnly, None) => stream.refreshed_at = Timestamp::from_second(started.as_second()).ok(),
         // With no key, only its equal row shows that a record of the overlap or of a full pass is stored.
-        (Mode::AppendOnly, Some(_)) => stream.options.skip_existing = true,
+        (Mode::AppendOnly, Some(pass)) => {
+            stream.options.skip_existing = true;
+            let key = fetched.shape.iter().flat_map(|shape| &shape.primary_key).cloned();
+            let fields: Vec<_> = key.chain([pass.field().to_owned()]).collect();
+            let is_stored = |field: &String| stream.declared_fields().contains(&field.as_str());
+            stream.identity = Some(fields).filter(|fields| fields.len() > 1 && fields.iter().all(is_stored));
+        }
         (_, Some(pass)) if pass.is_increment() => stream.mode = Mode::FullCdc,
         _ => {}
     }

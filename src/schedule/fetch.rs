@@ -13,6 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::google::state::SpreadsheetState;
 use crate::model::stream::{Mode, NewRows};
 use crate::net::secret::Secret;
+use crate::plan::top::Filling;
 use crate::sources::postgres::{Order, Reader, Relation, Shape};
 use crate::status;
 
@@ -21,8 +22,8 @@ pub struct Outset {
     pub started: Timestamp,
     /// The tab's cursor, unless a full pass is called for.
     pub cursor: Option<Json>,
-    /// The last refresh left rows in the tab.
-    has_rows: bool,
+    /// The tab has rows, and its first fill has ended.
+    is_filled: bool,
 }
 
 pub struct Fetched {
@@ -39,10 +40,11 @@ pub struct Fetched {
 impl Outset {
     pub fn new(known: &SpreadsheetState, Job { stream, .. }: &Job, is_full: bool, started: Timestamp) -> Self {
         let tab = known.own_tab(stream).map(|(_, state)| state);
-        let has_rows = tab.is_some() && status::status_of(known, stream).rows.is_some_and(|rows| rows > 0);
+        let is_filled = tab.is_some_and(|tab| tab.sections.get::<Filling>().is_none())
+            && status::status_of(known, stream).rows.is_some_and(|rows| rows > 0);
         // Only a full load can mend a stopped tab.
         let mends = matches!(stream.mode, Mode::Mirror | Mode::Replace) && tab.is_some_and(|tab| tab.stop.is_some());
-        Self { started, cursor: known.cursor(stream).filter(|_| !is_full && !mends).cloned(), has_rows }
+        Self { started, cursor: known.cursor(stream).filter(|_| !is_full && !mends).cloned(), is_filled }
     }
 
     fn pass(&self, job: &Job, source: &str) -> Option<Pass> {
@@ -81,7 +83,7 @@ async fn from_postgres(
 ) -> Result<Fetched> {
     let stream = &job.stream;
     let reader = Reader::open(url, relation, &stream.zone, limits.timeout).await?;
-    let mut pass = outset.pass(job, &format!("{} {:?}", reader.address, reader.shape));
+    let mut pass = outset.pass(job, &format!("{} {:?}", reader.origin, reader.shape));
     if let Some(pass) = &mut pass {
         reader.shape.check_cursor(pass.field())?;
         pass.resends_blanks = true;
@@ -94,7 +96,7 @@ async fn from_postgres(
     }
     let since = pass.as_ref().and_then(Pass::since);
     // A first fill and a `replace` keep the order of their input.
-    let is_in_input_order = !outset.has_rows || (stream.mode == Mode::Replace && since.is_none());
+    let is_in_input_order = !outset.is_filled || (stream.mode == Mode::Replace && since.is_none());
     let order =
         if stream.options.new_rows == NewRows::Top && is_in_input_order { Order::Descending } else { Order::Ascending };
 

@@ -22,6 +22,7 @@ use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{Receipt, RunOptions, Session, Spreadsheet, Turn};
 use crate::sources::stripe::pull::Pull;
 use crate::status::{self, Failure, Lease, Success, TabStatus};
+use crate::store::Retry;
 use crate::text::count;
 
 /// A cautious guess at how fast an atomic batch is stored. Leases cover that time, since none is renewed meanwhile.
@@ -342,6 +343,9 @@ impl Runner {
             false => None,
         };
         self.prepare_tab(refresh, &keyed).await?;
+        if fetched.pass.as_ref().is_some_and(|pass| !pass.is_increment()) {
+            self.forget_cursor(&keyed).await?;
+        }
         let stderr = fetched.stderr.clone();
         let source = delivery::source(job, stream, fetched, outset, &refresh.run_id);
         let stored = self.sheet.run_with(source, CancellationToken::new(), refresh.options()).await;
@@ -351,6 +355,17 @@ impl Runner {
             }
             _ => error,
         })
+    }
+
+    /// A full pass that fails may leave any rows, so no increment may follow until one has succeeded.
+    async fn forget_cursor(&self, stream: &Stream) -> Result<()> {
+        let mut session = self.sheet.session().await;
+        let tab = session.known().own_tab(stream).filter(|(_, state)| state.cursor.is_some());
+        let Some(sheet) = tab.map(|(_, state)| state.sheet) else { return Ok(()) };
+        session
+            .store()
+            .update(Retry::until_timeout(), |draft| draft.update_tab(sheet, |state| state.cursor = None))
+            .await
     }
 
     /// Makes sure that the tab is still ours to refresh, and gives it the stream's key if that has changed.

@@ -11,6 +11,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
 use super::format::Format;
 use super::records::{RecordSink, StreamResolver};
 use crate::error::Warnings;
+use crate::google::state::SpreadsheetState;
 use crate::model::stream::{Mode, OnBadRecord, Stream};
 use crate::pipeline::{FlushPolicy, Inbox, Rejects};
 
@@ -79,6 +80,8 @@ fn apply(input: Vec<u8>, (position, edit): (Index, Edit)) -> Vec<u8> {
 fn read(format: Format, input: &[u8]) -> crate::error::Result<()> {
     let policy = FlushPolicy { interval: Duration::from_secs(1), max_request_bytes: 1 << 30, at_checkpoints: false };
     let handle = Inbox::new(Vec::new(), policy, Rejects::new("unused".into(), OnBadRecord::Fail), Warnings::default());
+    let no_tabs = serde_json::from_str(r#"{"sheets": []}"#).unwrap();
+    handle.tabs.get_or_init(|| SpreadsheetState::from_tab_list(&no_tabs, tokio::time::Instant::now()).unwrap());
     let settings = move |name: &str| {
         let newer_than = (format == Format::Stripe).then(|| "_updated_at".into());
         Ok(Stream { newer_than, ..Stream::new(name, Mode::Mirror, vec!["id".into()]) })

@@ -233,7 +233,7 @@ fn a_file_whose_columns_look_like_stripes_keeps_its_tab() {
     let sandbox = Sandbox::default();
     sync_input(&sandbox, &format!("{CSV} mirror"), "id,object\n1,rent\n").exits(0);
     sync_input(&sandbox, "--format stripe --mode mirror", r#"{"id": "2", "object": "s", "livemode": true}"#).exits(2);
-    assert_eq!(ids(&sandbox), ["1"]);
+    assert_eq!(ids(&sandbox), "1");
 }
 
 #[test]

@@ -57,11 +57,16 @@ pub fn recurring_price(line: &Json) -> Option<&Json> {
 
 /// Sets what a line adds to MRR during its period. `discounts` are its invoice's, with their coupons.
 pub fn line_mrr(line: &mut Json, price: &Json, discounts: &[Json]) {
+    if price.is_string() {
+        return set(line, [("mrr_note", mrr::UNPRICED.into())]);
+    }
+    let mut note = None;
     let period = Period::of(mrr::terms(price)).filter(|_| !mrr::is_metered(price));
     let (Some(period), Some(gross)) = (period, number(&line["amount"])) else { return };
     let (mut lasting, mut ending, mut ends_at) = (Decimal::ZERO, Decimal::ZERO, None);
     for applied in list(&line["discount_amounts"]) {
         let discount = discounts.iter().find(|it| id(it) == id(&applied["discount"])).unwrap_or(&Json::Null);
+        note = note.or(mrr::coupon(discount).is_string().then_some(mrr::UNDISCOUNTED));
         let end = discount["end"].as_i64().filter(|&end| Some(end) < line["period"]["end"].as_i64());
         match end {
             _ if mrr::coupon(discount)["duration"] == "once" => {}
@@ -77,6 +82,7 @@ pub fn line_mrr(line: &mut Json, price: &Json, discounts: &[Json]) {
         ("mrr", monthly(gross - lasting - ending).into()),
         ("mrr_after_discount", ends_at.and_then(|_| monthly(gross - lasting)).into()),
         ("discount_end", ends_at.into()),
+        ("mrr_note", note.into()),
     ];
     set(line, fields);
 }

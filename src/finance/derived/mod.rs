@@ -267,7 +267,7 @@ impl CustomerDiscounts {
         self.known.remove(customer);
     }
 
-    /// Returns a customer's discount, or null. A key that may not read customers does not stop the sync.
+    /// Returns a customer's discount, or null. A key that may not read customers gets one with no terms.
     pub async fn of(&mut self, client: &mut Client, customer: &str, warnings: &Warnings) -> Result<Json> {
         if !self.known.contains_key(customer) && !self.is_refused {
             match self.read(client, customer).await {
@@ -278,7 +278,7 @@ impl CustomerDiscounts {
                 outcome => outcome?,
             }
         }
-        Ok(self.known.get(customer).cloned().unwrap_or_default())
+        Ok(self.known.get(customer).cloned().or(self.is_refused.then(|| json!({}))).unwrap_or_default())
     }
 
     async fn read(&mut self, client: &mut Client, customer: &str) -> Result<()> {

@@ -7,9 +7,9 @@ use super::fields::{included, sum, taxes};
 use crate::sources::stripe::children::id;
 
 /// The note of an item whose price lacks an amount, its tiers or a known interval.
-const UNPRICED: &str = "price unknown";
+pub const UNPRICED: &str = "price unknown";
 /// The note of an item that is counted without a discount that it has.
-const UNDISCOUNTED: &str = "discount unknown";
+pub const UNDISCOUNTED: &str = "discount unknown";
 /// The note of an item whose price may include tax, at a rate that no invoice shows.
 const UNTAXED: &str = "tax unknown";
 /// Each note that puts a figure in doubt, and what it does to the item.

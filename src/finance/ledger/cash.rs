@@ -1,6 +1,6 @@
 //! Posts the Stripe balance, and the payments that belong to no invoice.
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 
 use super::{Account, Cause, Ledger};
 use crate::finance::books::{Amount, Books, Groups, Transaction};
@@ -20,13 +20,13 @@ pub struct Return<'a> {
 /// Returns the refunds and disputes that reverse an invoice's revenue.
 pub fn post<'a>(ledger: &mut Ledger<'a>, books: &'a Books) -> Vec<Return<'a>> {
     post_balance(ledger, books);
-    let mut invoice_of = HashMap::new();
-    for (charge, payments) in books.charges_with_payments() {
-        invoice_of.extend(payments.first().map(|payment| (&*charge.id, &*payment.invoice)));
-        if let Some(at) = charge.created.filter(|_| payments.is_empty()) {
-            ledger.entry(at, &charge.currency, Cause::Paid).post(Account::Clearing, Account::Uninvoiced, charge.amount);
-        }
+    for (at, currency, amount) in books.uninvoiced(ledger.calendar) {
+        ledger.entry(at, currency, Cause::Paid).post(Account::Clearing, Account::Uninvoiced, amount);
     }
+    let invoice_of: HashMap<_, _> = books
+        .charges_with_payments()
+        .filter_map(|(charge, payments)| Some((&*charge.id, &*payments.first()?.invoice)))
+        .collect();
 
     // Only its balance transactions say when a dispute took money or gave it back, and when a refund failed.
     let by_source = Groups::of(&books.balance_transactions, |it| &it.source);
@@ -34,7 +34,8 @@ pub fn post<'a>(ledger: &mut Ledger<'a>, books: &'a Books) -> Vec<Return<'a>> {
         let is_wanted = |it: &&&Transaction| &*it.reporting_category == category;
         by_source.get(source).iter().filter(is_wanted).filter_map(|it| it.created).min()
     };
-    let refunds = books.refunds.iter().map(|it| {
+    // Older API versions call the part of a charge that was not captured a refund.
+    let refunds = books.refunds.iter().filter(|it| time_of(&it.id, "partial_capture_reversal").is_none()).map(|it| {
         let failed_at = time_of(&it.id, "refund_failure");
         let at = it.created.filter(|_| !it.has_failed() || failed_at.is_some());
         (&it.id, &it.charge, &it.currency, Cause::Refunded, it.amount, at, failed_at)
@@ -43,13 +44,24 @@ pub fn post<'a>(ledger: &mut Ledger<'a>, books: &'a Books) -> Vec<Return<'a>> {
         let [at, won_at] = ["dispute", "dispute_reversal"].map(|category| time_of(&it.id, category));
         (&it.id, &it.charge, &it.currency, Cause::Disputed, it.amount, at, won_at)
     });
-    let credited: HashSet<_> = books.credit_notes.iter().flat_map(|note| note.refund_ids.split(' ')).collect();
+    let notes = books.credit_notes.iter();
+    let credited_at: HashMap<_, _> =
+        notes.flat_map(|note| note.refund_ids.split(' ').map(|id| (id, note.created))).collect();
     let mut returns = Vec::new();
     for (id, charge, currency, cause, amount, at, undone_at) in refunds.chain(disputes) {
-        let Some(at) = at else { continue };
+        let Some(mut at) = at else { continue };
         let account = match invoice_of.get(&**charge) {
-            // The credit note has reversed the revenue, and its refund only pays what the note left owing.
-            _ if credited.contains(&**id) => Account::CustomerBalance,
+            // The credit note reverses the revenue, and its refund only pays what the note left owing.
+            invoice if credited_at.contains_key(&**id) => {
+                // A refund from an earlier month stands as one until just before its note.
+                let month = |at| ledger.calendar.month(at);
+                let before_note = credited_at[&**id].map(|noted| noted - 1).filter(|&noted| month(noted) > month(at));
+                if let Some((invoice, before_note)) = invoice.zip(before_note) {
+                    returns.push(Return { invoice, cause, amount, at, undone_at: Some(before_note) });
+                    at = before_note;
+                }
+                Account::CustomerBalance
+            }
             Some(invoice) => {
                 returns.push(Return { invoice, cause, amount, at, undone_at });
                 continue;

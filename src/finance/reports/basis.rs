@@ -37,8 +37,9 @@ const ITEMS: Needs = &[
     ("subscription_items", "subscription customer currency product product_name mrr mrr_note"),
 ];
 const ISSUED: Needs = &[("invoices", "id status currency total tax finalized_at voided_at created")];
-const PAYMENTS: Needs = &[("invoice_payments", "invoice status currency amount_paid paid_at payment_intent charge")];
-const CHARGES: Needs = &[("charges", "id status currency amount captured created payment_intent")];
+const PAYMENTS: Needs =
+    &[("invoice_payments", "invoice status currency amount_paid created paid_at payment_intent charge")];
+const CHARGES: Needs = &[("charges", "id status currency amount amount_captured captured created payment_intent")];
 const DEBTS: Needs = &[
     ("invoices", "customer customer_name due_date paid_at written_off_at starting_balance ending_balance"),
     ("credit_notes", "id invoice currency total tax pre_payment_amount created voided_at"),
@@ -63,10 +64,10 @@ pub const MRR_HISTORY: Basis = Basis {
             ("subscriptions", "customer customer_name cancel_at canceled_at ended_at"),
             (
                 "invoice_line_items",
-                "subscription currency amount discount_amount billed mrr mrr_after_discount discount_end period_start \
-                 period_end",
+                "subscription subscription_item currency amount discount_amount billed mrr mrr_after_discount mrr_note \
+                 discount_end period_start period_end",
             ),
-            ("invoiceitems", "invoice subscription currency mrr period_start period_end"),
+            ("invoiceitems", "invoice subscription currency mrr mrr_note period_start period_end"),
         ],
     ],
     history: History::Whole,

@@ -1,6 +1,6 @@
 //! Ties between figures that are found in different ways. Each compares two amounts for every record or currency.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::basis::{self, Basis};
 use super::statement::Statement;
@@ -79,7 +79,10 @@ fn lines<'a>(inputs: &Inputs<'a>) -> Ties<'a> {
     let lines = Groups::of(&inputs.books.invoice_line_items, |it| &it.invoice);
     let billed = |id| lines.get(id).iter().map(|line| line.billed).sum::<Amount>();
     let issued = inputs.books.invoices.iter().filter(|it| it.issued_at().is_some());
-    issued.map(|it| (&*it.id, billed(&it.id) + it.shipping_amount, it.net())).collect()
+    let known: HashSet<_> = inputs.books.invoices.iter().map(|it| &it.id).collect();
+    let strays = inputs.books.invoice_line_items.iter().filter(|it| !known.contains(&it.invoice));
+    let ties = issued.map(|it| (&*it.id, billed(&it.id) + it.shipping_amount, it.net()));
+    ties.chain(strays.map(|it| (&*it.invoice, it.billed, Amount::ZERO))).collect()
 }
 
 /// The roll-forward's last `closing` against what Stripe says is left on the open invoices.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rust_decimal::Decimal;
 
@@ -85,17 +86,24 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
 
     let mut products: Vec<_> = sums.iter().collect();
     products.sort_by_key(|((currency, ..), sum)| (*currency, Reverse(sum.mrr)));
-    let gaps = DOUBTS.into_iter().filter_map(|(note, effect)| {
-        let affected = counted_items(inputs.books).filter(|item| &*item.mrr_note == note).count();
-        (affected > 0).then(|| format!("An item with the mrr_note {note:?} {effect}: {}.", count(affected, "item")))
-    });
+
     Statement {
         lines: products.iter().map(|((currency, name, id), sum)| sum.line([currency, id, name])).collect(),
         totals: totals.iter().map(|(currency, sum)| sum.line([TOTAL, currency, ""])).collect(),
-        gaps: gaps.collect(),
+        gaps: gaps(counted_items(inputs.books).map(|item| &item.mrr_note)),
         series: series(&sums, &totals),
         ..Statement::default()
     }
+}
+
+/// A `Partial` line for each of these notes that puts a figure in doubt.
+pub fn gaps<'a>(notes: impl Iterator<Item = &'a Arc<str>>) -> Vec<String> {
+    let notes: Vec<_> = notes.filter(|note| !note.is_empty()).collect();
+    let gaps = DOUBTS.into_iter().filter_map(|(note, effect)| {
+        let affected = notes.iter().filter(|it| ****it == *note).count();
+        (affected > 0).then(|| format!("An item with the mrr_note {note:?} {effect}: {}.", count(affected, "item")))
+    });
+    gaps.collect()
 }
 
 /// Products are ranked by their largest share of any one currency, since currencies cannot be compared.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::statement::{Series, Statement, month_line};
 use super::{Charts, Inputs, Report, basis, mrr};
-use crate::finance::books::{Amount, Groups, InvoiceItem, Line, Subscription, coin};
+use crate::finance::books::{Amount, Books, Groups, InvoiceItem, Line, Subscription, coin};
 use crate::finance::calendar::{Month, Time};
 use crate::model::cell::CellKind::{Date, Money, Text};
 use crate::model::look::Shape;
@@ -36,7 +36,7 @@ pub const CHANGES: Report = Report {
                 [before, after, after - before],
             )
         };
-        Statement::by_month(changes(inputs).into_iter().map(line))
+        Statement { gaps: gaps(inputs.books), ..Statement::by_month(changes(inputs).into_iter().map(line)) }
     },
 };
 
@@ -110,7 +110,9 @@ fn courses<'a>(inputs: &Inputs<'a>) -> BTreeMap<(&'a str, &'a str), Course<'a>> 
         };
         let lines = lines.get(&subscription.id);
         for line in lines.iter().filter(|line| !line.mrr.is_zero() || !line.mrr_after_discount.is_zero()) {
-            for (month, at) in month_ends(line.period_start, line.period_end) {
+            for (month, at) in
+                month_ends(line.period_start, line.period_end).filter(|(_, at)| !is_superseded(line, lines, *at))
+            {
                 let has_discount = line.discount_end.is_none_or(|end| at <= end);
                 add(&line.currency, month, if has_discount { line.mrr } else { line.mrr_after_discount });
             }
@@ -122,6 +124,25 @@ fn courses<'a>(inputs: &Inputs<'a>) -> BTreeMap<(&'a str, &'a str), Course<'a>> 
         items.get(&subscription.id).iter().for_each(|item| add(&item.currency, running, item.mrr));
     }
     courses
+}
+
+/// A change of interval starts a new period for the item, which ends the old one and its prorations.
+fn is_superseded(line: &Line, lines: &[&Line], at: Time) -> bool {
+    let is_later = |other: &&Line| {
+        other.subscription_item == line.subscription_item
+            && other.mrr > Amount::ZERO
+            && other.period_end != line.period_end
+            && (line.period_start..Some(at)).contains(&other.period_start)
+            && (other.period_start != line.period_start || line.mrr < Amount::ZERO)
+    };
+    !line.subscription_item.is_empty() && lines.iter().any(is_later)
+}
+
+/// The `Partial` lines for all that is counted in doubt.
+fn gaps(books: &Books) -> Vec<String> {
+    let lines = books.invoice_line_items.iter().map(|it| &it.mrr_note);
+    let items = books.invoiceitems.iter().map(|it| &it.mrr_note);
+    mrr::gaps(mrr::counted_items(books).map(|it| &it.mrr_note).chain(lines).chain(items))
 }
 
 /// A cancellation counts from its request, unless it takes effect after the period that ends at `period_end`.
@@ -167,7 +188,7 @@ fn by_month(inputs: &Inputs<'_>) -> Statement {
             it.after - it.before;
     }
     let (mut lines, mut charted) = (Vec::new(), Vec::new());
-    for (currency, months) in inputs.main_currency_first(currencies.into_iter().collect(), |it| it.0) {
+    for (currency, months) in currencies {
         let today = mrr::counted_items(inputs.books).filter(|item| &*item.currency == currency).map(|item| item.mrr);
         let (today, mut opening) = (today.sum(), Amount::ZERO);
         for month in months.keys().take(1).flat_map(|&first| inputs.calendar.months_from(first)) {
@@ -176,11 +197,14 @@ fn by_month(inputs: &Inputs<'_>) -> Statement {
             let closing = if month == inputs.calendar.running_month() { today } else { moved };
             let amounts = [opening].into_iter().chain(movements).chain([closing - moved, closing]);
             lines.push(month_line(month, currency, [], amounts));
-            charted.extend(KINDS.iter().zip(movements).map(|(kind, it)| (month, format!("{kind} {currency}"), it)));
+            charted.extend(
+                KINDS.iter().zip(movements).map(|(kind, it)| (currency, month, format!("{kind} {currency}"), it)),
+            );
             opening = closing;
         }
     }
-    let figures = charted.iter().map(|(month, column, amount)| (*month, column.as_str(), *amount));
+    let charted = inputs.main_currency_first(charted, |it| it.0);
+    let figures = charted.iter().map(|(_, month, column, amount)| (*month, column.as_str(), *amount));
     let title = |column: &str| Series::title("MRR movements", column.rsplit(' ').next().unwrap_or_default());
-    Statement { series: Series::of_months(figures, title), ..Statement::by_month(lines) }
+    Statement { series: Series::of_months(figures, title), gaps: gaps(inputs.books), ..Statement::by_month(lines) }
 }

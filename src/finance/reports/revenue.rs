@@ -65,9 +65,8 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
         }
     }
     if inputs.has(&basis::UNINVOICED) {
-        for (charge, _) in books.charges_with_payments().filter(|(_, payments)| payments.is_empty()) {
-            let amounts = [Amount::ZERO, Amount::ZERO, Amount::ZERO, charge.amount];
-            charge.created.into_iter().for_each(|at| book(at, &*charge.currency, UNINVOICED, UNINVOICED, amounts));
+        for (at, currency, amount) in books.uninvoiced(calendar) {
+            book(at, currency, UNINVOICED, UNINVOICED, [Amount::ZERO, Amount::ZERO, Amount::ZERO, amount]);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The last month's figures on one screen, with a column for each currency. Each is taken from its own report.
 
+use jiff::ToSpan;
+
 use super::statement::{ReportValue, Series, Statement};
 use super::{Charts, Inputs, Report, basis, checks, earned, mrr_history, revenue, roll_forward, tax};
 use crate::finance::books::Amount;
@@ -65,9 +67,13 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
         vec!["Month".into(), ReportValue::Text(month.strftime("%B %Y").to_string())],
         vec!["Checks".into(), ReportValue::Text(verdict(inputs))],
     ];
-    let mut charted = Vec::new();
-    for (section, report, figures) in SECTIONS.into_iter().filter(|(_, report, _)| inputs.has(report.basis)) {
+    let (mut charted, mut gaps) = (Vec::new(), Vec::new());
+    // A part of a month must not pass for the whole.
+    let is_whole = inputs.covers(inputs.calendar.end(month.saturating_sub(1.month())));
+    for (section, report, figures) in SECTIONS.into_iter().filter(|(_, report, _)| is_whole && inputs.has(report.basis))
+    {
         let statement = report.compute(inputs);
+        gaps.extend(statement.gaps.iter().cloned());
         for &(label, columns) in figures {
             let all: Vec<_> = columns.split(' ').flat_map(|column| statement.figures(report, column)).collect();
             let sum = |currency: &str| {
@@ -85,7 +91,7 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
     }
     let series =
         Series::of_months(charted.iter().map(|(month, title, amount)| (*month, &**title, *amount)), str::to_owned);
-    Statement { lines, currencies, series, ..Statement::default() }
+    Statement { lines, currencies, series, gaps, as_of: Some(month.last_of_month()), ..Statement::default() }
 }
 
 fn verdict(inputs: &Inputs<'_>) -> String {

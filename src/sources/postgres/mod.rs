@@ -35,8 +35,8 @@ const PRIMARY_KEY: &str = "
 pub struct Reader {
     connection: Connection,
     pub shape: Shape,
-    /// The server, database and user, without the password.
-    pub address: String,
+    /// The server, the database, the user and a view's definition, which decide what rows there are.
+    pub origin: String,
 }
 
 impl Reader {
@@ -60,7 +60,9 @@ impl Reader {
         };
         let columns = statement.columns().iter().map(|column| (column.name().to_owned(), column.type_().clone()));
         let shape = Shape::new(relation.clone(), columns.collect(), key_rows.iter().map(|row| row.get(0)).collect())?;
-        Ok(Self { connection, shape, address: settings.address() })
+        let view = client.query_one("select pg_get_viewdef($1::text::regclass)", &[&relation.table()]).await;
+        let view: Option<String> = view.map_err(failure)?.get(0);
+        Ok(Self { connection, shape, origin: settings.address() + &view.unwrap_or_default() })
     }
 
     /// Whether any row has at least this value in the cursor's column.

@@ -87,7 +87,9 @@ impl Shape {
             Order::Ascending => "asc",
             Order::Descending => "desc",
         };
-        let key: Vec<_> = self.primary_key.iter().map(|name| format!("source.{} {direction}", quoted(name))).collect();
+        // An increment of a query has no key to go by, and its latest row must come last.
+        let names = self.primary_key.iter().map(String::as_str).chain(cursor.filter(|_| self.primary_key.is_empty()));
+        let key: Vec<_> = names.map(|name| format!("source.{} {direction}", quoted(name))).collect();
         if !key.is_empty() {
             select += &format!(" order by {}", key.join(", "));
         }

@@ -52,6 +52,8 @@ impl Settings {
         if options.contains_key("service") {
             return Err(unusable("cannot use a service file, which `service` or PGSERVICE asks for"));
         }
+        // The client always asks for UTF-8, and never for GSSAPI.
+        options.retain(|option, value| option != "client_encoding" && (option != "gssencmode" || value == "require"));
         let local = if Path::new(SOCKET_FOLDER).is_dir() { SOCKET_FOLDER } else { "localhost" };
         let host = options.get("hostaddr").map_or(local, String::as_str).to_owned();
         let is_socket = options.entry("host".into()).or_insert(host).split(',').all(|host| host.starts_with('/'));

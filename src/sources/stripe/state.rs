@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::STRIPE_DIALECT;
 use super::cursor::{Cursor, Listing, OVERLAP, Owner, Phase, Position};
 use super::outbox::Outbox;
 use super::resources::{Resource, Since, TRANSACTIONS};
@@ -194,13 +195,17 @@ fn is_due(cursor: &Cursor, scope: &Scope, now: i64) -> bool {
 fn selection(stream: &Stream, since: Option<&Since>) -> String {
     let mut columns: Vec<_> = stream.columns.iter().flat_map(|columns| columns.keys()).collect();
     columns.sort();
-    let settings = json!([
+    let mut settings = json!([
         columns,
         stream.options.flatten,
         stream.filter.digest(),
         stream.exclude.digest(),
         since.map(Since::to_string)
     ]);
+    // A preset's dialect has rules of its own for the fields that it derives.
+    if let Some(dialect) = stream.dialect.map(|it| it.name()).filter(|&name| name != STRIPE_DIALECT.name) {
+        settings = json!([settings, dialect]);
+    }
     format!("{:x}", xxh3_64(settings.to_string().as_bytes()))
 }
 

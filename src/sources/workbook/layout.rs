@@ -1,7 +1,7 @@
 //! How a sheet is laid out. calamine does not tell of hidden columns, so the workbook's XML is read for them.
 
 use std::collections::BTreeMap;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use calamine::Dimensions;
@@ -23,17 +23,17 @@ pub struct Layout {
 
 pub fn of_xlsx(parts: &mut Archive) -> Result<BTreeMap<String, Layout>> {
     let is_on = |tag: &BytesStart<'_>, name| matches!(attribute(tag, name).as_deref(), Some("1" | "true"));
-    let (mut sheets, mut targets, mut is_script_written) = (Vec::new(), BTreeMap::new(), true);
+    let (mut sheets, mut is_script_written) = (Vec::new(), true);
     walk(parts, "workbook.xml", |name, tag| match name {
         "sheet" => sheets.extend(attribute(tag, "name").zip(attribute(tag, "id"))),
         "calcPr" => is_script_written = is_on(tag, "fullCalcOnLoad"),
         _ => {}
     })?;
-    walk(parts, "workbook.xml.rels", |_, tag| targets.extend(attribute(tag, "Id").zip(attribute(tag, "Target"))))?;
+    let targets = targets(parts, "workbook.xml.rels")?;
     let mut layouts = BTreeMap::new();
     for (sheet, target) in sheets.into_iter().filter_map(|(sheet, id)| Some((sheet, targets.get(&id)?))) {
         let mut hidden = Vec::new();
-        walk(parts, target.trim_start_matches(['/', '.']), |name, tag| {
+        walk(parts, target, |name, tag| {
             if name == "col" && is_on(tag, "hidden") {
                 hidden.push(count(tag, "min") - 1..count(tag, "max"));
             }
@@ -43,12 +43,25 @@ pub fn of_xlsx(parts: &mut Archive) -> Result<BTreeMap<String, Layout>> {
     Ok(layouts)
 }
 
-/// Shows `see` each opening tag of the part whose path has this ending, up to an `.xlsx` sheet's cells.
-pub fn walk(parts: &mut Archive, ending: &str, mut see: impl FnMut(&str, &BytesStart<'_>)) -> Result<()> {
-    let (names, ending) = (archive::names(parts).map_err(damaged)?, ending.to_lowercase());
+/// The parts that a list of relationships names, by their ids.
+pub fn targets(parts: &mut Archive, list: &str) -> Result<BTreeMap<String, String>> {
+    let mut targets = BTreeMap::new();
+    walk(parts, list, |_, tag| targets.extend(attribute(tag, "Id").zip(attribute(tag, "Target"))))?;
+    Ok(targets)
+}
+
+/// Opens the part whose path has this ending.
+pub fn part<'a>(parts: &'a mut Archive, ending: &str) -> Result<impl BufRead + use<'a>> {
+    let (names, ending) =
+        (archive::names(parts).map_err(damaged)?, ending.trim_start_matches(['/', '.']).to_lowercase());
     let found = names.iter().enumerate().filter(|(_, name)| name.to_lowercase().ends_with(&ending));
     let (index, _) = found.min_by_key(|(_, name)| name.len()).ok_or_else(|| damaged(format!("it lacks {ending}")))?;
-    let mut xml = quick_xml::Reader::from_reader(BufReader::new(parts.by_index(index).map_err(damaged)?));
+    Ok(BufReader::new(parts.by_index(index).map_err(damaged)?))
+}
+
+/// Shows `see` each opening tag of the part whose path has this ending, up to an `.xlsx` sheet's cells.
+pub fn walk(parts: &mut Archive, ending: &str, mut see: impl FnMut(&str, &BytesStart<'_>)) -> Result<()> {
+    let mut xml = quick_xml::Reader::from_reader(part(parts, ending)?);
     let mut buffer = Vec::new();
     loop {
         match xml.read_event_into(&mut buffer).map_err(damaged)? {

@@ -1,5 +1,6 @@
 //! Gives the rows of one sheet of a workbook, for [`table`] to read. calamine parses the cells.
 
+mod binary;
 mod cell;
 mod layout;
 mod other_kinds;

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, Seek};
 
 use calamine::{Data, Dimensions, Ods, Range, Reader, Sheets, Xls, Xlsb};
 
 use super::cell::{self, NumberFormat};
 use super::layout::{Layout, attribute, count, walk};
 use super::rows::Cells;
-use super::{Place, Results, Workbook, damaged, too_large};
+use super::{Place, Results, Workbook, binary, damaged, too_large};
 use crate::error::Result;
 use crate::sources::archive::Archive;
 use crate::text::grouped;
@@ -19,13 +19,18 @@ const MAX_CELLS: u64 = 10_000_000;
 
 type Opened = (Workbook, BTreeMap<String, Layout>);
 
-pub fn open_xls(file: BufReader<File>) -> Result<Opened> {
-    Ok((Sheets::Xls(Xls::new(file).map_err(damaged)?), BTreeMap::new()))
+pub fn open_xls(mut file: BufReader<File>) -> Result<Opened> {
+    let layouts = binary::xls_layouts(&mut file).map_err(damaged)?;
+    file.rewind().map_err(damaged)?;
+    let xls = Xls::new(file).map_err(damaged)?;
+    let layouts = xls.sheet_names().into_iter().zip(layouts).collect();
+    Ok((Sheets::Xls(xls), layouts))
 }
 
 pub fn open_zipped(mut parts: Archive) -> Result<Opened> {
     if parts.index_for_name("content.xml").is_none() {
-        return Ok((Sheets::Xlsb(Xlsb::new(parts.into_inner()).map_err(damaged)?), BTreeMap::new()));
+        let layouts = binary::xlsb_layouts(&mut parts)?;
+        return Ok((Sheets::Xlsb(Xlsb::new(parts.into_inner()).map_err(damaged)?), layouts));
     }
     let layouts = ods_layouts(&mut parts)?;
     Ok((Sheets::Ods(Ods::new(parts.into_inner()).map_err(damaged)?), layouts))

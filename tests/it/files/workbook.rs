@@ -107,13 +107,16 @@ fn what_a_workbook_hides_or_lacks_is_named() {
 
 const XLSX: &[u8] = include_bytes!("fixtures/xlsxwriter.xlsx");
 
-/// Each fixture has a cell merged across both rows. All but the `.xls` have a hidden column, and the `.xlsx` has a `=SUM`.
+/// Each fixture has a cell merged across both rows. Each has a hidden column too, and the `.xlsx` has a `=SUM`.
 #[test]
 fn every_kind_of_workbook_gives_the_same_tab() {
     let (xls, ods) = (include_bytes!("fixtures/xlwt.xls"), include_bytes!("fixtures/odfpy.ods"));
     let mut other_time = XLSX.to_vec();
     other_time[10] ^= 1;
-    for (name, bytes) in [("in.xlsx", XLSX), ("in.xlsx", &other_time), ("in.xls", xls), ("in.ods", ods)] {
+    let xlsb = include_bytes!("fixtures/minimal.xlsb");
+    for (name, bytes) in
+        [("in.xlsx", XLSX), ("in.xlsx", &other_time), ("in.xls", xls), ("in.xlsb", xlsb), ("in.ods", ods)]
+    {
         let sandbox = Sandbox::default();
         sandbox.file(name, bytes);
         sync_input(&sandbox, &format!("{name} --mode mirror --key id"), "").exits(0);

@@ -52,6 +52,8 @@ fn a_reversal_takes_its_share_of_what_was_earned() {
     assert_eq!(paid(&[&refund(90), failure]), "31 | refunded -31 | 59 refunded 31");
     let named = "credit_notes: id,invoice,total,refund_ids,created\ncn_1,in_1,45,re_1,2026-02-01";
     assert_eq!(paid(&[&refund(45), named]), "31 | 14 credited -15.5 | 15.5", "a credit note's refund counts once");
+    let later = named.replace("2026-02-01", "2026-03-16");
+    assert_eq!(paid(&[&refund(45), &later]), "31 | 14 refunded -15.5 | 37 credited -37 refunded 15.5");
 
     let dispute = "disputes: id,charge,currency,amount\ndu_1,ch_1,usd,90";
     let lost = "balance_transactions: source,reporting_category,currency,created\ndu_1,dispute,usd,2026-02-01";
@@ -204,4 +206,33 @@ fn each_check_can_fail() {
         assert_eq!(failing(&books), [at]);
         assert_eq!(lines(&compute_since("Summary", &books, None))[1], "Checks,1 of 7 failed: see Checks");
     }
+}
+
+#[test]
+fn a_payment_has_no_invoice_until_it_is_attached_and_counts_as_captured() {
+    let tabs = [
+        "charges: id,status,currency,amount,amount_captured,created\nch_1,succeeded,usd,100,60,2026-01-10",
+        "invoice_payments: invoice,status,amount_paid,created,paid_at,charge\nin_1,paid,60,2026-02-03,2026-02-03,ch_1",
+    ];
+    let journal = lines(&compute("Journal", &tabs));
+    let uninvoiced: Vec<_> = journal.iter().filter(|line| line.contains("no invoice")).collect();
+    assert_eq!(
+        uninvoiced,
+        ["2026-02-01,usd,Payments with no invoice,60", "2026-01-01,usd,Payments with no invoice,,60"]
+    );
+}
+
+#[test]
+fn a_change_of_interval_ends_the_old_period_and_a_doubt_is_stated() {
+    let tabs = [
+        "subscriptions: id,status,customer\nsub_1,canceled,cus_1",
+        "invoice_line_items: subscription,subscription_item,currency,mrr,mrr_note,period_start,period_end
+        sub_1,si_1,usd,100,,2026-01-01,2027-01-01
+        sub_1,si_1,usd,110,discount unknown,2026-02-10,2026-03-10",
+    ];
+    let statement = compute("MRR by month", &tabs);
+    let closings: Vec<_> =
+        lines(&statement).iter().rev().take(3).map(|line| line.rsplit(',').next().unwrap().to_owned()).collect();
+    assert_eq!(closings, ["100", "110", "0"]);
+    assert_eq!(statement.gaps, ["An item with the mrr_note \"discount unknown\" is counted in full: 1 item."]);
 }
