@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 
 use super::{Fields, Input};
 use crate::error::{Error, ErrorKind, Result, Warnings};
+use crate::model::cell::Value;
 use crate::model::change::Field;
 use crate::model::paths;
 use crate::model::stream::Stream;
@@ -81,7 +82,8 @@ impl UnknownPaths {
                 |unseen: &Unseen| unseen.option == "exclude" && paths::under(&unseen.path, name).is_some();
             if self.records <= SAMPLED_RECORDS || !self.fields.contains(&**name) || self.unseen.iter().any(leads_inside)
             {
-                self.collect(name.to_string(), input.json(), MAX_DEPTH);
+                let in_cell = if let Input::Cell(Value::Text(text)) = input { Some(&**text) } else { None };
+                self.collect(name.to_string(), input.json().or(in_cell), MAX_DEPTH);
             }
         }
         if self.since.elapsed() > PATIENCE {

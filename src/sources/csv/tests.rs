@@ -145,6 +145,8 @@ const LAYOUTS: &[(&str, &[u8], &str)] = &[
     ("", b"a,b\nx,10\ny,20\nz,30\n", "a b / 'x' 10 / 'y' 20 / 'z' 30"),
     ("", b"a,b,c\n1,p,1\n2,q,2\n3,,3\n", "a b c / 1 'p' 1 / 2 'q' 2 / 3 _ 3"),
     ("--totals keep", b"a,b\nx,1\ny,2\nTotal,3\n", "a b / 'x' 1 / 'y' 2 / 'Total' 3"),
+    ("--footer-rows 1 --totals drop", b"a,b\nA,10\nB,20\nC,45\nAll,75\nSource: us\n", "a b / 'A' 10 / 'B' 20 / 'C' 45"),
+    ("", b"a,b,c\n4000,x,1.5\n4010,y,2\nTotal 4000,,3.5\n", "a b c / 4000 'x' 1.5 / 4010 'y' 2"),
     ("--footer-rows 1", b"a,b\nShell,1\nTotal,5\n", "a b / 'Shell' 1"),
 ];
 

@@ -106,8 +106,9 @@ fn header_among(rows: &[Row], key: &[String], warnings: &Warnings) -> Result<usi
         let problem = format!("this should be the header, but {} looks like a value", excerpt(value));
         let names: Vec<_> = (1..=header.cells.len()).map(|column| format!("column_{column}")).collect();
         let (names, line) = (names.join(","), header.line);
+        let under_title = rows[..index].last().map(|title| format!(" --header-row {}", title.line)).unwrap_or_default();
         let advice = format!(
-            "If there is no header, name the columns, as in `--names {names}`. If this is it, pass `--header-row {line}`."
+            "If there is no header, name the columns, as in `--names {names}{under_title}`. If this is it, pass `--header-row {line}`."
         );
         return Err(refusal(header.line, problem, advice));
     }

@@ -152,12 +152,12 @@ impl FirstPass<'_> {
         let mut last = VecDeque::new();
         for row in body {
             last.push_back(row?);
-            if last.len() > footer_rows.unwrap_or(footer::MAX_ROWS + 1) {
+            if last.len() > footer_rows.unwrap_or(footer::MAX_ROWS) + 1 {
                 last.pop_front().iter().try_for_each(|row| self.take(row, false))?;
             }
         }
-        if footer_rows.is_some() {
-            return Ok(());
+        if let Some(footer_rows) = footer_rows {
+            return last.front().filter(|_| last.len() > footer_rows).map_or(Ok(()), |row| self.take(row, true));
         }
         let last = Vec::from(last);
         let (above, rest) = last.split_at(last.len() - footer::candidates(&last, self.header));
@@ -176,7 +176,8 @@ impl FirstPass<'_> {
 
     fn take(&mut self, row: &Row, is_last: bool) -> Result<()> {
         self.length += 1;
-        let keeps_all = self.options.totals == Some(Totals::Keep) || self.options.footer_rows == Some(0);
+        let keeps_all =
+            self.options.totals.as_ref().map_or(self.options.footer_rows == Some(0), |totals| *totals == Totals::Keep);
         match if keeps_all { Verdict::Record } else { self.finder.judge(row, &self.stats, is_last) } {
             Verdict::Record => return self.add_record(row),
             Verdict::Doubtful if self.options.totals.is_none() => {

@@ -46,6 +46,7 @@ impl Shape {
     fn of(text: &str) -> Self {
         match text.bytes().filter(u8::is_ascii_digit).count() {
             0 if text.is_empty() || is_placeholder(text) => Self::Blank,
+            _ if text.contains(' ') && has_total_word(text) => Self::Words,
             digits if digits * 4 >= text.len() || (digits > 0 && !text.contains(' ')) => Self::Figure,
             _ => Self::Words,
         }
@@ -107,12 +108,14 @@ impl TotalFinder {
             };
         };
         let others = figures.len() + with(Shape::Words).len() - sums;
+        let has_key = with(Shape::Words).iter().any(|&at| columns[at].hints.is_key && !self.is_unlike(at));
         // Two amounts often add up to a third by chance. More amounts, or several columns, seldom do.
         let is_strong = addends > 2 || (addends > 1 && sums > 1) || self.starts.len() > 1;
         match () {
             _ if is_identified && (addends > 1 || is_bare) => Verdict::Doubtful,
             _ if is_bare || (is_unlike && is_worded && !is_identified) => Verdict::Total,
             _ if is_identified || (addends < 2 && !(is_strong && (is_worded || is_unlike))) => Verdict::Record,
+            _ if is_unlike && others == 1 && is_strong && has_key => Verdict::Doubtful,
             _ if is_unlike && (others == 0 || (others == 1 && is_strong)) => Verdict::Total,
             _ if is_worded || is_lead_unlike || (is_unlike && others == 1) => Verdict::Doubtful,
             _ if is_last && is_strong && (is_unlike || others <= 1) => Verdict::Doubtful,

@@ -99,7 +99,7 @@ fn commands_that_only_read_make_no_write() {
         (SCHEDULES[0], "history", 2, 1, appending.into(), r#"{"total": 5}"#),
         (SCHEDULES[1], "history", 2, 1, appending.into(), r#"{"total": 5}"#),
         ("refused-mirror", "stock", 59, 1, STOCK.into(), id),
-        ("stripe", "customers", 2, 0, keyed("customers"), id),
+        ("stripe", "customers", 2, 0, keyed("customers"), r#"{"id": "new", "object": "customer"}"#),
     ] {
         let sandbox = load(name);
         assert_eq!(
