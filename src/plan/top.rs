@@ -68,8 +68,7 @@ pub fn lay_out(
     if !changes.deletes.contains(&first) {
         layout.changed.push((first, layout.incoming.remove(0)));
         layout.incoming.push(Occupant::Moved(first));
-        // A paste would skip a new row that a Table's filter hides, so the cells are written there.
-        layout.is_reordered = rows.tab.snapshot.filter == TabFilter::Fixed;
+
         if let Some(obstacle) = obstacle(rows, &layout, first, limits) {
             warnings.push(format!("the first record stays above the new ones, because {obstacle}"));
             layout = under_first();
@@ -85,6 +84,9 @@ fn obstacle(rows: &RowClassifier<'_>, layout: &Layout, first: Row, limits: CopyL
     let snapshot = rows.tab.snapshot;
     if snapshot.commented.contains(&first) {
         Some("its row has a comment thread, which cannot move with it".into())
+    } else if snapshot.filter == TabFilter::Fixed {
+        // A paste would skip a hidden row, and writing the cells anew would lose a note that is added meanwhile.
+        Some("a Table's filter is on".into())
     } else if snapshot.has_merge_in(first) {
         Some("its row has merged cells".into())
     } else {

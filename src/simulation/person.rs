@@ -1,7 +1,8 @@
 //! Someone in finance. They act on what a tab shows at that moment, and the tab's history remembers what they wrote.
 //!
-//! They do nothing that the docs list as unprotected: they add no note to a row that is being deleted or moved by
-//! rewriting. On the fallback they enter nothing that a write on its way could overwrite without a trace.
+//! They do nothing that the docs list as unprotected: they add no note to a row that is being deleted or that `replace`
+//! is moving. On the fallback they enter nothing that a write on its
+//! way could overwrite without a trace.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use super::history::{History, Late, Tick};
 use super::script::{FIELDS, Script, one_in};
 use super::view::{Layout, RENAMED_LABEL, TYPED_VERSIONS, View, text};
 use crate::emulator::{Tab, Value};
-use crate::model::stream::{Mode, NewRows, Stream};
+use crate::model::stream::{Mode, Stream};
 
 /// The labels of the person's columns.
 pub const REMARKS: &str = "Remarks#";
@@ -196,11 +197,7 @@ impl Person<'_> {
 
     fn add_note(&mut self) -> Option<Edit> {
         let (row, key) = self.record_to_annotate().filter(|(_, key)| !self.history.is_being_deleted(key))?;
-        let is_rewritten_below_new_rows = self.stream.options.new_rows == NewRows::Top
-            && self.layout.table.is_some()
-            && self.view.records().next().is_some_and(|(first, _)| first == row);
-        let may_be_rewritten = self.stream.mode == Mode::Replace || is_rewritten_below_new_rows;
-        if self.risks_overwrite() || (may_be_rewritten && self.history.has_pending_changes()) {
+        if self.risks_overwrite() || (self.stream.mode == Mode::Replace && self.history.has_pending_changes()) {
             return None;
         }
         let column = self.view.column("id").filter(|&column| self.view.tab.rows[row][column].note.is_none())?;

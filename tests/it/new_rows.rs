@@ -84,7 +84,10 @@ fn remarks_stay_with_their_records_under_any_filter() {
         }
         team.sync("mirror", "acde").exits(0);
         let case = format!("Table: {has_table}, hidden: {hidden:?}, race: {is_race}");
-        assert_eq!(team.rows(), ["e,E", "d,D", "a,A,about a", "c,C,about c"], "{case}");
+        let mut expected = ["e,E", "d,D", "a,A,about a", "c,C,about c"];
+        // Under a Table's filter, the first record cannot be moved safely.
+        expected[..3].rotate_right(usize::from(has_table));
+        assert_eq!(team.rows(), expected, "{case}");
         assert!(team.sandbox.tab("s").filtered && (!has_table || team.table_size() == [5, 3]), "{case}");
     }
 }

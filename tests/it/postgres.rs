@@ -310,3 +310,22 @@ fn postgres_is_encrypted_and_checked_as_sslmode_says() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_appends_no_record_twice_and_follows_a_changed_view() {
+    let log = reading(json!({"table": "logged", "cursor": "seq"}), json!({"mode": "append_only"}));
+    let view = reading(json!({"table": "shown", "cursor": "seq"}), json!({"key": "id"}));
+    sql(
+        &log,
+        "drop table if exists logged cascade; create table logged (id text primary key, seq int);
+        insert into logged values ('a', 1), ('b', 2); create view shown as select id, seq, 1 as n from logged",
+    );
+    [&log, &view].into_iter().for_each(|sandbox| drop(refresh(sandbox).exits(0)));
+    sql(
+        &log,
+        "alter table logged add z int default 3; create or replace view shown as select id, seq, 2 as n from logged",
+    );
+    [&log, &view].into_iter().for_each(|sandbox| drop(refresh(sandbox).exits(0)));
+    assert_eq!((log.rows("s").len(), &view.rows("s")[1..]), (3, &["a,1,2".to_owned(), "b,2,2".into()][..]));
+}

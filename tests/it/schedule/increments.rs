@@ -55,6 +55,16 @@ fn a_failure_leaves_the_cursor_where_it_was() {
 }
 
 #[test]
+fn a_full_pass_that_fails_is_followed_by_another() {
+    let sandbox = with_cursor(json!({}));
+    refresh(&sandbox, "a,1").exits(0);
+    sandbox.file("a.csv", "id,seq\nb,2\n,3\n");
+    call(&sandbox, "refresh a --full").exits(1);
+    refresh(&sandbox, "a,1").exits(0);
+    assert_eq!((&*cursors(&sandbox), &*data(&sandbox, "a")), ("[][][]", "a1"));
+}
+
+#[test]
 fn a_changed_query_or_a_deleted_tab_brings_a_full_pass() {
     let mut sandbox = with_cursor(json!({}));
     sandbox.config["streams"]["a"]["source"]["command"].as_array_mut().unwrap().push(json!("rows.sql"));
