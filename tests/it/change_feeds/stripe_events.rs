@@ -27,13 +27,14 @@ fn list(url: &str, has_more: bool, data: &[Json]) -> Json {
     json!({"object": "list", "url": url, "has_more": has_more, "data": data})
 }
 
-fn remove_client_secrets(value: &mut Json) {
+fn remove_secrets_and_links(value: &mut Json) {
     match value {
         Json::Object(members) => {
-            members.shift_remove("client_secret");
-            members.values_mut().for_each(remove_client_secrets);
+            let hidden = ["client_secret", "hosted_invoice_url", "invoice_pdf", "pdf", "receipt_url"];
+            members.retain(|name, _| !hidden.contains(&name.as_str()));
+            members.values_mut().for_each(remove_secrets_and_links);
         }
-        Json::Array(items) => items.iter_mut().for_each(remove_client_secrets),
+        Json::Array(items) => items.iter_mut().for_each(remove_secrets_and_links),
         _ => {}
     }
 }
@@ -151,7 +152,7 @@ fn shared_stripe_events_each_give_their_row() {
         assert_eq!(records(&sandbox, &tab).len(), 1, "{name}");
         sync_text(&sandbox, STRIPE, &text).exits(0);
         object["_updated_at"] = sample["created"].clone();
-        remove_client_secrets(&mut object);
+        remove_secrets_and_links(&mut object);
         let expected = Vec::from_iter((!gone.contains(&name)).then_some(object));
         assert_holds(&sandbox, &tab, &expected, &times.split(' ').collect::<Vec<_>>());
     }
