@@ -35,10 +35,12 @@ pub fn track_fill(stream: &Stream, rows: &RowClassifier<'_>, has_more: bool, sta
 }
 
 /// The last append ends up highest, unless the appends are one block that keeps its order, as a snapshot is.
+/// `needs_paste` says that a formula must be pasted into one of them.
 pub fn lay_out(
     rows: &RowClassifier<'_>,
     changes: &RowChanges<'_>,
     is_block: bool,
+    needs_paste: bool,
     limits: CopyLimits,
     warnings: &mut Vec<String>,
 ) -> Result<Layout, Unread> {
@@ -48,6 +50,10 @@ pub fn lay_out(
         return compact(Compaction::Auto, rows, changes, limits);
     }
     if changes.appends.is_empty() || is_filling(rows) {
+        return compact(Compaction::Shift, rows, changes, limits);
+    }
+    if needs_paste && rows.tab.snapshot.filter == TabFilter::Fixed {
+        warnings.push("new rows go to the bottom, since the Table's filter would keep a returning formula out".into());
         return compact(Compaction::Shift, rows, changes, limits);
     }
     let first = rows.first_record()?;

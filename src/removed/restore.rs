@@ -26,6 +26,12 @@ pub type Returning = BTreeMap<String, Vec<Entry>>;
 /// The rows of the `Removed` tab whose records return, in ascending order, with what becomes of each.
 pub type Fates = Vec<(Row, Fate)>;
 
+/// Whether an entry is a formula that names a Table, which only a paste can put back.
+pub fn has_table_formula(returning: &Returning) -> bool {
+    let mut formulas = returning.values().flatten().filter(|entry| entry.formula_row.is_some());
+    formulas.any(|entry| formula::has_table_reference(&entry.cell.value.canonical_text()))
+}
+
 /// Adds the entries to the edits that append their records. `free_cells` is how many cells the spreadsheet can still take.
 pub fn plan_restore(
     rows: &RowClassifier<'_>,

@@ -115,3 +115,14 @@ fn a_first_record_with_a_comment_thread_keeps_its_row() {
     assert_mentions(&team.sync("full_cdc", "cd").exits(0).stderr, &["stays above the new ones", "comment thread"]);
     assert_eq!(ids(&team.sandbox), "adcb");
 }
+
+#[test]
+fn a_table_formula_returns_as_a_formula_under_the_tables_filter() {
+    let team = Team::in_sandbox(on_top(), records("abc"));
+    team.enter(2, 2, text("=Table1[name]"));
+    team.make_table(4, json!({}));
+    team.sync("mirror", "ac").exits(0);
+    team.filter(&["", "b"]);
+    assert_mentions(&team.sync("mirror", "acb").exits(0).stderr, &["new rows go to the bottom"]);
+    assert_eq!(team.cell(3, 2)["userEnteredValue"], json!({"formulaValue": "=Table1[name]"}));
+}

@@ -195,7 +195,8 @@ fn lay_out<'a>(
         return Ok(None);
     }
     if stream.options.new_rows == NewRows::Top {
-        let layout = top::lay_out(rows, &changes, options.intent.is_atomic(), limits, warnings);
+        let needs_paste = removed::has_table_formula(options.returning);
+        let layout = top::lay_out(rows, &changes, options.intent.is_atomic(), needs_paste, limits, warnings);
         return Ok(layout.ok().map(|layout| (changes, layout)));
     }
     // Rows without a key have nothing but their order, which a tail swap would upset.
