@@ -47,8 +47,8 @@ pub enum Op {
     /// A full load lacks the key. Unlike `Delete`, it spares a row that a person typed and leaves no version behind.
     DeleteUnseen,
     /// The change is proposed for whatever record is in this row, and is judged again once the row has been read.
-    /// With no fields, it proposes a delete.
-    Propose(Row),
+    /// With no fields, it proposes a delete. The number is the [`Key::mark`] of the record that was seen there.
+    Propose(Row, u32),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,7 +119,7 @@ impl Change {
             // Most such records have no row and cost nothing, so this only bounds the memory that they take.
             Op::LeaveOut => 100,
             Op::Delete | Op::DeleteUnseen => MOVED_ROW_BYTES,
-            Op::Propose(_) => MOVED_ROW_BYTES + self.fields.iter().map(size).sum::<usize>(),
+            Op::Propose(..) => MOVED_ROW_BYTES + self.fields.iter().map(size).sum::<usize>(),
         }
     }
 }

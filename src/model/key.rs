@@ -69,6 +69,11 @@ impl<Text: Deref<Target = str>> Key<Text> {
         self.0.split(SEPARATOR)
     }
 
+    /// A short digest that shows whether a row still holds the key that it had, if it had one.
+    pub fn mark(key: Option<Self>) -> u32 {
+        key.map_or(0, |key| key.digest() as u32)
+    }
+
     /// The digest must not change between releases, since spreadsheets store it.
     pub fn digest(&self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(self.0.as_bytes())

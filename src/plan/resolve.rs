@@ -205,7 +205,7 @@ pub fn resolve_chain<'a>(
         resolution = match (change.op, resolution) {
             (Op::Delete, _) => Resolution::Deleted(version.clone()),
             (Op::DeleteUnseen, _) => Resolution::Deleted(None),
-            (Op::Propose(_), resolution) => resolution,
+            (Op::Propose(..), resolution) => resolution,
             (Op::LeaveOut, _) => Resolution::LeftOut(version.clone()),
             (Op::Patch | Op::Amend, Resolution::Written(write)) => Resolution::Written(write),
             (op, _) => Resolution::Written(Write {

@@ -72,7 +72,7 @@ pub fn rows_to_read(map: &RowMap, chains: &[Chain], window: Window, new_rows: Ne
         let before = rows.len();
         rows.extend(chain.key().into_iter().flat_map(|key| map.rows_of(key)));
         match (chain.last().op, (rows.len() - before) as u32) {
-            (Op::Propose(row), _) => {
+            (Op::Propose(row, _), _) => {
                 rows.extend(Some(row).filter(|&row| row < Row::FIRST + outline.height));
                 holes += u32::from(chain.last().fields.is_empty());
             }

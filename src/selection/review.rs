@@ -56,9 +56,9 @@ impl Changed {
 /// What one pass over a tab has found.
 #[derive(Default)]
 struct Pass {
-    /// The rows that seem to need a change, each with the digest of its key.
-    proposed: Vec<(Row, Option<u64>)>,
-    has_changed_rows: bool,
+    proposed: Vec<Op>,
+    /// A row was changed, or had moved before it could be.
+    has_moved_on: bool,
     /// How many rows do not show whether they match.
     unknown: u64,
 }
@@ -179,13 +179,9 @@ impl Reviews {
                 break;
             }
             let Some(pass) = review.pass(flusher).await? else { return Ok(review.flushed) };
-            // Rows that are proposed twice and not changed are people's own, unless they were sorted away both times.
-            // What a rolling window misses, the next review finds.
-            let map = flusher.store.maps().find(sheet);
-            let has_stayed =
-                |&(row, key): &(Row, _)| map.is_some_and(|map| map.key(row).map(|key| key.digest()) == key);
-            let is_repeat =
-                !pass.has_changed_rows && pass.proposed == last.proposed && pass.proposed.iter().all(has_stayed);
+            // Rows that are proposed twice, found in their place and not changed are people's own. What a rolling window
+            // misses, the next review finds.
+            let is_repeat = !pass.has_moved_on && pass.proposed == last.proposed;
             is_settled = pass.proposed.is_empty() || is_repeat || !changed.any() || flusher.store.is_dry_run();
             last = pass;
         }
@@ -238,9 +234,10 @@ impl Review {
             let batch = self.propose(&shape, &records, &mut pass);
             drop(records);
             if !batch.chains().is_empty() {
-                let flushed = flusher.flush(vec![batch]).await?;
-                let Tally { deleted, updated, .. } = flush::total(&flushed);
-                pass.has_changed_rows |= deleted + updated > 0;
+                let mut flushed = flusher.flush(vec![batch]).await?;
+                let Tally { deleted, updated, stale, .. } = flush::total(&flushed);
+                pass.has_moved_on |= deleted + updated + stale > 0;
+                flushed.iter_mut().for_each(|stored| stored.tally.stale = 0);
                 self.flushed.extend(flushed);
             }
         }
@@ -278,15 +275,9 @@ impl Review {
             let fields =
                 if verdict == Verdict::Leaves || !self.changed.exclude { Vec::new() } else { reviewer.cleared(cell) };
             if verdict == Verdict::Leaves || !fields.is_empty() {
-                pass.proposed.push((row, records.key(row).map(|key| key.digest())));
-                batch.push(Change {
-                    op: Op::Propose(row),
-                    key: None,
-                    version: None,
-                    loses_ties: false,
-                    position: None,
-                    fields,
-                });
+                let op = Op::Propose(row, Key::mark(records.key(row)));
+                pass.proposed.push(op);
+                batch.push(Change { op, key: None, version: None, loses_ties: false, position: None, fields });
             }
         }
         batch

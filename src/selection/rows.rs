@@ -184,7 +184,8 @@ fn shown(kind: Option<CellKind>, cell: &Value, path: &str) -> Option<(CellKind, 
     Some((value.kind(), value))
 }
 
-/// Adds the deletes and updates that a review's proposals call for at time `now`.
+/// Adds the deletes and updates that a review's proposals call for at time `now`. A proposal whose record has moved
+/// counts as stale.
 pub fn review_rows<'a>(
     stream: &Stream,
     now: Timestamp,
@@ -195,7 +196,8 @@ pub fn review_rows<'a>(
 ) {
     let reviewer = RowReviewer::new(stream, rows.tab.state, &known_positions(rows));
     for chain in chains {
-        let Op::Propose(row) = chain.last().op else { continue };
+        let Op::Propose(row, seen) = chain.last().op else { continue };
+        changes.stale += u64::from(Key::mark(rows.tab.map.key(row)) != seen);
         let Some(cells) = rows.cells(row).filter(|_| row > rows.header && rows.is_record(row)) else { continue };
 
         let (cell, proposed) = (|column| cells.value(column), &chain.last().fields);

@@ -3,6 +3,7 @@
 use jiff::{Timestamp, ToSpan};
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
+use sheetsync::emulator::{Calls, Effect, Fault};
 
 use crate::support::person::enter;
 use crate::support::process::assert_mentions;
@@ -315,4 +316,19 @@ fn records_that_are_left_out_count_as_sent_in_a_singer_version() {
         }
         assert_eq!(ids(&sandbox), left);
     }
+}
+
+#[test]
+fn a_row_that_moves_away_and_back_during_each_pass_is_still_cleared() {
+    let mut sandbox = Sandbox::default();
+    sync(&sandbox, "full_cdc", json!([{"id": "a", "n": 1}, {"id": "b", "n": 2, "phone": "hush"}, {"id": "c", "n": 3}]));
+    configure(&mut sandbox, json!({"exclude": ["phone"]}));
+    let range = json!({"sheetId": sandbox.tab("s").id, "dimension": "ROWS", "startIndex": 1, "endIndex": 2});
+    // Each blank row moves `b` down just before its row is verified, and the flush then closes that gap.
+    for skip in [3, 5] {
+        let effect = Effect::EditFirst(json!([{"insertDimension": {"range": range}}]));
+        sandbox.emulator.inject(Fault { on: Calls::Read, skip, effect });
+    }
+    sync(&sandbox, "full_cdc", json!([]));
+    assert_eq!(sandbox.by_id("s", "phone")["b"], "");
 }
