@@ -80,6 +80,7 @@ mod store;
 mod tab;
 mod teardown;
 mod text;
+mod write_back;
 
 pub use tokio_util::sync::CancellationToken;
 
@@ -88,6 +89,7 @@ pub use self::cli::{airbyte_main, main, singer_main};
 pub use self::config::{Credentials, SpreadsheetBuilder, StreamBuilder};
 pub use self::error::{Error, ErrorKind, Result, Warning};
 pub use self::export::Record;
+pub use self::model::edit::EditTally;
 pub use self::model::stream::Stream;
 pub use self::pipeline::{Receipt, Records, Source, Spreadsheet, Writer};
 pub use self::plan::Tally;

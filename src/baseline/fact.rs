@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::editable::Editable;
 use crate::model::cell::Value;
 use crate::model::change::{Field, LogPosition};
 use crate::model::decimal::Decimal;
@@ -38,7 +39,14 @@ pub enum Fact {
     #[default]
     Nothing,
     /// A key's row, as sheetsync left it. `load` is the number of the full load that added it before its end, or else 0.
-    Written { cells: [u8; 4], doubted: Ordinals, version: StoredVersion, position: Option<StoredPosition>, load: u32 },
+    Written {
+        cells: [u8; 4],
+        doubted: Ordinals,
+        version: StoredVersion,
+        position: Option<StoredPosition>,
+        load: u32,
+        editable: Option<Box<Editable>>,
+    },
     /// A tombstone: the key has had no row since this day of the Unix epoch.
     Gone { cause: Cause, day: u16, version: StoredVersion, position: Option<StoredPosition> },
     /// A tab without a key has this many rows whose cells have the id as their digest.
@@ -158,20 +166,21 @@ impl FromIterator<usize> for Ordinals {
 /// The digest of a row is a sum over its filled cells, so a new or moved column changes nothing. Each cell comes with a
 /// number that names its field.
 pub fn digest<'a>(cells: impl IntoIterator<Item = (usize, &'a Value)>) -> u64 {
-    let of_cell = |(field, value): (usize, &Value)| {
-        let hash = |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, (field as u64) << 2 | kind);
-        match value {
-            // A column of checkboxes turns a blank into FALSE.
-            Value::Blank | Value::Bool(false) => 0,
-            Value::Bool(true) => hash(0, &[]),
-            Value::Number(number) => hash(1, &(number + 0.0).to_le_bytes()),
-            // A read of plain values gives formulas and errors as text.
-            Value::Text(text) => hash(2, text.as_bytes()),
-            Value::Formula(text) => hash(2, text.as_bytes()),
-            Value::Error(text) => hash(2, text.as_bytes()),
-        }
-    };
-    cells.into_iter().map(of_cell).fold(0, u64::wrapping_add)
+    cells.into_iter().map(|(field, value)| cell_digest(field, value)).fold(0, u64::wrapping_add)
+}
+
+pub fn cell_digest(field: usize, value: &Value) -> u64 {
+    let hash = |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, (field as u64) << 2 | kind);
+    match value {
+        // A column of checkboxes turns a blank into FALSE.
+        Value::Blank | Value::Bool(false) => 0,
+        Value::Bool(true) => hash(0, &[]),
+        Value::Number(number) => hash(1, &(number + 0.0).to_le_bytes()),
+        // A read of plain values gives formulas and errors as text.
+        Value::Text(text) => hash(2, text.as_bytes()),
+        Value::Formula(text) => hash(2, text.as_bytes()),
+        Value::Error(text) => hash(2, text.as_bytes()),
+    }
 }
 
 /// The digest of a record's fields by their names, in any order.

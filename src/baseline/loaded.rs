@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::BufRead;
 
-use super::fact::day_of;
+use super::fact::{Fact, Id, day_of};
 use super::home::{self, Home, Summary, TITLE, Update};
-use super::log::{Log, Revision, Room, SEGMENT_BYTES, Segment};
+use super::log::{Facts, Log, Revision, Room, SEGMENT_BYTES, Segment};
 use super::stored::StoredRows;
 use crate::commit::Origin;
 use crate::google::ranges::{self, Dimension};
@@ -205,13 +205,44 @@ impl Baselines {
             let facts = StoredRows::new(&records, &shape.state).facts(self.get(sheet));
             let revision = self.get(sheet).revise(facts, day_of(tx.now()), Room::for_requests_of(tx.max_bytes()));
             summary = Summary { unread: (rows.end < end).then_some(rows.end), ..summary.after(&revision) };
-            tx.commit(|draft| {
-                draft.update_tab(sheet, |state| state.sections.set(Some(summary.clone())));
-                home::write(draft, &[Update { tab: sheet, revision: &revision, stage: None }])
-            })
-            .await?;
-            self.follow(sheet, revision);
+            self.commit(tx, sheet, summary.clone(), revision).await?;
         }
+        Ok(())
+    }
+
+    /// Adds facts to the log of a tab that has been fetched, in commits that change no row.
+    pub async fn store(&mut self, tx: &mut Transaction<'_>, sheet: i32, mut facts: Facts) -> Step<()> {
+        let room = Room::for_requests_of(tx.max_bytes());
+        while !facts.is_empty() {
+            let (mut page, mut bytes) = (Facts::new(), 0);
+            while bytes < room.request_bytes / 8
+                && let Some((id, fact)) = facts.pop_first()
+            {
+                bytes += Id::BYTES + postcard::to_extend(&fact, Vec::new()).map_or(0, |bytes| bytes.len());
+                page.insert(id, fact);
+            }
+            let revision = self.get(sheet).revise(page, day_of(tx.now()), room);
+            self.commit(tx, sheet, summary_of(tx, sheet), revision).await?;
+        }
+        Ok(())
+    }
+
+    /// Passes every fact in the log of a tab that has been fetched through `change`.
+    pub async fn rewrite(&mut self, tx: &mut Transaction<'_>, sheet: i32, change: impl Fn(Fact) -> Fact) -> Step<()> {
+        let room = Room::for_requests_of(tx.max_bytes());
+        while let Some(revision) = self.get(sheet).rewrite(&change, day_of(tx.now()), room) {
+            self.commit(tx, sheet, summary_of(tx, sheet), revision).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, tx: &mut Transaction<'_>, sheet: i32, summary: Summary, revision: Revision) -> Step<()> {
+        tx.commit(|draft| {
+            draft.update_tab(sheet, |state| state.sections.set(Some(summary.after(&revision))));
+            home::write(draft, &[Update { tab: sheet, revision: &revision, stage: None }])
+        })
+        .await?;
+        self.follow(sheet, revision);
         Ok(())
     }
 
@@ -239,4 +270,8 @@ fn cached(store: &Store, state: &TabState, summary: &Summary) -> Option<Log> {
 /// Removes a tab's log from the cache.
 pub fn forget(store: &Store, state: &TabState) {
     store.cache().remove(&state.name, CACHED);
+}
+
+fn summary_of(store: &Store, sheet: i32) -> Summary {
+    store.known().sheet(sheet).and_then(|sheet| sheet.state.as_ref()).map(Summary::of).unwrap_or_default()
 }

@@ -188,7 +188,12 @@ impl Log {
 
     /// How many keys have a row that sheetsync wrote.
     pub fn written_rows(&self) -> usize {
-        self.index.iter().filter(|place| matches!(self.get(place.id(&self.slots)), Fact::Written { .. })).count()
+        self.facts().filter(|fact| matches!(fact, Fact::Written { .. })).count()
+    }
+
+    /// Every fact that counts, in no order.
+    pub(super) fn facts(&self) -> impl Iterator<Item = Fact> {
+        self.index.iter().map(|place| self.get(place.id(&self.slots)))
     }
 
     fn place_of(&self, id: Id) -> Option<Place> {
@@ -198,7 +203,7 @@ impl Log {
     /// Plans the change that stores `facts`. Equal input gives an equal revision.
     pub fn revise(&self, mut facts: Facts, today: u16, room: Room) -> Revision {
         facts.retain(|&id, fact| !fact.says_the_same(&self.get(id)));
-        let mut packer = Packer::new((room.request_bytes / 8).clamp(MIN_SEGMENT_BYTES, SEGMENT_BYTES));
+        let mut packer = Packer::new(room);
         facts.iter().for_each(|(&id, fact)| packer.add_fact(id, fact));
         let new_bytes = packer.bytes;
 
@@ -233,6 +238,25 @@ impl Log {
             budget = budget.saturating_sub(size(slot));
         }
         self.replace(&freed, packer.segments)
+    }
+
+    /// Plans one step of passing every fact through `change`, which leaves no trace of the old ones. Returns `None` once
+    /// there is nothing left for it to change.
+    pub fn rewrite(&self, change: impl Fn(Fact) -> Fact, today: u16, room: Room) -> Option<Revision> {
+        self.slots.iter().flat_map(Segment::entries).find(|entry| change(entry.fact.clone()) != entry.fact)?;
+        let (mut packer, mut freed) = (Packer::new(room), Vec::new());
+        for &slot in &self.order {
+            for entry in self.slots[slot as usize].entries() {
+                if self.place_of(entry.id) == Some(Place::new(slot, entry.offset)) && !entry.fact.is_spent(today) {
+                    packer.add_fact(entry.id, &change(entry.fact));
+                }
+            }
+            freed.push(slot);
+            if packer.bytes > room.request_bytes / 2 {
+                break;
+            }
+        }
+        Some(self.replace(&freed, packer.segments))
     }
 
     /// Frees some slots, and puts the new segments in the first free ones.
@@ -305,7 +329,8 @@ struct Packer {
 }
 
 impl Packer {
-    fn new(limit: usize) -> Self {
+    fn new(room: Room) -> Self {
+        let limit = (room.request_bytes / 8).clamp(MIN_SEGMENT_BYTES, SEGMENT_BYTES);
         Self { limit, segments: Vec::new(), bytes: 0, scratch: Vec::new() }
     }
 
@@ -344,7 +369,7 @@ mod tests {
 
     fn written(version: u32) -> Fact {
         let (cells, version) = (version.to_le_bytes(), StoredVersion::Integer(1_760_000_001 + i128::from(version)));
-        Fact::Written { cells, doubted: Ordinals::NONE, version, position: None, load: 0 }
+        Fact::Written { cells, doubted: Ordinals::NONE, version, position: None, load: 0, editable: None }
     }
 
     fn store(log: &mut Log, facts: Facts, today: u16) {
@@ -362,7 +387,7 @@ mod tests {
             Fact::Gone { cause: Cause::Left, day: 300, version: StoredVersion::Text("v".into()), position: None };
         store(&mut log, [(Id(1), written(0)), (Id(2), gone), (Id(3), Fact::Copies(2))].into(), 0);
         let bytes = [
-            &[1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 2, 0x82, 0xe0, 0xbb, 0x8e, 0x0d, 0, 0][..],
+            &[1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 2, 0x82, 0xe0, 0xbb, 0x8e, 0x0d, 0, 0, 0][..],
             &[2, 0, 0, 0, 0, 0, 0, 2, 1, 0xac, 2, 5, 1, b'v', 0],
             &[3, 0, 0, 0, 0, 0, 0, 3, 2],
         ];

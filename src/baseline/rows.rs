@@ -1,11 +1,13 @@
 //! Judges a tab's rows against its baseline, and works out the facts that a plan leaves. Nothing here does I/O.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use hashbrown::HashSet;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::editable::{Editable, EditableColumns, Tracked};
 use super::fact::{Fact, Id, Ordinals, StoredPosition, StoredVersion, day_of, digest, short};
 use super::home::Summary;
 use super::log::{Facts, Log, Revision, Room};
@@ -14,6 +16,7 @@ use crate::commit::Origin;
 use crate::model::batch::Intent;
 use crate::model::cell::{CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::change::{LogPosition, Write};
+use crate::model::edit::STATUS;
 use crate::model::grid::{Column, Row};
 use crate::model::key::{Key, Version};
 use crate::model::stream::Stream;
@@ -35,26 +38,68 @@ pub struct Baseline<'a> {
     intent: Intent,
     tab: Tab<'a>,
     columns: &'a Columns,
-    /// The columns that a row's digest covers, from left to right, each with its ordinal. The key is not among them.
+    /// The columns that a row's digest covers, from left to right, each with its ordinal. The key and
+    /// `Sync status` are not among them.
     covered: Vec<(usize, Column)>,
+    tracked: Vec<Tracked>,
+    /// What the editable cells of the updated rows have come to. With `None`, the row's fact stays as it is.
+    edited: BTreeMap<Row, Option<Editable>>,
+    /// The digests of all the records' rows.
+    digests: OnceCell<HashSet<[u8; 4]>>,
     facts: Facts,
 }
 
 impl<'a> Baseline<'a> {
+    /// `planned` is the tab's state with the columns that the plan adds.
     pub fn new(
         log: &'a Log,
         origin: Origin,
         stream: &'a Stream,
         intent: Intent,
         tab: Tab<'a>,
+        planned: &TabState,
         columns: &'a Columns,
     ) -> Self {
         let summary = if origin == Origin::Ours { Summary::of(tab.state) } else { Summary::default() };
         let mut covered: Vec<_> =
             columns.by_ordinal.range(stream.key.len()..).map(|(&ordinal, &column)| (ordinal, column)).collect();
+        covered.retain(|&(ordinal, _)| planned.columns[ordinal].0 != STATUS);
         covered.sort_by_key(|&(_, column)| column);
         let is_missing = !summary.is_met_by(log);
-        Self { log, summary, is_missing, stream, intent, tab, columns, covered, facts: Facts::new() }
+        let (tracked, edited, digests) =
+            (EditableColumns::of(planned).tracked(planned), BTreeMap::new(), OnceCell::new());
+        Self {
+            log,
+            summary,
+            is_missing,
+            stream,
+            intent,
+            tab,
+            columns,
+            covered,
+            tracked,
+            edited,
+            digests,
+            facts: Facts::new(),
+        }
+    }
+
+    /// What is known of a row's editable cells.
+    pub fn editable(&self, row: Row) -> Editable {
+        self.fact_of(row).editable().filter(|_| !self.is_missing).cloned().unwrap_or_default()
+    }
+
+    pub fn set_editable(&mut self, row: Row, editable: Option<Editable>) {
+        self.edited.insert(row, editable);
+    }
+
+    /// Whether a row's other cells are those of another record, as they are once its key has been retyped.
+    pub fn is_another_records(&self, row: Row) -> bool {
+        let written = |fact: Fact| if let Fact::Written { cells, .. } = fact { Some(cells) } else { None };
+        let fact = self.fact_of(row);
+        let cells = short(self.digest(fact.editable(), |column| self.cells(row).value(column)));
+        let all = || self.log.facts().filter_map(|fact| written(fact.only(&self.tracked))).collect();
+        written(fact) != Some(cells) && self.digests.get_or_init(all).contains(&cells)
     }
 
     /// The rows that people have typed with nothing but their first cell, such as footnotes.
@@ -93,6 +138,9 @@ impl<'a> Baseline<'a> {
             self.facts.insert(id, Fact::Gone { cause: tombstone.cause, day: day_of(now), version, position });
         }
         for (&row, &write) in &changes.updates {
+            if self.edited.get(&row) == Some(&None) {
+                continue;
+            }
             let values = self.columns.values(self.stream, write);
             let doubted = self.doubted(row, &values);
             if doubted != Ordinals::NONE && !matches!(self.intent, Intent::Upkeep | Intent::Review(_)) {
@@ -135,16 +183,22 @@ impl<'a> Baseline<'a> {
         self.tab.snapshot.rows.get(&row).unwrap_or(&EMPTY_ROW)
     }
 
-    /// The digest of a row that has the value which `cell` gives in each column.
-    fn digest<'v>(&self, cell: impl Fn(Column) -> &'v Value) -> u64 {
-        digest(self.covered.iter().map(|&(ordinal, column)| (ordinal, cell(column))))
+    fn fact_of(&self, row: Row) -> Fact {
+        self.log.get(self.id_of(row)).only(&self.tracked)
+    }
+
+    /// The digest of a row that has the value which `cell` gives in each column, but for the `editable` ones.
+    fn digest<'v>(&self, editable: Option<&Editable>, cell: impl Fn(Column) -> &'v Value) -> u64 {
+        let covered =
+            self.covered.iter().filter(|&&(ordinal, _)| editable.is_none_or(|editable| !editable.has(ordinal)));
+        digest(covered.map(|&(ordinal, column)| (ordinal, cell(column))))
     }
 
     /// A row is filed under its key or, in a tab that has none, under its cells.
     fn id_of(&self, row: Row) -> Id {
         match self.tab.map.key(row).filter(|_| !self.stream.key.is_empty()) {
             Some(key) => Id::of_key(key),
-            None => Id::from_digest(self.digest(|column| self.cells(row).value(column))),
+            None => Id::from_digest(self.digest(None, |column| self.cells(row).value(column))),
         }
     }
 
@@ -156,12 +210,12 @@ impl<'a> Baseline<'a> {
             Value::Blank => value_in(values, column).unwrap_or(&Value::Blank),
             value => value,
         };
-        match self.log.get(self.id_of(row)) {
+        match self.fact_of(row) {
             _ if self.is_missing => Ordinals::NONE,
             Fact::Copies(_) => Ordinals::NONE,
-            Fact::Written { cells: written, doubted, .. }
-                if written == short(self.digest(|column| cells.value(column)))
-                    || written == short(self.digest(refilled)) =>
+            Fact::Written { cells: written, doubted, editable, .. }
+                if written == short(self.digest(editable.as_deref(), |column| cells.value(column)))
+                    || written == short(self.digest(editable.as_deref(), refilled)) =>
             {
                 doubted
             }
@@ -212,7 +266,13 @@ impl<'a> Baseline<'a> {
     /// Notes that `values` are written to a row, or to a new one. Doubt stays with the cells that they leave alone.
     fn store(&mut self, row: Option<Row>, write: Write<'_>, values: &[(Column, Value)], doubted: Ordinals, load: u32) {
         let old = row.map_or(&EMPTY_ROW, |row| self.cells(row));
-        let after = self.digest(|column| value_in(values, column).unwrap_or(old.value(column)));
+        let value = |column| value_in(values, column).unwrap_or(old.value(column));
+        let editable = (!self.tracked.is_empty()).then(|| {
+            let mut editable = row.and_then(|row| self.edited.remove(&row)).flatten().unwrap_or_default();
+            editable.take_in(&self.tracked, |ordinal| value(self.columns.by_ordinal[&ordinal]));
+            Box::new(editable)
+        });
+        let after = self.digest(editable.as_deref(), value);
         let is_left = |&&(ordinal, column): &&(usize, Column)| {
             doubted.contains(ordinal) && value_in(values, column).is_none() && !old.value(column).is_blank()
         };
@@ -236,7 +296,7 @@ impl<'a> Baseline<'a> {
             Fact::Written { load, .. } if row.is_some() => load,
             _ => load,
         };
-        self.facts.insert(id, Fact::Written { cells: short(after), doubted, version, position, load });
+        self.facts.insert(id, Fact::Written { cells: short(after), doubted, version, position, load, editable });
     }
 
     /// A full load leaves the positions as they are, since its end makes them all lapse.
@@ -291,7 +351,7 @@ fn is_empty(value: &Value) -> bool {
 
 /// Whether two cells spell one value, as the text `1.50` and the number do, or a time as text and as a date cell. Google
 /// and other programs may give a value another form than ours, and such a cell is nobody's typing.
-fn reads_alike(old: &Value, new: &Value, kind: Option<CellKind>, zone: &TimeZone) -> bool {
+pub fn reads_alike(old: &Value, new: &Value, kind: Option<CellKind>, zone: &TimeZone) -> bool {
     match (old, new) {
         (Value::Bool(false), Value::Blank) => true,
         (Value::Text(text), Value::Bool(_)) => text.eq_ignore_ascii_case(&new.canonical_text()),

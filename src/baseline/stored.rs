@@ -2,19 +2,22 @@
 
 use jiff::tz::TimeZone;
 
+use super::editable::Editable;
 use super::fact::{Fact, Id, Ordinals, StoredVersion, digest, short};
 use super::log::{Facts, Log};
 use super::rows::count;
 use crate::model::cell::Value;
 use crate::model::dates;
+use crate::model::edit::STATUS;
 use crate::model::grid::{Column, Row};
 use crate::model::key::{Key, Version};
 use crate::store::FoundRecords;
-use crate::tab::metadata::TabState;
+use crate::tab::metadata::{ColumnState, TabState};
 
 /// Whether the baseline has a key's row exactly as it is. `cells` are its values after the key's, each with its ordinal.
 pub fn holds<'v>(log: &Log, key: &Key, cells: impl Iterator<Item = (usize, &'v Value)>) -> bool {
-    is_as_written(&log.get(Id::of_key(key.borrowed())), digest(cells))
+    let fact = log.get(Id::of_key(key.borrowed()));
+    fact.editable().is_none_or(Editable::is_quiet) && is_as_written(&fact.only(&[]), digest(cells))
 }
 
 fn is_as_written(fact: &Fact, cells: u64) -> bool {
@@ -43,23 +46,30 @@ pub enum Standing {
 pub struct StoredRows<'a> {
     records: &'a FoundRecords,
     state: &'a TabState,
-    /// Where each field is, by its ordinal.
+    /// Where each field is, by its ordinal. No digest covers `Sync status`.
     columns: Vec<Option<Column>>,
 }
 
 impl<'a> StoredRows<'a> {
     pub fn new(records: &'a FoundRecords, state: &'a TabState) -> Self {
-        Self { records, state, columns: state.columns.iter().map(|column| records.column_of(&column.0)).collect() }
+        let column = |ColumnState(field, _): &ColumnState| records.column_of(field).filter(|_| field != STATUS);
+        Self { records, state, columns: state.columns.iter().map(column).collect() }
     }
 
-    /// The rows that people have edited or typed.
+    /// The rows that people have edited or typed, be it in an editable column.
     pub fn edited(&self, log: &Log) -> Vec<Row> {
-        self.records.rows.iter().copied().filter(|&row| self.standing(log, row) != Standing::AsWritten).collect()
+        let is_ours = |row| self.file(row).is_some_and(|(id, cells)| is_as_written(&log.get(id).only(&[]), cells));
+        self.records.rows.iter().copied().filter(|&row| !is_ours(row)).collect()
     }
 
+    /// People are meant to change editable cells, so those do not count.
     pub fn standing(&self, log: &Log, row: Row) -> Standing {
+        let without_editable = |fact: &Fact, cells: u64| {
+            let editable = fact.editable().into_iter().flat_map(|editable| &editable.cells);
+            editable.fold(cells, |sum, cell| sum.wrapping_sub(cell.digest_of(self.cell(row, cell.column.ordinal))))
+        };
         match self.file(row).map(|(id, cells)| (log.get(id), cells)) {
-            Some((fact, cells)) if is_as_written(&fact, cells) => Standing::AsWritten,
+            Some((fact, cells)) if is_as_written(&fact, without_editable(&fact, cells)) => Standing::AsWritten,
             Some((Fact::Written { .. }, _)) => Standing::Edited,
             _ if (1..self.columns.len()).all(|ordinal| self.cell(row, ordinal).is_blank()) => Standing::Footnote,
             _ => Standing::Typed,
@@ -115,5 +125,6 @@ fn written(cells: u64, doubted: Ordinals, version: Option<Version>) -> Fact {
         version: StoredVersion::new(version.as_ref()),
         position: None,
         load: 0,
+        editable: None,
     }
 }

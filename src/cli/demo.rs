@@ -17,8 +17,11 @@ use crate::pipeline::{RunOptions, blocking};
 use crate::sources::protocol::engine::Engine;
 use crate::store::Access;
 use crate::text::count;
+use crate::write_back::Consent;
 
 const SPREADSHEET: &str = "demo";
+const EDITED: &str = "email";
+const TYPED: &str = "invoices@example.com";
 const MAX_ROWS_SHOWN: usize = 25;
 const PRINTED_REPORTS: [&str; 4] = ["Summary", "Checks", "MRR", "Receivables"];
 
@@ -88,6 +91,7 @@ async fn sync_finance(sheets: &Emulator, mut config: Json) -> Result<Vec<String>
     let stripe = stripe.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot listen on 127.0.0.1: {cause}")))?;
     (config["stripe_url"], config["stripe_api_key"]) = (json!(stripe.url), json!("rk_test_demo"));
     config["preset"] = json!("close");
+    config["streams"] = json!({"customers": {"editable": [EDITED]}});
     let config = Config::load(Some(&config.to_string()))?;
 
     catch_up(sheets, &config, "`sheetsync stripe --preset close` reads a made-up account.").await?;
@@ -96,16 +100,35 @@ async fn sync_finance(sheets: &Emulator, mut config: Json) -> Result<Vec<String>
         .edit(SPREADSHEET, json!([{"deleteSheet": {"sheetId": 0}}]))
         .map_err(|why| Error::new(ErrorKind::Sheet, why))?;
     catch_up(sheets, &config, &format!("{} The command runs again.", stripe.carry_on())).await?;
+    let customer = type_address(sheets)?;
+    let heading = format!("Someone types {TYPED} in the editable column `{EDITED}` of the tab \"customers\".");
+    catch_up(sheets, &config, &heading).await?;
+    stdio::print([format!(
+        "  The account's {customer} now has the {EDITED} {}.",
+        stripe.customer_field(&customer, EDITED)
+    )])?;
     Ok(PRINTED_REPORTS.map(String::from).into())
+}
+
+/// Edits the first customer as a person would, and returns its id.
+fn type_address(sheets: &Emulator) -> Result<String> {
+    let tab =
+        sheets.tabs(SPREADSHEET).into_iter().find(|tab| tab.title == "customers").expect("the preset has that tab");
+    let column = tab.rows[0].iter().position(|cell| cell.shown == EDITED);
+    let start = json!({"sheetId": tab.id, "rowIndex": 1, "columnIndex": column});
+    let rows = json!([{"values": [{"userEnteredValue": {"stringValue": TYPED}}]}]);
+    let request = json!([{"updateCells": {"start": start, "rows": rows, "fields": "userEnteredValue"}}]);
+    sheets.edit(SPREADSHEET, request).map_err(|why| Error::new(ErrorKind::Sheet, why))?;
+    Ok(tab.rows[1][0].shown.clone())
 }
 
 async fn catch_up(sheets: &Emulator, config: &Config, heading: &str) -> Result<()> {
     stdio::print([format!("\n{heading}")])?;
     let streams = config.stripe_streams(&[], false)?;
     let reports = config.reports(&streams)?.expect("the demo's config has a preset");
-    let finance = Finance::new(streams, config.stripe_scope()?, None, reports);
+    let finance = Finance::new(streams, config.stripe_scope()?, None, reports).writing_back(Consent::NotGiven);
     let receipt = config.spreadsheet(Access::Write)?.run(finance, CancellationToken::new()).await?;
-    let changed = receipt.tallies().filter(|(_, it)| it.added + it.updated + it.deleted > 0);
+    let changed = receipt.tallies().filter(|(_, it)| it.added + it.updated + it.deleted + it.edits.applied > 0);
     stdio::print(changed.map(|(stream, tally)| format!("  {stream:<21} {tally}")))?;
     stdio::print([format!("  Google Sheets calls: {}", take_calls(sheets))])
 }

@@ -13,6 +13,7 @@ use crate::schedule::lease::Leases;
 use crate::schedule::run_loop;
 use crate::schedule::runner::{Outcome, Runner, stopped};
 use crate::store::{Access, Settings};
+use crate::write_back::Consent;
 
 #[derive(clap::Args)]
 pub struct Declared {
@@ -29,6 +30,28 @@ pub struct Overrides {
     /// Let mirror delete over half of a tab
     #[arg(long)]
     allow_mass_delete: bool,
+    #[command(flatten)]
+    edits: HeldEdits,
+}
+
+#[derive(clap::Args)]
+pub struct HeldEdits {
+    /// Send the edits that are held because so many cells changed at once
+    #[arg(long)]
+    allow_mass_edit: bool,
+    /// Send no edit, and move those that are not applied yet to the tab Removed
+    #[arg(long, conflicts_with = "allow_mass_edit")]
+    discard_edits: bool,
+}
+
+impl HeldEdits {
+    pub fn consent(&self) -> Consent {
+        match (self.allow_mass_edit, self.discard_edits) {
+            (true, _) => Consent::Send,
+            (_, true) => Consent::Discard,
+            _ => Consent::NotGiven,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -73,7 +96,12 @@ impl Declared {
         let mut all = config.jobs()?;
         all.jobs.iter_mut().for_each(|job| job.stream.options.allow_mass_delete |= overrides.allow_mass_delete);
         let cancel = stdio::stop_signal()?;
-        Ok(Runner { cancel, allow_mode_change: overrides.allow_mode_change, ..runner(all, config, access)? })
+        Ok(Runner {
+            cancel,
+            consent: overrides.edits.consent(),
+            allow_mode_change: overrides.allow_mode_change,
+            ..runner(all, config, access)?
+        })
     }
 }
 
@@ -91,6 +119,7 @@ pub fn runner(all: Jobs, config: Config, access: Access) -> Result<Runner> {
         storing,
         leases,
         allow_mode_change: false,
+        consent: Consent::NotGiven,
         is_full: false,
         cancel,
         on_success: report::summarise_briefly,
@@ -98,6 +127,13 @@ pub fn runner(all: Jobs, config: Config, access: Access) -> Result<Runner> {
 }
 
 pub async fn run(args: RunArgs) -> Result<()> {
+    if !args.once && args.overrides.edits.consent() != Consent::NotGiven {
+        return Err(Error::new(
+            ErrorKind::Config,
+            "`--allow-mass-edit` and `--discard-edits` would apply to every later edit",
+        )
+        .advise("Pass them to `sheetsync refresh STREAM`, or add `--once`."));
+    }
     let runner = args.declared.runner(&args.overrides, Access::Write)?;
     for entry in runner.all.entries.iter().filter(|entry| entry.cadence.is_none() && entry.depends_on.is_empty()) {
         tracing::info!("{:?} has no `refresh`, so only `sheetsync refresh` fills it", entry.name);
@@ -116,6 +152,7 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
         }
     }
     runner.wait_for(&dependencies).await?;
+    let mut unsent = None;
     for at in dependencies.into_iter().filter(|_| args.cascade).chain([target]) {
         let name = &runner.all.entries[at].name;
         let outcome = match args.dry_run {
@@ -124,6 +161,10 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
         };
         let failure = match outcome {
             Ok(Outcome::Done) => continue,
+            Ok(Outcome::Unsent(error)) => {
+                unsent.replace(error).iter().for_each(|earlier| tracing::warn!("{earlier}"));
+                continue;
+            }
             Ok(Outcome::Failed(error)) | Err(error) => error,
             Ok(Outcome::Stopped) => stopped(),
             Ok(Outcome::Elsewhere) => {
@@ -137,7 +178,7 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
         return Err(failure);
     }
     runner.sheet.session().await.heartbeat().await;
-    Ok(())
+    unsent.map_or(Ok(()), Err)
 }
 
 async fn preview(runner: &Runner, index: usize) -> Result<Outcome> {

@@ -63,7 +63,7 @@ impl Changelog {
 }
 
 fn line(stream: &str, difference: &Difference) -> String {
-    let Difference { row_number, key, before, after } = difference;
+    let Difference { row_number, key, before, after, edit } = difference;
     let place =
         format!("{stream} row {row_number}{}", key.iter().map(|key| format!(", key {key}")).collect::<String>());
     let line = match (before, after) {
@@ -71,7 +71,10 @@ fn line(stream: &str, difference: &Difference) -> String {
             let changed = after.iter().filter(|(field, value)| before[*field] != **value);
             let changes: Vec<_> =
                 changed.map(|(field, value)| format!("{field} {} -> {}", before[field].json(), value.json())).collect();
-            format!("change {place}: {}", changes.join(", "))
+            match edit {
+                Some(fate) => format!("edit   {place}: {} ({fate})", changes.join(", ")),
+                None => format!("change {place}: {}", changes.join(", ")),
+            }
         }
         (None, _) => format!("add    {place}: {}", to_json(after)),
         (_, None) => format!("delete {place}: {}", to_json(before)),
@@ -92,6 +95,8 @@ struct ShownChange<'a> {
     after: &'a Option<IndexMap<String, Spelt>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'a str>,
 }
 
 impl<'a> ShownChange<'a> {
@@ -103,6 +108,7 @@ impl<'a> ShownChange<'a> {
             before: &difference.before,
             after: &difference.after,
             source: None,
+            status: difference.edit.as_deref(),
         }
     }
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{connect, report, stdio};
 use crate::config::Jobs;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::edit::EditTally;
 use crate::schedule::scheduler::{Decision, Pass, Scheduler};
 use crate::status::{self, Shown};
 use crate::store::Access;
@@ -66,7 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// `state` is how the tab stands unless it is failing.
 fn describe(stream: &str, tab: &str, status: Shown, state: &str, next_run: Option<Timestamp>) -> Json {
-    json!({
+    let mut described = json!({
         "stream": stream,
         "tab": tab,
         "state": if status.error.is_some() { "failed" } else { state },
@@ -75,7 +77,11 @@ fn describe(stream: &str, tab: &str, status: Shown, state: &str, next_run: Optio
         "next_run": next_run.map(in_seconds),
         "last_error": status.error,
         "last_error_at": status.failed_at.map(in_seconds),
-    })
+    });
+    if !status.edits.is_zero() {
+        described["edits"] = json!(status.edits);
+    }
+    described
 }
 
 fn text(value: &Json) -> String {
@@ -91,6 +97,10 @@ fn print(streams: &[Json]) -> Result<()> {
     let cells: Vec<_> = streams.iter().map(|stream| columns.map(|column| text(&stream[column]))).collect();
     let rows = cells.iter().map(|row| row.iter().map(String::as_str).collect());
     stdio::say(report::table(&[columns.to_vec()].into_iter().chain(rows).collect::<Vec<_>>()))?;
+    let edits = |stream: &Json| {
+        Some(format!("\n{}: {}", text(&stream["stream"]), EditTally::deserialize(stream.get("edits")?).ok()?))
+    };
+    stdio::say(streams.iter().filter_map(edits))?;
     let failed = streams.iter().filter(|stream| !stream["last_error"].is_null());
     stdio::say(failed.map(|it| {
         let when = it["last_error_at"].as_str().map(|time| format!(" at {time}")).unwrap_or_default();

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::refresh::HeldEdits;
 use super::{connect, report, stdio};
 use crate::config::Preset;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::finance::{Finance, derived};
 use crate::pipeline::Receipt;
 use crate::plan::{Difference, Tally};
@@ -12,6 +13,7 @@ use crate::sources::stripe::Scope;
 use crate::sources::stripe::objects::VERSION;
 use crate::sources::stripe::pull::Pull;
 use crate::store::Access;
+use crate::write_back;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +44,8 @@ pub struct Args {
     /// Let a resync delete over half of a tab
     #[arg(long)]
     allow_mass_delete: bool,
+    #[command(flatten)]
+    edits: HeldEdits,
     /// Print the rows that would change, and write nothing
     #[arg(long, conflicts_with_all = ["follow", "create"])]
     dry_run: bool,
@@ -56,6 +60,15 @@ pub async fn run(args: Args) -> Result<()> {
     config.since = args.since.or(config.since);
     config.stripe_account = args.stripe_account.or(config.stripe_account);
     let streams = config.stripe_streams(&args.streams, args.allow_mass_delete)?;
+    let edited: Vec<_> =
+        streams.iter().filter(|it| !it.stream.editable.is_empty()).map(|it| it.stream.clone()).collect();
+    if let Some(stream) = edited.iter().find(|stream| config.has_write_back(&stream.name)) {
+        return Err(invalid(
+            &format!("streams.{}.write_back", stream.name),
+            "names a command, which `stripe` never starts",
+        )
+        .advise("Give the stream a `source`, and use `run` or `refresh`. Without `write_back`, edits go to Stripe."));
+    }
     let scope = Scope { resync: args.resync, ..config.stripe_scope()? };
     let follow = args.follow.then(|| Duration::from_secs(args.poll));
     let (names, reports) =
@@ -65,9 +78,15 @@ pub async fn run(args: Args) -> Result<()> {
 
     let progress = if args.follow { indicatif::ProgressBar::hidden() } else { report::progress(None) };
     let options = report::with_progress(&progress, args.follow);
+    let consent = args.edits.consent();
     let outcome = match reports {
-        Some(reports) => sheet.run_with(Finance::new(streams, scope, follow, reports), signal, options).await,
-        None => sheet.run_with(Pull::new(streams, scope, follow, derived::enricher), signal, options).await,
+        Some(reports) => {
+            sheet.run_with(Finance::new(streams, scope, follow, reports).writing_back(consent), signal, options).await
+        }
+        None => {
+            let pull = Pull::new(streams, scope, follow, derived::enricher).writing_back(Some(consent));
+            sheet.run_with(pull, signal, options).await
+        }
     };
     progress.finish_and_clear();
     // A stream that had no change is listed too.
@@ -75,11 +94,15 @@ pub async fn run(args: Args) -> Result<()> {
     let stored = std::mem::replace(&mut receipt.tallies, names);
     receipt.tallies.extend(stored);
     drop_restamped(&mut receipt);
+    let mut sent = Ok(());
+    for stream in &edited {
+        sent = sent.and(write_back::conclude(&sheet, stream, &mut receipt).await);
+    }
     report::summarise(&sheet, &receipt, args.json)?;
     if receipt.was_cancelled() && !args.follow {
         return Err(Error::stopped("it had caught up").advise("What was read is stored. Run it again to carry on."));
     }
-    Ok(())
+    if args.follow { Ok(()) } else { sent }
 }
 
 /// A listing gives every record a new version, which is no difference to the reader of a dry run.

@@ -218,6 +218,8 @@ impl<'a> Draft<'a> {
             self.add_extra(extra(ExtraKind::Links), |requests, spreadsheet| new.link(requests, spreadsheet));
         }
 
+        self.add_extra(extra(ExtraKind::Editable), |requests, _| style::restyle(requests, plan, snapshot));
+
         let is_checked = matches!(guard, Guard::ReplyCheck) && part.origin != Origin::New;
         let check = is_checked.then(|| ReplyCheck::new(part.tab, plan, part.stage.is_some())).flatten();
         let unchecked = check.as_ref().map(|check| Unchecked {

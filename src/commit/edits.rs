@@ -75,7 +75,10 @@ pub fn write(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot, pastes: 
     match pastes.stage {
         None if !pastes_cells(plan) => write_values(requests, sheet, &plan.edits),
         None => write_values(requests, sheet, &without_copies(plan, plan.edits.clone())),
-        Some(_) => write_values(requests, sheet, &without_copies(plan, unstaged_edits(plan, snapshot))),
+        Some(_) => {
+            write_values(requests, sheet, &without_copies(plan, unstaged_edits(plan, snapshot)));
+            write_values(requests, sheet, &plan.over_stage);
+        }
     }
     for (row, column, total) in &plan.totals {
         requests.values(sheet, plan.as_planned(*row), plan.column_as_planned(*column), [[total]]);

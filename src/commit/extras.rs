@@ -9,6 +9,8 @@ pub enum ExtraKind {
     EditWarnings,
     NamedRanges,
     Colours,
+    /// The look of editable columns.
+    Editable,
     Links,
     /// The charts and the marked lines of all the reports in a commit.
     Charts,
@@ -53,6 +55,7 @@ impl Extra {
                 " A deleted tab's names stay taken: look for them under Data > Named ranges, and point them at this tab.",
             ),
             ExtraKind::Colours => ("statuses are not coloured", ""),
+            ExtraKind::Editable => ("its editable columns are not styled", ""),
             ExtraKind::Links => ("it has no column of links", ""),
             ExtraKind::Charts => ("the reports written with it have no charts or bold totals", ""),
             ExtraKind::TableRange => (

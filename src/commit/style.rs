@@ -9,22 +9,29 @@ use crate::google::ranges;
 use crate::google::requests::Requests;
 use crate::google::state::SpreadsheetState;
 use crate::model::cell::{CellKind, Value};
+use crate::model::edit::{CONFLICT, HELD, PENDING, REJECTED, STATUS};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
 use crate::model::look::{Chart, Links, NOTE, PARTIAL, Shape, TOTAL};
 use crate::model::stream::{FieldType, Stream};
 use crate::plan::Plan;
+use crate::plan::edits::Restyle;
 use crate::tab::metadata::ColumnState;
+use crate::tab::snapshot::{EditWarning, Snapshot};
 
 /// How `teardown` knows our edit warnings.
 pub const WARNING: &str = "Synced by sheetsync: an edit here is overwritten when the record next changes";
 
+const GREEN: [f32; 3] = [0.85, 0.94, 0.83];
+const AMBER: [f32; 3] = [1.0, 0.95, 0.8];
+const RED: [f32; 3] = [0.98, 0.85, 0.83];
+
 const STATUS_COLOURS: [(&str, [f32; 3]); 3] = [
-    ("active available paid succeeded won complete", [0.85, 0.94, 0.83]),
+    ("active available paid succeeded won complete", GREEN),
     (
         "draft in_transit incomplete needs_response open paused pending processing requires_action trialing under_review",
-        [1.0, 0.95, 0.8],
+        AMBER,
     ),
-    ("canceled failed incomplete_expired lost past_due uncollectible unpaid void", [0.98, 0.85, 0.83]),
+    ("canceled failed incomplete_expired lost past_due uncollectible unpaid void", RED),
 ];
 
 pub fn header_format() -> Json {
@@ -92,7 +99,8 @@ impl<'a> NewColumns<'a> {
     }
 
     pub fn warn_on_edit(&self, requests: &mut Requests) {
-        self.columns.iter().for_each(|&(_, position)| warn_on_edit(requests, &self.cells(position)));
+        let read_only = self.columns.iter().filter(|(_, position)| !self.part.plan.guarded.contains(position));
+        read_only.for_each(|&(_, position)| warn_on_edit(requests, &self.cells(position)));
     }
 
     pub fn name(&self, requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
@@ -106,8 +114,12 @@ impl<'a> NewColumns<'a> {
     }
 
     pub fn colour(&self, requests: &mut Requests) {
-        for &(_, position) in self.columns.iter().filter(|(column, _)| column.0 == "status") {
-            colour_statuses(requests, &self.cells(position), &position.a1(self.header + 1));
+        for &(ColumnState(field, _), position) in &self.columns {
+            match field.as_str() {
+                "status" => colour_statuses(requests, &self.cells(position), &position.a1(self.header + 1)),
+                STATUS => colour_edits(requests, &self.cells(position)),
+                _ => {}
+            }
         }
     }
 
@@ -125,6 +137,7 @@ fn width(stream: &Stream, ColumnState(field, kind): &ColumnState) -> u32 {
         (Some(FieldType::Time), _) | (None, Some(CellKind::Time)) => 150,
         (Some(FieldType::Date), _) | (None, Some(CellKind::Date | CellKind::Money)) => 100,
         (Some(FieldType::Boolean | FieldType::Number), _) | (None, Some(CellKind::Bool | CellKind::Number)) => 80,
+        _ if field == STATUS => 320,
         _ if ["status", "currency", "object", "country"].iter().any(|short| field.ends_with(short)) => 90,
         _ => 190,
     };
@@ -145,20 +158,56 @@ fn range_name(stream: &str, field: &str) -> Option<String> {
 }
 
 fn colour_statuses(requests: &mut Requests, range: &GridRange, first_cell: &str) {
-    for (statuses, [red, green, blue]) in STATUS_COLOURS {
+    for (statuses, colour) in STATUS_COLOURS {
         // A sum, since the separator of a function's arguments depends on the locale.
         let tests: Vec<_> = statuses.split(' ').map(|status| format!("({first_cell}=\"{status}\")")).collect();
-        let formula =
-            api::ConditionValue { user_entered_value: Some(format!("={}", tests.join("+"))), relative_date: None };
-        let condition = api::BooleanCondition { type_: Some("CUSTOM_FORMULA".into()), values: Some(vec![formula]) };
-        let colour = api::Color { red: Some(red), green: Some(green), blue: Some(blue), alpha: None };
-        let format = api::CellFormat { background_color: Some(colour), ..Default::default() };
-        let rule = api::ConditionalFormatRule {
-            ranges: Some(vec![range.clone()]),
-            boolean_rule: Some(api::BooleanRule { condition: Some(condition), format: Some(format) }),
-            gradient_rule: None,
-        };
-        requests.push(api::AddConditionalFormatRuleRequest { rule: Some(rule), index: Some(0) });
+        add_colour(requests, range, "CUSTOM_FORMULA", format!("={}", tests.join("+")), colour);
+    }
+}
+
+fn colour_edits(requests: &mut Requests, range: &GridRange) {
+    for (word, colour) in [(PENDING, AMBER), (HELD, AMBER), (REJECTED, RED), (CONFLICT, RED)] {
+        add_colour(requests, range, "TEXT_STARTS_WITH", word.into(), colour);
+    }
+}
+
+fn add_colour(requests: &mut Requests, range: &GridRange, test: &str, value: String, [red, green, blue]: [f32; 3]) {
+    let value = api::ConditionValue { user_entered_value: Some(value), relative_date: None };
+    let condition = api::BooleanCondition { type_: Some(test.into()), values: Some(vec![value]) };
+    let colour = api::Color { red: Some(red), green: Some(green), blue: Some(blue), alpha: None };
+    let format = api::CellFormat { background_color: Some(colour), ..Default::default() };
+    let rule = api::ConditionalFormatRule {
+        ranges: Some(vec![range.clone()]),
+        boolean_rule: Some(api::BooleanRule { condition: Some(condition), format: Some(format) }),
+        gradient_rule: None,
+    };
+    requests.push(api::AddConditionalFormatRuleRequest { rule: Some(rule), index: Some(0) });
+}
+
+/// Styles the columns that become editable, and those that cease to be.
+pub fn restyle(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot) {
+    let (sheet, Some(header)) = (plan.state.sheet, plan.header_row()) else { return };
+    for (column, step) in &plan.restyled {
+        let cells = ranges::columns(sheet, header + 1, Span::one(*column));
+        let label = ranges::block(sheet, Span::one(header), Span::one(*column));
+        match step {
+            Restyle::Editable => {
+                let yellow = json!({"backgroundColor": {"red": 1.0, "green": 0.9, "blue": 0.6}});
+                requests.format_cells(&label, Some(&yellow), "userEnteredFormat.backgroundColor");
+                let is_ours =
+                    |warning: &&EditWarning| warning.columns == Span::one(*column) && warning.description == WARNING;
+                snapshot.edit_warnings.iter().filter(is_ours).for_each(|it| requests.delete_protection(Some(it.id)));
+            }
+            Restyle::ReadOnly => {
+                requests.format_cells(&label, Some(&header_format()), "userEnteredFormat.backgroundColor");
+                warn_on_edit(requests, &cells);
+            }
+            Restyle::Text => {
+                let text = json!({"numberFormat": {"type": "TEXT"}});
+                requests.format_cells(&cells, Some(&text), "userEnteredFormat.numberFormat");
+            }
+            Restyle::Rule(rule) => requests.set_validation(&cells, rule.as_ref()),
+        }
     }
 }
 

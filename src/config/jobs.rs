@@ -57,6 +57,17 @@ pub struct SourceConfig {
     timeout: Option<serde_json::Value>,
 }
 
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WriteBackConfig {
+    /// A program and its arguments. It is given a JSON line for each edited row, and answers each with one.
+    #[schemars(with = "Option<serde_json::Value>", extend("type" = "array", "items" = {"type": ["string", "number"]}))]
+    command: Option<Vec<serde_json::Value>>,
+    /// How long it may take. Ten minutes by default.
+    #[schemars(with = "Option<serde_json::Value>", extend("type" = ["string", "number"]))]
+    timeout: Option<serde_json::Value>,
+}
+
 #[derive(Clone, Debug)]
 pub enum Fetch {
     File(PathBuf),
@@ -119,6 +130,8 @@ pub struct Job {
     pub format: Format,
     pub csv: csv::Options,
     pub cursor: Option<CursorSettings>,
+    /// The program that applies people's edits.
+    pub write_back: Option<(Program, Limits)>,
     /// The key is the table's primary key, so `stream` lacks it. [`Config::keyed_stream`] gives the whole stream.
     pub awaits_key: bool,
 }
@@ -143,21 +156,33 @@ fn as_words(list: &[serde_json::Value]) -> Vec<String> {
     list.iter().map(|word| word.as_str().map_or_else(|| word.to_string(), str::to_owned)).collect()
 }
 
+fn read_timeout(given: Option<&serde_json::Value>, path: &str) -> Result<Duration> {
+    let timeout = match given {
+        None => Some(DEFAULT_TIMEOUT),
+        Some(serde_json::Value::String(text)) => {
+            text.parse().ok().map(|length: Length| Duration::from_secs(length.at_least().unsigned_abs()))
+        }
+        Some(seconds) => seconds.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+    };
+    timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(|| {
+        invalid(&format!("{path}.timeout"), "must be a number of seconds, or a length such as `5 minutes`, above zero")
+    })
+}
+
+impl WriteBackConfig {
+    fn resolve(&self, path: &str, folder: &Path) -> Result<(Program, Limits)> {
+        let words = as_words(self.command.as_deref().unwrap_or_default());
+        if words.is_empty() {
+            return Err(invalid(path, "needs a `command`, as a list of words"));
+        }
+        let limits = Limits { timeout: read_timeout(self.timeout.as_ref(), path)?, max_bytes: DEFAULT_MAX_BYTES };
+        Ok((Program { words, folder: folder.into() }, limits))
+    }
+}
+
 impl SourceConfig {
     fn resolve(&self, path: &str, folder: &Path) -> Result<(JobSource, Format)> {
-        let timeout = match &self.timeout {
-            None => Some(DEFAULT_TIMEOUT),
-            Some(serde_json::Value::String(text)) => {
-                text.parse().ok().map(|length: Length| Duration::from_secs(length.at_least().unsigned_abs()))
-            }
-            Some(seconds) => seconds.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-        };
-        let timeout = timeout.filter(|timeout| !timeout.is_zero()).ok_or_else(|| {
-            invalid(
-                &format!("{path}.timeout"),
-                "must be a number of seconds, or a length such as `5 minutes`, above zero",
-            )
-        })?;
+        let timeout = read_timeout(self.timeout.as_ref(), path)?;
         let limits = Limits { timeout, max_bytes: self.max_bytes.unwrap_or(DEFAULT_MAX_BYTES) };
         if self.postgres.is_none() && (self.table.is_some() || self.query.is_some()) {
             return Err(invalid(&format!("{path}.postgres"), "is required with `table` or `query`"));
@@ -255,8 +280,11 @@ impl Config {
         for (name, own) in &self.streams {
             if own.source.is_some() {
                 self.visit(name, &mut Vec::new(), &mut order)?;
-            } else if own.refresh.is_some() || own.depends_on.is_some() {
-                return Err(invalid(&format!("streams.{name}.source"), "is required with `refresh` or `depends_on`"));
+            } else if own.refresh.is_some() || own.depends_on.is_some() || own.write_back.is_some() {
+                return Err(invalid(
+                    &format!("streams.{name}.source"),
+                    "is required with `refresh`, `depends_on` or `write_back`",
+                ));
             }
         }
         if order.is_empty() {
@@ -298,9 +326,12 @@ impl Config {
             }
             (JobSource::Whole(_), _) => self.command_stream(name, &choices(format))?,
         };
-        let job = Job { stream, source, format, csv, cursor, awaits_key };
+        let write_back =
+            own.write_back.as_ref().map(|it| it.resolve(&format!("streams.{name}.write_back"), &self.folder));
+        let job = Job { stream, source, format, csv, cursor, write_back: write_back.transpose()?, awaits_key };
+        job.check_target()?;
         if !awaits_key {
-            job.check_increments(&job.stream)?;
+            job.check_key(&job.stream)?;
         }
         Ok(job)
     }
@@ -319,7 +350,7 @@ impl Config {
             name,
             &Choices { key, allow_mass_delete: options.allow_mass_delete, ..choices(job.format) },
         )?;
-        job.check_increments(&stream).map(|()| stream)
+        job.check_key(&stream).map(|()| stream)
     }
 
     /// Adds a stream to `order` after all that it depends on. `path` leads to it.
@@ -352,7 +383,27 @@ fn choices(format: Format) -> Choices {
 }
 
 impl Job {
-    fn check_increments(&self, Stream { name, mode, key, .. }: &Stream) -> Result<()> {
+    fn check_target(&self) -> Result<()> {
+        let path = |key: &str| format!("streams.{}.{key}", self.stream.name);
+        let is_own_target = matches!(
+            self.source,
+            JobSource::Stripe(_) | JobSource::Whole(Fetch::Postgres { relation: Relation::Table(_), .. })
+        );
+        match (self.stream.editable.is_empty(), &self.write_back) {
+            (true, Some(_)) => Err(invalid(&path("editable"), "is required with `write_back`")),
+            (false, None) if !is_own_target => {
+                Err(invalid(&path("write_back"), "is required with `editable`, since this source cannot be written to")
+                    .advise("Name a program that applies the edits, as in `write_back: {command: [./apply]}`."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_key(&self, Stream { name, mode, key, editable, .. }: &Stream) -> Result<()> {
+        if key.is_empty() && !editable.is_empty() {
+            let problem = "is required with `editable`, to tell which record an edit changes";
+            return Err(invalid(&format!("streams.{name}.key"), problem));
+        }
         if self.cursor.is_some() && *mode == Mode::Replace && key.is_empty() {
             let problem = "is required with `source.cursor`, to tell which row a changed record replaces";
             return Err(invalid(&format!("streams.{name}.key"), problem));

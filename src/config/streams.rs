@@ -9,9 +9,11 @@ use serde_json::{Map, Value, json};
 
 use super::Config;
 use super::document::Document;
-use super::jobs::SourceConfig;
+use super::jobs::{SourceConfig, WriteBackConfig};
+use crate::baseline::editable::MAX_EDITABLE_COLUMNS;
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::dates::zone;
+use crate::model::edit::STATUS;
 use crate::model::stream::{FieldType, Mode, SourceKind, Stream, StreamOptions};
 use crate::selection::exclude::Exclusions;
 use crate::selection::filter::Filter;
@@ -58,6 +60,12 @@ pub struct StreamConfig {
     pub(super) stripe_account: Option<String>,
     /// Where `run` and `refresh` get the data; see the table below.
     pub(super) source: Option<SourceConfig>,
+    /// The fields whose cells people may edit. `run`, `refresh` and `stripe` send those edits to the source, so anyone who
+    /// can edit the tab can change them there.
+    editable: Option<Vec<String>>,
+    /// `{command: […]}` names a program that applies the edits, with a `timeout` as in `source`. A PostgreSQL `table` and
+    /// Stripe need none.
+    pub(super) write_back: Option<WriteBackConfig>,
     /// When `run` refreshes the tab: `every 1 day offset 1 hour`, `after 10 minutes`, or a cron expression in `timezone`.
     pub(super) refresh: Option<String>,
     /// The streams that are refreshed before this one.
@@ -243,6 +251,7 @@ impl Config {
             tab: own.tab.clone().unwrap_or_else(|| settled.tab.clone()),
             newer_than: settled.newer_than.clone().filter(|field| !field.is_empty()),
             types: own.types.clone().unwrap_or_default(),
+            editable: own.editable.clone().unwrap_or_default(),
             zone: zone(&options.timezone)?,
             options,
             columns: own.columns.clone().map(|columns| read_columns(&settled.name, "columns", columns)).transpose()?,
@@ -255,6 +264,7 @@ impl Config {
         options::keep_needed_fields(&mut stream)?;
         check_mode(&stream)?;
         check_key(&stream)?;
+        check_editable(&stream)?;
         check_tab(&stream)?;
         Ok(stream)
     }
@@ -316,6 +326,24 @@ fn check_key(stream: &Stream) -> Result<()> {
         if !seen.insert(field) {
             return Err(refusal(&stream.name, format!("the key names {field:?} twice")));
         }
+    }
+    Ok(())
+}
+
+fn check_editable(stream: &Stream) -> Result<()> {
+    let unusable = |problem: String| invalid(&format!("streams.{}.editable", stream.name), problem);
+    if stream.editable.len() > MAX_EDITABLE_COLUMNS {
+        return Err(unusable(format!("has over {MAX_EDITABLE_COLUMNS} fields")));
+    }
+    let mut seen = HashSet::new();
+    for field in &stream.editable {
+        let problem = match field {
+            _ if stream.key.contains(field) => "is part of the key",
+            _ if stream.version_field() == Some(field) => "is the version",
+            _ if field.trim().is_empty() || field == STATUS || !seen.insert(field) => "is no field, or is listed twice",
+            _ => continue,
+        };
+        return Err(unusable(format!("names {field:?}, which {problem}")).advise("Take it off the list."));
     }
     Ok(())
 }

@@ -5,11 +5,11 @@ use super::{Choices, Config, Env, address, process_env};
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::finance::reports;
 use crate::model::dates::zone;
-use crate::model::stream::{Mode, Stream, distinct_tabs};
+use crate::model::stream::{FieldType, Mode, Stream, distinct_tabs};
 use crate::sources::format::Format;
 use crate::sources::stripe::pull::StripeStream;
 use crate::sources::stripe::{
-    API_URL, DEFAULT_STREAMS, Resource, Scope, Since, StripeCredentials, objects, with_dashboard_links,
+    API_URL, DEFAULT_STREAMS, Resource, Scope, Since, StripeCredentials, objects, update, with_dashboard_links,
 };
 
 /// A resync takes a request for every hundred records, so a shorter period is surely a mistake.
@@ -63,13 +63,23 @@ impl Config {
             allow_mass_delete,
             format: Format::Stripe,
         };
-        let stream = self.command_stream(name, &choices)?;
+        let mut stream = self.command_stream(name, &choices)?;
+        if !self.has_write_back(name) {
+            update::check_fields(resource, &stream)?;
+            // These fields hold only text, which an empty column would not show.
+            stream.editable.iter().for_each(|field| _ = stream.types.entry(field.clone()).or_insert(FieldType::Text));
+        }
         match resource.child_key() {
             Some(key) if stream.key == key || stream.key == [objects::KEY] => Ok(Stream { key, ..stream }),
             Some(key) => Err(invalid(&format!("streams.{name}.key"), format!("must be {}", key.join(",")))
                 .advise("A parent's rows are found by the first part of their key. Remove the setting.")),
             None => Ok(stream),
         }
+    }
+
+    /// Whether a command applies the stream's edits.
+    pub fn has_write_back(&self, stream: &str) -> bool {
+        self.streams.get(stream).is_some_and(|own| own.write_back.is_some())
     }
 
     pub fn with_credentials(&self, resource: &'static Resource, stream: Stream) -> Result<StripeStream> {

@@ -120,7 +120,7 @@ impl RecordConverter {
 
     /// Converts one record. An error names the stream and, if it could be read, the key.
     pub fn change(&mut self, op: Op, fields: &Fields<'_>) -> Result<Change> {
-        let mut change = Change { op, key: None, version: None, loses_ties: false, position: None, fields: Vec::new() };
+        let mut change = Change::bare(op, None);
         let known = self.rules.len();
         let filled = shaping::without_secrets(&self.stream.clone(), fields, |fields| self.fill(&mut change, fields));
         // A refused record's fields are forgotten, so that they count as new in the next.

@@ -20,6 +20,11 @@ const MAX_COLUMNS: usize = 250;
 impl RecordConverter {
     pub(super) fn selected<'a, 'b>(&self, fields: &'b Fields<'a>) -> Result<Cow<'b, Fields<'a>>> {
         let mut selected = self.picked(fields);
+        for path in self.stream.editable_fields() {
+            if selected.get(path).is_none() {
+                selected.to_mut().0.extend(at_path(fields, path));
+            }
+        }
         let excluded = &self.stream.exclude;
         if !excluded.is_empty() {
             let fields = &mut selected.to_mut().0;
@@ -44,16 +49,7 @@ impl RecordConverter {
                 .0
                 .iter()
                 .for_each(|(name, input)| self.flatten(name.to_string(), input.clone(), MAX_LEVELS, &mut selected)),
-            Some(columns) => {
-                for path in columns.keys() {
-                    // Under `absent: keep`, a parent that is there says that its missing children are gone.
-                    let has_parent =
-                        || path.split_once('.').and_then(|(parent, _)| fields.get(parent)).map(|_| Input::Json("null"));
-                    selected
-                        .0
-                        .extend(fields.at_path(path).or_else(has_parent).map(|input| (path.clone().into(), input)));
-                }
-            }
+            Some(columns) => selected.0.extend(columns.keys().filter_map(|path| at_path(fields, path))),
         }
         Cow::Owned(selected)
     }
@@ -73,6 +69,12 @@ impl RecordConverter {
             None => out.0.push((path.into(), input)),
         }
     }
+}
+
+/// The field for a column of its own. Under `absent: keep`, a parent that is there says that its missing children are gone.
+fn at_path<'a>(fields: &Fields<'a>, path: &str) -> Option<(Cow<'a, str>, Input<'a>)> {
+    let has_parent = || path.split_once('.').and_then(|(parent, _)| fields.get(parent)).map(|_| Input::Json("null"));
+    fields.at_path(path).or_else(has_parent).map(|input| (path.to_owned().into(), input))
 }
 
 /// Refuses a record in which a name with a dot meets a flattened one, since they would share a cell.

@@ -2,16 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
@@ -34,9 +34,17 @@ impl StripeApi {
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let account = account.clone();
-                let service = service_fn(move |request: Request<_>| {
-                    let response = respond(&account.lock().unwrap_or_else(PoisonError::into_inner), request.uri());
-                    std::future::ready(Ok::<_, Infallible>(response))
+                let service = service_fn(move |request: Request<Incoming>| {
+                    let account = account.clone();
+                    async move {
+                        let (head, body) = request.into_parts();
+                        let form = body.collect().await?.to_bytes();
+                        let account = &mut account.lock().unwrap_or_else(PoisonError::into_inner);
+                        if head.method == Method::POST {
+                            update_customer(account, &head.uri, &form);
+                        }
+                        Ok::<_, hyper::Error>(respond(account, &head.uri))
+                    }
                 });
                 tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
             }
@@ -44,11 +52,24 @@ impl StripeApi {
         Ok(api)
     }
 
+    /// A field of a customer, as the account has it.
+    pub fn customer_field(&self, id: &str, field: &str) -> Json {
+        let account = self.account.lock().unwrap_or_else(PoisonError::into_inner);
+        account.list("customers").iter().find(|it| it["id"] == id).map(|it| it[field].clone()).unwrap_or_default()
+    }
+
     /// Lets something happen in the account, and says what.
     pub fn carry_on(&self) -> &'static str {
         let mut account = self.account.lock().unwrap_or_else(PoisonError::into_inner);
         account.now = Timestamp::now().as_second();
         billing::carry_on(&mut account)
+    }
+}
+
+/// Only a customer's own fields can be updated here.
+fn update_customer(account: &mut Account, uri: &Uri, form: &[u8]) {
+    if let Some(id) = uri.path().strip_prefix("/v1/customers/") {
+        account.change("customer.updated", &json!(id), form_urlencoded::parse(form).collect());
     }
 }
 

@@ -2,6 +2,7 @@
 //! scratch tabs, so what it finds can go into a bug report.
 
 mod comments;
+mod edits;
 mod probes;
 mod scratch;
 
@@ -98,6 +99,7 @@ async fn access(config: &Config, api: &Api, found: &mut impl FnMut(Finding)) -> 
     if config.has_stripe_key() || config.reads_stripe() {
         examine_stripe(config).await.into_iter().for_each(&mut *found);
     }
+    edits::examine(config).await.into_iter().for_each(&mut *found);
     let mut passes = |check, outcome: Result<(), Trouble>| {
         let finding = Finding::required(check, outcome.map_err(Error::from));
         let has_passed = finding.state == State::Ok;

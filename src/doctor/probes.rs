@@ -151,6 +151,7 @@ pub const PROBES: &[Probe] = &[
         impact: Impact::Limited("A formula that uses a column's name may miss new rows. Refer to the whole column."),
     },
     super::comments::PROBE,
+    super::edits::PROBE,
 ];
 
 async fn duplicate_id(tab: &Scratch<'_>) -> Reply {

@@ -17,6 +17,7 @@ use crate::google::reply::value_at;
 use crate::load::generation;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dates;
+use crate::model::edit::STATUS;
 use crate::model::grid::{Column, Position, Row, Span};
 use crate::model::spelling::{self, Spelt};
 use crate::selection::exclude::Exclusions;
@@ -102,8 +103,12 @@ impl ExportedColumns {
             (Arc::<str>::from(name.as_str()), *kind, position)
         };
         // A row without a key stays the same row when a new load only renews its generation.
-        let mut fields: Vec<_> =
-            snapshot.positions.iter().map(field).filter(|(name, ..)| &**name != generation::COLUMN).collect();
+        let mut fields: Vec<_> = snapshot
+            .positions
+            .iter()
+            .map(field)
+            .filter(|(name, ..)| ![generation::COLUMN, STATUS].contains(&&**name))
+            .collect();
         let identifying = fields
             .iter()
             .map(|field| field.2)

@@ -27,6 +27,7 @@ use crate::model::stream::Stream;
 use crate::pipeline::{Source, Writer};
 use crate::sources::stripe::Scope;
 use crate::sources::stripe::pull::{Pull, StripeStream};
+use crate::write_back::Consent;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -76,6 +77,11 @@ impl Finance {
         let reports = Reports::new(workbook.outputs, first, others, scope.since.clone());
         let enricher = if workbook.preset == Preset::Close { derived::close_enricher } else { derived::enricher };
         Self { pull: Pull::new(streams, scope, follow, enricher), accounts, reports }
+    }
+
+    #[must_use]
+    pub fn writing_back(self, consent: Consent) -> Self {
+        Self { pull: self.pull.writing_back(Some(consent)), ..self }
     }
 
     /// Tabs that people have changed are mended from Stripe first, each at most once.

@@ -26,7 +26,7 @@ use self::progress::FlushingBatch;
 pub use self::progress::{Flushed, Stored, total};
 pub use self::rekey::{KeyChange, describe_key};
 use self::round::{Flush, Memory};
-use crate::baseline::{self, Summary, replay};
+use crate::baseline::{self, Baselines, Summary, replay};
 use crate::commit::Draft;
 use crate::error::Result;
 use crate::model::batch::{Batch, Intent};
@@ -127,6 +127,11 @@ impl Flusher {
             .compare(tx, batch)
             .await)
         .await
+    }
+
+    /// The store and the baselines, for a feature's own transactions.
+    pub fn parts(&mut self) -> (&mut Store, &mut Baselines) {
+        (&mut self.store, &mut self.memory.baselines)
     }
 
     /// Gives the stream's tab the stream's key.

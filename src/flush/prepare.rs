@@ -118,6 +118,7 @@ impl Preparer<'_, '_> {
             baseline: self.baselines.get(tab.binding.state.sheet),
             max_bytes: tx.settings().max_request_bytes,
             run: flushing.batch.run,
+            orders: flushing.batch.orders.as_ref(),
             returning: self.returns.entries.get(&tab.binding.state.sheet).unwrap_or(const { &Returning::new() }),
             end: (tab.chains == flushing.remaining().len()).then_some(end),
         };

@@ -16,13 +16,14 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::{RowCells, Value};
 use crate::model::grid::{Column, Position, Row, Span, onward};
 use crate::tab::metadata;
-use crate::tab::snapshot::{Area, Lock, Snapshot, TabFilter, Table};
+use crate::tab::snapshot::{Area, EditWarning, Lock, Snapshot, TabFilter, Table};
 
 const METADATA: &str = "developerMetadata(metadataId,metadataKey,metadataValue)";
 const TAGS: &str = "developerMetadata(metadataValue)";
 const TABLES: &str =
     "tables(tableId,name,range,rowsProperties.footerColorStyle,columnProperties(columnIndex,columnType))";
-const LOCKS: &str = "protectedRanges(range,description,warningOnly,requestingUserCanEdit,unprotectedRanges)";
+const LOCKS: &str =
+    "protectedRanges(protectedRangeId,range,description,warningOnly,requestingUserCanEdit,unprotectedRanges)";
 
 /// The field mask for the tabs and our bookkeeping.
 pub fn metadata_fields() -> String {
@@ -183,9 +184,20 @@ impl SheetReply {
         let rows = whole_rows.map(|row| (row, RowCells::default())).collect();
         let merges = self.merges.iter().map(area).collect();
         let tables = self.tables.into_iter().filter_map(table).collect();
+        let edit_warnings = self.protected_ranges.iter().filter_map(edit_warning).collect();
         let locks = self.protected_ranges.into_iter().filter_map(lock).collect();
-        let mut snapshot =
-            Snapshot { title, height, width, frozen_rows, merges, tables, locks, rows, ..Snapshot::default() };
+        let mut snapshot = Snapshot {
+            title,
+            height,
+            width,
+            frozen_rows,
+            merges,
+            tables,
+            locks,
+            edit_warnings,
+            rows,
+            ..Snapshot::default()
+        };
         // A thread whose cell was deleted has an empty range, and a reply may leave out its indexes, which are zero.
         let anchors = self.comment_anchors.iter().filter(|anchor| anchor.range.end_row_index.is_some());
         snapshot.commented.extend(anchors.flat_map(|anchor| area(&anchor.range).rows));
@@ -248,6 +260,14 @@ fn table(table: api::Table) -> Option<Table> {
         types: table.column_properties.into_iter().flatten().filter_map(typed).collect(),
         has_footer: table.rows_properties.is_some_and(|rows| rows.footer_color_style.is_some()),
         area,
+    })
+}
+
+fn edit_warning(protected: &ProtectedRange) -> Option<EditWarning> {
+    Some(EditWarning {
+        id: protected.protected_range_id.filter(|_| protected.warning_only == Some(true))?,
+        columns: area(protected.range.as_ref()?).columns,
+        description: protected.description.clone()?,
     })
 }
 

@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 use jiff::Timestamp;
 
 use super::change::{Change, Op};
+use super::edit::Orders;
 use super::key::{Key, Version};
 use super::stream::{Mode, Stream};
 
@@ -131,6 +132,8 @@ pub struct Batch {
     pub cursor: Option<serde_json::Value>,
     /// A replay is looked for only in a batch that names its run.
     pub run: Option<RunMark>,
+    /// What to do with the edits in the rows of its keys. Only a command that writes back gives orders.
+    pub orders: Option<Orders>,
     /// Some key has changed more than once, so a part of the input would leave the tab in another state.
     pub has_repeats: bool,
     /// The chains are in the order that their keys were first seen.
@@ -153,6 +156,7 @@ impl Batch {
             is_cut_off: false,
             cursor: None,
             run: None,
+            orders: None,
             chains: Vec::new(),
             by_key: HashTable::new(),
             weight: 0,

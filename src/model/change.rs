@@ -85,7 +85,12 @@ impl Change {
 
     /// In a tab without a key, `key` is the first cell of the old rows to delete, which may be blank.
     pub fn sweep_row(key: Option<Key>) -> Self {
-        Self { op: Op::DeleteUnseen, key, version: None, loses_ties: false, position: None, fields: Vec::new() }
+        Self::bare(Op::DeleteUnseen, key)
+    }
+
+    /// A change with no fields and no version.
+    pub fn bare(op: Op, key: Option<Key>) -> Self {
+        Self { op, key, version: None, loses_ties: false, position: None, fields: Vec::new() }
     }
 
     /// Whether it overrides what an earlier arrival left: a row or a delete, at `version`.

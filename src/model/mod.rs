@@ -6,6 +6,7 @@ pub mod change;
 pub mod dates;
 pub mod decimal;
 pub mod dialect;
+pub mod edit;
 pub mod event;
 pub mod grid;
 pub mod json_scan;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::dialect::Dialect;
+use super::edit::{STATUS, STATUS_LABEL};
 use super::look::Look;
 use super::notation::Notations;
 use crate::error::{Error, ErrorKind, Result};
@@ -218,6 +219,10 @@ pub struct Stream {
     /// The `where` and `exclude` options, which [`crate::selection`] applies.
     pub(crate) filter: Filter,
     pub(crate) exclude: Exclusions,
+    /// The fields whose cells people may change, for their edits to flow back.
+    pub(crate) editable: Vec<String>,
+    /// The values that the source allows each of its enums.
+    pub(crate) choices: BTreeMap<String, Vec<String>>,
     /// The paths that the user wrote in the options, each with its option. One that no record has is pointed out.
     pub(crate) named_paths: Vec<(&'static str, String)>,
 
@@ -259,6 +264,8 @@ impl Stream {
             columns: None,
             filter: Filter::default(),
             exclude: Exclusions::default(),
+            editable: Vec::new(),
+            choices: BTreeMap::new(),
             named_paths: Vec::new(),
 
             look: Look::default(),
@@ -279,7 +286,15 @@ impl Stream {
         declared
     }
 
+    /// An edit is tied to its record by the key, so a stream without one has no editable field.
+    pub(crate) fn editable_fields(&self) -> &[String] {
+        if self.key.is_empty() { &[] } else { &self.editable }
+    }
+
     pub(crate) fn label<'a>(&'a self, field: &'a str) -> &'a str {
+        if field == STATUS {
+            return STATUS_LABEL;
+        }
         let chosen = self.columns.as_ref().and_then(|columns| columns.get(field)?.as_deref());
         Some(chosen.unwrap_or(field)).filter(|label| !label.is_empty()).unwrap_or("(no name)")
     }

@@ -48,14 +48,14 @@ impl Receipt {
         self.was_cancelled
     }
 
-    pub(super) fn count(&mut self, flushed: Flushed) {
+    pub(crate) fn count(&mut self, flushed: Flushed) {
         for stored in flushed {
             *self.tallies.entry(stored.stream.clone()).or_default() += stored.tally;
             self.planned.extend(stored.differences.into_iter().map(|difference| (stored.stream.clone(), difference)));
         }
     }
 
-    pub(super) fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         other.tallies.into_iter().for_each(|(stream, tally)| *self.tallies.entry(stream).or_default() += tally);
         self.warnings.extend(other.warnings.into_iter().take(MAX_WARNINGS.saturating_sub(self.warnings.len())));
         self.rejected += other.rejected;

@@ -10,6 +10,7 @@ use crate::model::batch::Chain;
 use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Write};
 use crate::model::dates::{self, Moment};
+use crate::model::edit::STATUS;
 use crate::model::grid::{Column, onward};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
@@ -160,8 +161,12 @@ pub fn sent_fields(chains: &[Chain]) -> impl Iterator<Item = &Field> {
 pub fn wanted_fields<'a>(stream: &'a Stream, chains: &'a [Chain]) -> Vec<(&'a str, Option<CellKind>)> {
     let declared = stream.key.iter().map(String::as_str).chain(stream.declared_fields()).map(|name| (name, None));
     let sent = sent_fields(chains).map(|field| (&*field.name, (!field.value.is_blank()).then_some(field.kind)));
+    // People need an editable column even if no record has its field yet.
+    let editable = stream.editable_fields();
+    let for_edits =
+        editable.iter().map(String::as_str).chain(editable.first().map(|_| STATUS)).map(|name| (name, None));
     let mut wanted = IndexMap::<_, _, DefaultHashBuilder>::default();
-    declared.chain(sent).for_each(|(name, kind)| match wanted.get_mut(name) {
+    declared.chain(sent).chain(for_edits).for_each(|(name, kind)| match wanted.get_mut(name) {
         Some(known @ Some(CellKind::Number | CellKind::Bool)) if kind == Some(CellKind::Text) => *known = kind,
         Some(known) => *known = Option::or(*known, kind),
         None => _ = wanted.insert(name, kind),

@@ -11,6 +11,7 @@ use super::layout::{Layout, Occupant};
 use super::people::copies::{self, CopyLimits};
 use super::resolve::RowChanges;
 use super::window::MAX_GAPS;
+use crate::model::edit::STATUS;
 use crate::model::grid::Row;
 use crate::model::stream::Compaction;
 use crate::tab::formula;
@@ -58,13 +59,15 @@ pub fn can_remove(holes: &[Row], snapshot: &Snapshot) -> bool {
     !holes.is_empty() && !snapshot.locks.iter().any(|lock| holes.iter().any(|&hole| lock.area.rows.contains(hole)))
 }
 
-/// Whether the header or a record that was read has anything in a column that is neither ours nor our column of links.
+/// Whether the tab has editable columns, or a row that was read has anything in a column that is neither ours nor our
+/// column of links.
 fn has_peoples_column(rows: &RowClassifier<'_>) -> bool {
     let header = rows.cells_or_empty(rows.header);
     let is_peoples =
         |column| !rows.columns.is_ours(column) && !header.value(column).formula().is_some_and(formula::is_links);
     let mut cells = rows.tab.snapshot.rows.range(rows.header..rows.end).flat_map(|(_, cells)| cells.cells());
-    cells.any(|(column, cell)| (!cell.value.is_blank() || cell.note().is_some()) && is_peoples(column))
+    rows.columns.all().any(|(field, _)| field == STATUS)
+        || cells.any(|(column, cell)| (!cell.value.is_blank() || cell.note().is_some()) && is_peoples(column))
 }
 
 /// Gives the holes to the first appends, so that a delete and an append together write one row.

@@ -7,6 +7,7 @@ use super::layout::{Layout, Occupant};
 use super::resolve::RowChanges;
 use crate::model::cell::EMPTY_ROW;
 use crate::model::change::Write;
+use crate::model::edit::STATUS;
 use crate::model::grid::{Position, Row};
 use crate::model::key::Key;
 use crate::model::spelling;
@@ -20,7 +21,7 @@ pub fn differences(
     layout: &Layout,
 ) -> Vec<Difference> {
     let columns = rows.columns;
-    let mut fields: Vec<_> = columns.all().collect();
+    let mut fields: Vec<_> = columns.all().filter(|(field, _)| *field != STATUS).collect();
     fields.sort_by_key(|(_, column)| column.position);
     let record = |row: Option<Row>, write: Option<Write<'_>>| {
         let old = row.and_then(|row| rows.cells(row)).unwrap_or(&EMPTY_ROW);
@@ -44,6 +45,7 @@ pub fn differences(
         key: key(row),
         before: record(Some(row), None),
         after,
+        edit: None,
     };
     let updates = changes.updates.iter().map(|(&row, &write)| existing(row, record(Some(row), Some(write))));
     let added = layout.occupants().filter_map(|(row, occupant)| {
@@ -54,6 +56,7 @@ pub fn differences(
             key: write.key().cloned(),
             before: None,
             after: record(None, Some(write)),
+            edit: None,
         })
     });
     let deleted = changes.deletes.iter().map(|&row| existing(row, None));

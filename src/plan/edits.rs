@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::model::cell::{CellStyle, Value};
+use crate::model::edit::EditTally;
 use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
 use crate::model::key::Key;
 use crate::model::spelling::Spelt;
@@ -49,6 +50,11 @@ pub struct Plan {
     pub locked: BTreeSet<Column>,
     /// The number patterns of amounts whose currency has other decimals than their cells show.
     pub patterns: Vec<(Area<PlannedRow>, &'static str)>,
+    /// The values that are written once more after a stage, which would have replaced them.
+    pub over_stage: Vec<Edit>,
+    pub restyled: Vec<(Column, Restyle)>,
+    /// The editable columns, which the precondition compares even where it leaves out the rest of ours.
+    pub guarded: BTreeSet<Column>,
     /// The columns to mark as ours, each with its ordinal in the tab's state.
     pub tags: Vec<(usize, Column)>,
     /// The commit tags the header row if it has no tag yet.
@@ -82,6 +88,17 @@ pub enum Purpose {
     RestoreHeader,
     /// Move the header up to this row.
     MoveHeader(Row),
+}
+
+/// A change to the look of a column that becomes editable, or ceases to be.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Restyle {
+    Editable,
+    ReadOnly,
+    /// What people type stays text, so that `007` or a phone number is not read as a number.
+    Text,
+    /// A checkbox, a dropdown or neither.
+    Rule(Option<serde_json::Value>),
 }
 
 /// What is written to one row.
@@ -152,6 +169,9 @@ impl Plan {
             filter: None,
             locked: BTreeSet::new(),
             patterns: Vec::new(),
+            over_stage: Vec::new(),
+            restyled: Vec::new(),
+            guarded: BTreeSet::new(),
             tags: Vec::new(),
             header: tab.map.outline.header,
             deleted_rows: Vec::new(),
@@ -180,7 +200,7 @@ impl Plan {
     pub fn writes_by_position(&self) -> bool {
         let changes_cells = !(self.edits.is_empty() && self.inserted.is_empty() && self.deleted_rows.is_empty());
         changes_cells
-            || !(self.tags.is_empty() && self.formats.is_empty())
+            || !(self.tags.is_empty() && self.formats.is_empty() && self.restyled.is_empty())
             || !self.stores_changes()
             || matches!(self.header, Header::Untagged(_))
     }
@@ -301,6 +321,9 @@ pub struct Tally {
     pub donated: u64,
     /// Records that moved up from the bottom.
     pub swapped: u64,
+    /// What became of people's edits in `editable` columns.
+    #[serde(skip_serializing_if = "EditTally::is_zero")]
+    pub edits: EditTally,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -329,7 +352,8 @@ impl fmt::Display for Tally {
         let phrase = |&(count, what): &(u64, &str)| {
             format!("{} {}", grouped(count), if count == 1 { what.into() } else { what.replace("row", "rows") })
         };
-        let phrases: Vec<_> = parts.iter().filter(|(count, _)| *count > 0).map(phrase).collect();
+        let mut phrases: Vec<_> = parts.iter().filter(|(count, _)| *count > 0).map(phrase).collect();
+        phrases.extend((!self.edits.is_zero()).then(|| self.edits.to_string()));
         f.write_str(&if phrases.is_empty() { "no change".into() } else { phrases.join(", ") })
     }
 }
@@ -345,6 +369,7 @@ impl AddAssign for Tally {
         self.restored += other.restored;
         self.donated += other.donated;
         self.swapped += other.swapped;
+        self.edits += other.edits;
     }
 }
 
@@ -364,12 +389,15 @@ pub struct Difference {
     pub key: Option<Key>,
     pub before: Option<IndexMap<String, Spelt>>,
     pub after: Option<IndexMap<String, Spelt>>,
+    /// The difference is a person's edit, and this says what would become of it.
+    pub edit: Option<String>,
 }
 
 impl Difference {
     /// The kind of change, as Debezium names it.
     pub fn op(&self) -> &'static str {
         match (&self.before, &self.after) {
+            _ if self.edit.is_some() => "edit",
             (None, _) => "c",
             (_, None) => "d",
             _ => "u",

@@ -8,6 +8,7 @@ use crate::model::batch::Chain;
 use crate::model::cell::{Cell, CellKind, EMPTY_ROW, RowCells, Value};
 use crate::model::dates;
 use crate::model::dialect::OBJECT;
+use crate::model::edit::STATUS;
 use crate::model::grid::{Column, Insertion, PlannedRow, Row, Span};
 use crate::model::redaction::Redactor;
 use crate::model::stream::{SourceKind, Stream};
@@ -49,7 +50,8 @@ pub struct Adoption {
 /// Finds the first row of `top` that has the key's headers or, with no key, that of some field.
 pub fn adopt(stream: &Stream, chains: &[Chain], top: &Snapshot) -> Option<Adoption> {
     let mut names: Vec<_> = wanted_fields(stream, chains).into_iter().map(|(name, _)| name).collect();
-    let fields_are_known = names.len() > stream.key.len();
+    let fields_are_known =
+        names.len() > stream.key.len() + stream.editable_fields().len() + usize::from(names.contains(&STATUS));
     names.extend(stream.version_field().filter(|field| !names.contains(field)));
     let sensitive = sensitive_headers(stream, chains, top);
     names.extend(sensitive.iter().map(CompactString::as_str).filter(|name| !names.contains(name)).collect::<Vec<_>>());

@@ -1,9 +1,9 @@
-//! Runs a source's command within its limits of time and of output.
+//! Runs a source's or a `write_back` command within its limits of time and of output.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -16,14 +16,51 @@ const STDERR_BYTES_SHOWN: u64 = 4000;
 /// How often the output is measured. It goes to files, since a child that outlives the command would hold a pipe open.
 const MEASURE_EVERY: Duration = Duration::from_millis(20);
 
-/// Returns the command's output, and the end of what it wrote to stderr.
+/// Returns a source's output, and the end of what it wrote to stderr.
 pub async fn run(program: &Program, limits: Limits, cursor: Option<String>) -> Result<(File, String)> {
-    // The arguments may hold secrets, so only the program is ever named.
-    wait_for(program, limits, cursor).await.map_err(|cause| {
-        Error::new(ErrorKind::Io, format!("cannot run {:?}: {cause}", program.words[0]))
-            .shareable()
-            .advise("It runs without a shell, so give it as a list of words.")
-    })?
+    let mut stdout = tempfile::tempfile().map_err(|cause| cannot_run(program, cause))?;
+    let call = Call { role: "source", cursor, stdin: Stdio::null(), stdout: &stdout };
+    let stderr = wait_for(program, limits, call).await.map_err(|cause| cannot_run(program, cause))??;
+    stdout.rewind().map_err(|cause| cannot_run(program, cause))?;
+    Ok((stdout, stderr))
+}
+
+/// Runs a `write_back` command, and returns the end of what it wrote to stderr.
+pub async fn run_with(program: &Program, limits: Limits, stdin: File, stdout: &File) -> Result<String> {
+    let call = Call { role: "`write_back` command", cursor: None, stdin: stdin.into(), stdout };
+    wait_for(program, limits, call).await.map_err(|cause| cannot_run(program, cause))?
+}
+
+/// Fails unless the program is there to be run.
+pub fn find(program: &Program) -> Result<()> {
+    let path = path_of(program).map_err(|cause| cannot_run(program, cause))?;
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let is_file = |path: &Path| path.is_file() || path.with_extension(std::env::consts::EXE_EXTENSION).is_file();
+    // Joining an absolute path gives that path.
+    if std::env::split_paths(&folders).any(|folder| is_file(&folder.join(&path))) {
+        return Ok(());
+    }
+    Err(cannot_run(program, io::ErrorKind::NotFound.into()))
+}
+
+/// The arguments may hold secrets, so only the program is ever named.
+fn cannot_run(program: &Program, cause: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot run {:?}: {cause}", program.words[0]))
+        .shareable()
+        .advise("It runs without a shell, so give it as a list of words.")
+}
+
+/// A path is made absolute, since the program is looked for only after the change of folder.
+fn path_of(Program { words, folder }: &Program) -> io::Result<PathBuf> {
+    let program = Path::new(&words[0]);
+    if program.components().count() > 1 { std::path::absolute(folder.join(program)) } else { Ok(program.into()) }
+}
+
+struct Call<'a> {
+    role: &'static str,
+    cursor: Option<String>,
+    stdin: Stdio,
+    stdout: &'a File,
 }
 
 /// The text of the `.sql` files that the command names, which are as much its query as its words are.
@@ -44,21 +81,13 @@ impl Drop for Group {
     }
 }
 
-async fn wait_for(
-    Program { words, folder }: &Program,
-    limits: Limits,
-    cursor: Option<String>,
-) -> io::Result<Result<(File, String)>> {
-    let mut stdout = tempfile::tempfile()?;
+async fn wait_for(program: &Program, limits: Limits, call: Call<'_>) -> io::Result<Result<String>> {
+    let (Program { words, folder }, Call { role, cursor, stdin, stdout }) = (program, call);
     let mut stderr = tempfile::tempfile()?;
-    // Absolute, since the program is looked for only after the change of folder.
-    let program = Path::new(&words[0]);
-    let folder = std::path::absolute(Path::new(".").join(folder))?;
-    let program = if program.components().count() > 1 { folder.join(program) } else { program.into() };
-    let mut command = tokio::process::Command::from(command(program));
-    command.args(&words[1..]).current_dir(folder).kill_on_drop(true);
+    let mut command = tokio::process::Command::from(command(path_of(program)?));
+    command.args(&words[1..]).current_dir(Path::new(".").join(folder)).kill_on_drop(true);
     command.envs(cursor.map(|cursor| ("SHEETSYNC_CURSOR", cursor)));
-    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     #[cfg(unix)]
     command.process_group(0);
     let mut child = command.spawn()?;
@@ -71,17 +100,14 @@ async fn wait_for(
             break error;
         }
         let ending = match status {
-            Some(status) if status.success() => {
-                stdout.rewind()?;
-                return Ok(Ok((stdout, tail(&mut stderr)?)));
-            }
+            Some(status) if status.success() => return tail(&mut stderr).map(Ok),
             Some(status) => status
                 .code()
                 .map_or_else(|| format!("was killed ({status})"), |code| format!("exited with code {code}")),
             None if started.elapsed() >= limits.timeout => format!("timed out after {:?}", limits.timeout),
             None => continue,
         };
-        let error = Error::new(ErrorKind::Io, format!("its source {:?} {ending}", words[0]));
+        let error = Error::new(ErrorKind::Io, format!("its {role} {:?} {ending}", words[0]));
         break error.shareable().advise("The tab is as it was.");
     };
     drop(group);

@@ -25,6 +25,8 @@ struct RunLoop {
     /// Each stream's latest failure is kept here too, in case it could not be recorded in the spreadsheet.
     failures: BTreeMap<usize, (Error, TabStatus)>,
     finished: BTreeSet<usize>,
+    /// The error of a stream whose edits were not all sent.
+    unsent: Option<Error>,
     /// The user has been told that these streams are held back.
     held: BTreeSet<usize>,
 }
@@ -39,6 +41,7 @@ pub async fn run(runner: Runner, once: bool) -> Result<()> {
         running: BTreeSet::new(),
         failures: BTreeMap::new(),
         finished: BTreeSet::new(),
+        unsent: None,
         held: BTreeSet::new(),
     };
     let first_read = read(&run_loop.runner).await;
@@ -167,7 +170,11 @@ impl RunLoop {
         self.running.remove(&at);
         self.finished.insert(at);
         let earlier = self.failures.remove(&at).map(|(_, status)| status);
-        if let Outcome::Failed(error) = outcome {
+        if let Outcome::Unsent(error) = outcome {
+            // A single pass ends with the last such error.
+            let logged = if self.once { self.unsent.replace(error) } else { Some(error) };
+            logged.iter().for_each(|error| tracing::warn!("{error}"));
+        } else if let Outcome::Failed(error) = outcome {
             tracing::error!("{error}");
             let stored = self.runner.standing(self.runner.sheet.session().await.known()).statuses.swap_remove(at);
             let is_recorded = stored.failure.is_some()
@@ -193,7 +200,7 @@ impl RunLoop {
             !self.failures.is_empty() && self.failures.values().all(|(error, _)| error.kind == ErrorKind::Config);
         match names.is_empty() {
             _ if self.runner.cancel.is_cancelled() => Err(stopped()),
-            true => Ok(()),
+            true => self.unsent.map_or(Ok(()), Err),
             false => Err(Error::new(
                 if is_config { ErrorKind::Config } else { ErrorKind::Io },
                 format!("not refreshed: {names}"),

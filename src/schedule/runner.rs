@@ -12,6 +12,7 @@ use super::delivery;
 use super::fetch::{self, Outset};
 use super::lease::{self, Claim, Leases};
 use super::scheduler::ScheduleView;
+use super::targets::JobTarget;
 use crate::config::{Config, Fetch, Job, JobSource, Jobs, StripeSource};
 use crate::error::{Error, ErrorKind, Result};
 use crate::finance::derived;
@@ -24,6 +25,7 @@ use crate::sources::stripe::pull::Pull;
 use crate::status::{self, Failure, Lease, Success, TabStatus};
 use crate::store::Retry;
 use crate::text::count;
+use crate::write_back::{self, Consent, WriteBack};
 
 /// A cautious guess at how fast an atomic batch is stored. Leases cover that time, since none is renewed meanwhile.
 const BYTES_A_SECOND: u64 = 100_000;
@@ -40,6 +42,7 @@ pub struct Runner {
     pub storing: Mutex<()>,
     pub leases: Leases,
     pub allow_mode_change: bool,
+    pub consent: Consent,
     /// Every refresh is a full pass, whatever its cursor says.
     pub is_full: bool,
     pub cancel: CancellationToken,
@@ -50,6 +53,8 @@ pub struct Runner {
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Done,
+    /// The tab is current, but some of its edits are held or pending.
+    Unsent(Error),
     Failed(Error),
     /// Another process is refreshing the tab, or has just done so.
     Elsewhere,
@@ -172,7 +177,7 @@ impl Runner {
     pub async fn refresh(&self, at: usize, scheduled: Option<(String, TabStatus)>, turn: Turn) -> Outcome {
         let job = &self.all.jobs[at];
         let outcome = self.claim_and_refresh(job, scheduled, &turn).await;
-        if matches!(outcome, Ok(Outcome::Done) | Err(_)) {
+        if matches!(outcome, Ok(Outcome::Done | Outcome::Unsent(_)) | Err(_)) {
             self.sheet.session().await.report(&[&job.stream], outcome.as_ref().err()).await;
         }
         outcome.unwrap_or_else(|error| Outcome::Failed(error.at(format_args!("refreshing {:?}", job.stream.name))))
@@ -194,7 +199,8 @@ impl Runner {
         let started = Timestamp::now();
         let run_id = scheduled.map_or_else(|| claim.owner.clone(), |(run_id, _)| run_id);
         match self.attempt(&Refresh { job, claim: Some(&claim), turn, before: &before, started, run_id }).await {
-            Ok(Some(receipt)) => {
+            Ok(Some(mut receipt)) => {
+                let sent = write_back::conclude(&self.sheet, stream, &mut receipt).await;
                 let success = Success { started, finished: Timestamp::now(), mode: stream.mode };
                 (self.on_success)(&stream.name, &receipt)?;
                 let rows = self.count_rows(job).await?;
@@ -202,11 +208,14 @@ impl Runner {
                     status.note_sync(stream, Some(rows), success.finished);
                     status.success = Some(success.clone());
                     // A failure that people were told of stays until they have been told of the recovery.
-                    status.failure =
-                        status.failure.take().filter(|it| it.is_notified).map(|it| Failure { times: 0, ..it });
+                    status.failure = status
+                        .failure
+                        .take()
+                        .filter(|it| it.is_notified || sent.is_err())
+                        .map(|it| Failure { times: 0, ..it });
                 })
                 .await?;
-                Ok(Outcome::Done)
+                Ok(sent.map_or_else(Outcome::Unsent, |()| Outcome::Done))
             }
             Ok(None) => self.release(stream, &claim, |_| {}).await.map(|()| Outcome::Stopped),
             Err(error) => {
@@ -300,16 +309,7 @@ impl Runner {
         let (Refresh { job, claim, .. }, done) = (refresh, CancellationToken::new());
         let working = async {
             let _done = done.drop_guard_ref();
-            Ok(match &job.source {
-                JobSource::Stripe(stripe) => self.catch_up(refresh, stripe).await,
-                JobSource::Whole(source) => match self.load(refresh, source).await {
-                    Err(error) if error.kind == ErrorKind::CursorLost => {
-                        self.sheet.warnings().warn(format!("{}, so the source is read again", error.message));
-                        self.load(refresh, source).await
-                    }
-                    outcome => outcome,
-                },
-            })
+            Ok(self.send_and_read(refresh).await)
         };
         // A renewal that has begun is awaited, so that its commit has a known outcome.
         let renewing = async {
@@ -319,6 +319,40 @@ impl Runner {
             Ok::<_, Error>(())
         };
         tokio::try_join!(working, renewing)?.0
+    }
+
+    /// Sends people's edits, and then reads the source.
+    async fn send_and_read(&self, refresh: &Refresh<'_>) -> Result<Option<Receipt>> {
+        let &Refresh { job, turn, .. } = refresh;
+        if let (JobSource::Stripe(_), None) = (&job.source, &job.write_back) {
+            // The pull sends them itself, once it knows that the tab is of its key's account.
+            return self.read(refresh).await;
+        }
+        let stream = self.stored_stream(self.sheet.session().await.known(), job);
+        let mut write_back = WriteBack::new(&self.sheet, stream.clone(), self.consent);
+        let target = &mut JobTarget { job, turn, cancel: &self.cancel };
+        write_back.before_read(target).await?;
+        let Some(mut receipt) = self.read(refresh).await? else { return Ok(None) };
+        if write_back.after_read(target).await? && job.cursor.is_some() {
+            self.forget_cursor(&stream).await?;
+            let Some(full_pass) = self.read(refresh).await? else { return Ok(None) };
+            receipt.add(full_pass);
+        }
+        receipt.count(write_back.flushed);
+        Ok(Some(receipt))
+    }
+
+    async fn read(&self, refresh: &Refresh<'_>) -> Result<Option<Receipt>> {
+        match &refresh.job.source {
+            JobSource::Stripe(stripe) => self.catch_up(refresh, stripe).await,
+            JobSource::Whole(source) => match self.load(refresh, source).await {
+                Err(error) if error.kind == ErrorKind::CursorLost => {
+                    self.sheet.warnings().warn(format!("{}, so the source is read again", error.message));
+                    self.load(refresh, source).await
+                }
+                outcome => outcome,
+            },
+        }
     }
 
     /// Data that has been fetched is stored whole, even after a signal.
@@ -428,7 +462,8 @@ impl Runner {
         // Stripe may take long to send anything.
         refresh.turn.pass();
         let streams = vec![self.config.with_credentials(resource, stream.clone())?];
-        let pull = Pull::new(streams, self.config.stripe_scope()?, None, derived::enricher);
+        let pull = Pull::new(streams, self.config.stripe_scope()?, None, derived::enricher)
+            .writing_back(refresh.job.write_back.is_none().then_some(self.consent));
         let cancel = self.cancel.child_token();
         let time_out = async {
             sleep(timeout).await;

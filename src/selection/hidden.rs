@@ -8,6 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::load::generation;
 use crate::model::cell::{CellKind, Value};
 use crate::model::dialect::OBJECT;
+use crate::model::edit::STATUS;
 use crate::model::paths;
 use crate::model::redaction::Redactor;
 use crate::model::stream::{REFRESHED_AT, Stream};
@@ -45,7 +46,8 @@ impl<'a> Hidden<'a> {
         let stream = self.stream;
         let is_needed = stream.key.iter().any(|part| part == field)
             || stream.version_field() == Some(field)
-            || [REFRESHED_AT, generation::COLUMN].contains(&field);
+            || stream.editable.iter().any(|editable| editable == field)
+            || [REFRESHED_AT, generation::COLUMN, STATUS].contains(&field);
         !is_needed
             && (stream.exclude.covers(field) || stream.columns.as_ref().is_some_and(|it| !it.contains_key(field)))
     }

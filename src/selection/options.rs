@@ -112,6 +112,7 @@ pub fn keep_needed_fields(stream: &mut Stream) -> Result<()> {
     let windows: Vec<_> = stream.filter.expiring().filter(|_| is_incremental).map(|(path, _)| path).collect();
     let needed = (stream.key.iter().map(|path| (path.as_str(), "is part of the key")))
         .chain(stream.version_field().map(|path| (path, "is the version")))
+        .chain(stream.editable.iter().map(|path| (path.as_str(), "is editable")))
         .chain(windows.iter().map(|&path| (path, "tells when a row leaves the window in `where`")));
     for (path, role) in needed {
         if stream.exclude.covers(path) {
@@ -134,6 +135,7 @@ pub fn named_paths(stream: &Stream) -> Vec<(&'static str, String)> {
     let named = (stream.filter.0.iter().map(|condition| ("where", &condition.path)))
         .chain(columns)
         .chain(stream.exclude.0.iter().map(|path| ("exclude", path)))
+        .chain(stream.editable.iter().filter(|path| !path.contains('.')).map(|path| ("editable", path)))
         .chain(stream.types.keys().map(|path| ("types", path)));
     let mut named: Vec<_> = named.map(|(option, path)| (option, path.clone())).collect();
     named.dedup();

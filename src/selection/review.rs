@@ -277,7 +277,7 @@ impl Review {
             if verdict == Verdict::Leaves || !fields.is_empty() {
                 let op = Op::Propose(row, Key::mark(records.key(row)));
                 pass.proposed.push(op);
-                batch.push(Change { op, key: None, version: None, loses_ties: false, position: None, fields });
+                batch.push(Change { fields, ..Change::bare(op, None) });
             }
         }
         batch

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::edits::Edits;
 use super::script::SourceChange;
 
 /// Orders the moments at which events are sent and rows are deleted.
@@ -20,6 +21,7 @@ pub struct History {
     /// The person has changed a field's cell or column, so that `Removed` may get cells of our own columns.
     pub has_edits: bool,
     pub late: Late,
+    pub edits: Edits,
     /// The stream has no key, so a record that the person deletes does not return with a replay.
     pub is_append_only: bool,
     /// The version of each key in each snapshot that was sent whole.

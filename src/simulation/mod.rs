@@ -3,6 +3,7 @@
 //!
 //! `SEEDS=0..100000` runs many seeds. `SEEDS=17` replays one and prints what happened, with each request if `BODIES` is set.
 
+mod edits;
 mod history;
 mod oracle;
 mod person;
@@ -41,9 +42,11 @@ struct Setup {
     without: Option<Safeguard>,
     /// Where the service does not, the self-test fails and commits use the fallback.
     refuses_false_preconditions: bool,
+    /// The streams that have a key have an editable column too.
+    has_edits: bool,
 }
 
-const USUAL: Setup = Setup { without: None, refuses_false_preconditions: true };
+const USUAL: Setup = Setup { without: None, refuses_false_preconditions: true, has_edits: false };
 
 #[derive(Default)]
 struct Results {
@@ -78,7 +81,7 @@ fn simulate(seed: u64, setup: Setup, is_verbose: bool) -> Outcome {
     // The store draws its ids and its jitter from the thread's generator.
     fastrand::seed(seed);
     let mut rng = Rng::new();
-    let script = Script::random(&mut rng);
+    let script = Script::random(&mut rng, setup.has_edits);
     let play = || process::on_paused_clock(World::play(script, setup, rng, is_verbose));
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(play))
         .unwrap_or_else(|_| Outcome { wrong: Some("it panics".into()), ..Outcome::default() })
@@ -123,6 +126,15 @@ fn no_seed_ends_wrong_or_stops() {
     assert_none("end wrong or stop", &[results.wrong, results.stopped].concat());
     let has_restored = results.counts.contains_key(&("run", "cell restored"));
     assert!(has_restored || results.seed_count < 100, "no record returned to a remark");
+}
+
+#[test]
+fn no_edit_is_lost_or_invented() {
+    let results = run(seeds(0..80), Setup { has_edits: true, ..USUAL });
+    results.print();
+    assert_none("end wrong or stop", &[results.wrong, results.stopped].concat());
+    let was_seen = |name| results.counts.contains_key(&("edit sent", name));
+    assert!(["applied", "answer lost"].into_iter().all(was_seen) || results.seed_count < 80, "too few edits were sent");
 }
 
 #[test]

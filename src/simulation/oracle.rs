@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::history::{History, KeyHistory, Late};
 use super::person::{FORMULAS, OWNER, REMARKS};
-use super::script::{FIELDS, GENERATION, SourceChange};
+use super::script::{FIELDS, SENT, SourceChange};
 use super::view::{View, tab_of, text};
 use crate::emulator::{Cell, Tab, Value};
 use crate::model::stream::{Compaction, Mode, NewRows, Stream};
@@ -31,6 +31,7 @@ pub fn check(tabs: &[Tab], stream: &Stream, history: &History) -> Verdict {
     check_snapshot_is_whole(&view, stream, history)?;
     check_nothing_is_astray(&view)?;
     check_additions(&view, tabs, history)?;
+    history.edits.check(&view, tabs, false)?;
     check_typed(&view, tabs, stream, history)
 }
 
@@ -57,7 +58,7 @@ fn check_order(before: &View, after: &View, stream: &Stream) -> Verdict {
     let may_swap = match stream.options.compaction {
         _ if stream.options.new_rows == NewRows::Top => false,
         Compaction::Swap => !stream.key.is_empty(),
-        Compaction::Auto => !stream.key.is_empty() && !has_peoples_column,
+        Compaction::Auto => !stream.key.is_empty() && !has_peoples_column && stream.editable.is_empty(),
         Compaction::Shift => false,
     };
     let shared = |view: &View, other: &View| -> Vec<String> {
@@ -133,7 +134,7 @@ fn shows(view: &View, row: usize, event: &SourceChange, history: &History) -> bo
     }
     let fields = event.fields();
     let is_copied = history.keys[&event.key].copies > 0;
-    FIELDS.iter().filter(|field| **field != GENERATION).all(|&field| {
+    FIELDS[..SENT].iter().all(|&field| {
         let sent = fields.iter().find(|(name, _)| *name == field).map(|(_, value)| value);
         match (view.field(row, field), sent) {
             (Value::Blank, sent) => sent.is_none() || (field == "late" && history.late != Late::AsSent),

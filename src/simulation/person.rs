@@ -9,10 +9,12 @@ use std::ops::Range;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
+use super::edits::TAG;
 use super::history::{History, Late, Tick};
 use super::script::{FIELDS, Script, one_in};
 use super::view::{Layout, RENAMED_LABEL, TYPED_VERSIONS, View, text};
 use crate::emulator::{Tab, Value};
+use crate::model::edit::STATUS_LABEL;
 use crate::model::stream::{Mode, Stream};
 
 /// The labels of the person's columns.
@@ -47,7 +49,12 @@ pub enum Effect {
     /// A remark whose row has lost its key.
     Loosened(String),
     Copied(String),
-    LateDeleted,
+    /// Typing in the editable column.
+    Edited {
+        key: String,
+        text: String,
+    },
+    ColumnDeleted(&'static str),
     /// A write that is on its way has no formula for its new rows, and nothing can make it notice that it should.
     OutdatedPlans,
 }
@@ -61,10 +68,15 @@ impl Effect {
                 history.remarks.remove(&text);
                 history.lines.retain(|line| *line != text);
                 history.typed.retain(|typed| *typed != text);
+                history.edits.standing.remove(&text);
             }
             Self::RecordDeleted { key, version } => history.delete_row(&key, version, now),
             Self::Typed(text) => {
                 history.typed.push(text);
+                history.has_edits = true;
+            }
+            Self::Edited { key, text } => {
+                history.edits.type_in(key, text);
                 history.has_edits = true;
             }
             Self::Loosened(text) => history.loosen(|remark, _| remark == text),
@@ -76,8 +88,10 @@ impl Effect {
             Self::OutdatedPlans => {
                 history.keys.values_mut().for_each(|key| key.may_lack_formula = key.pending().count() > 0)
             }
-            Self::LateDeleted => {
-                history.late = if history.late == Late::Blank { Late::Blank } else { Late::AsSentOrBlank };
+            Self::ColumnDeleted(label) => {
+                if label == "late" && history.late == Late::AsSent {
+                    history.late = Late::AsSentOrBlank;
+                }
                 history.has_edits = true;
             }
         }
@@ -118,6 +132,9 @@ pub fn sort_removed(rng: &mut Rng, removed: &Tab) -> Json {
 impl Person<'_> {
     /// `None` if the act that they thought of makes no sense in this tab.
     pub fn choose(mut self) -> Option<Edit> {
+        if !self.stream.editable.is_empty() && self.rng.bool() {
+            return self.edit_tag();
+        }
         match self.rng.u8(0..if self.script.retypes { 46 } else { 36 }) {
             0..=5 => self.sort(),
             6..=11 => self.type_remark(),
@@ -245,6 +262,15 @@ impl Person<'_> {
         })
     }
 
+    /// They may type over their own edit, or clear the cell.
+    fn edit_tag(&mut self) -> Option<Edit> {
+        let ((row, key), column) = (self.any_record()?, self.view.column(TAG)?);
+        let old = self.view.cell(row, column).map(|cell| Effect::Erased(text(cell).into()));
+        let text = if one_in(self.rng, 12) { String::new() } else { format!("edit {}", self.now) };
+        let edit = Edit::new("edit a cell", [self.enter(row, column, &text)]).with(old);
+        (!self.is_merged(row, column)).then(|| edit.with([Effect::Edited { key, text }]))
+    }
+
     /// To the source, the record's row is gone, and a row of the person's has taken its place.
     fn retype_key(&mut self) -> Option<Edit> {
         let (row, key) = self.any_record()?;
@@ -292,9 +318,9 @@ impl Person<'_> {
         (is_plain && !self.splits_merge(row + 1)).then(|| edit.with([Effect::Copied(key)]))
     }
 
-    /// They delete a column of their own, or that of the field `late`.
+    /// They delete a column of their own, or one of sheetsync's that the oracle can do without.
     fn delete_column(&mut self) -> Option<Edit> {
-        let label = ["late", OWNER][self.rng.usize(0..2)];
+        let label = ["late", OWNER, TAG, STATUS_LABEL][self.rng.usize(0..2 + 2 * self.stream.editable.len())];
         let column = self.view.column(label)?;
         let cells = self.view.tab.rows.iter().filter_map(|cells| cells.get(column));
         let erased = cells.map(|cell| Effect::Erased(text(cell).into()));
@@ -308,7 +334,7 @@ impl Person<'_> {
         let name = format!("${}", char::from(b'A' + column as u8));
         let mut cells = self.view.tab.rows.iter().flatten();
         let is_named = cells.any(|cell| matches!(&cell.value, Value::Formula(formula) if formula.contains(&name)));
-        (!is_merged && !is_named).then(|| edit.with((label == "late").then_some(Effect::LateDeleted)))
+        (!is_merged && !is_named).then(|| edit.with((label != OWNER).then_some(Effect::ColumnDeleted(label))))
     }
 
     /// What a row shows in its cells and notes.

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::BOOK;
+use super::edits::TAG;
 use super::script::SourceChange;
 use crate::convert::{Fields, RecordConverter};
 use crate::error::{Result, Warnings};
@@ -93,8 +94,9 @@ impl ScriptedInput<'_> {
         self.0.accept(Event::Begin { stream })
     }
 
-    pub fn push(&self, stream: &Arc<Stream>, event: &SourceChange) -> Result<()> {
-        let json = Json::from_iter(event.fields()).to_string();
+    /// `tag` is the value of the editable field, if the stream has it.
+    pub fn push(&self, stream: &Arc<Stream>, event: &SourceChange, tag: Option<String>) -> Result<()> {
+        let json = Json::from_iter(event.fields().into_iter().chain(tag.map(|tag| (TAG, tag.into())))).to_string();
         let op = match event {
             SourceChange { deletes: true, is_left_out: false, .. } => Op::Delete,
             SourceChange { is_patch: true, .. } => Op::Patch,

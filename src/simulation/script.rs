@@ -8,12 +8,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
+use super::edits::TAG;
+use crate::model::edit::STATUS_LABEL;
 use crate::model::stream::{Compaction, Generation, Mode, NewRows, Stream, StreamOptions, Style};
 use crate::selection::exclude::Exclusions;
 use crate::selection::filter::{Condition, Filter, Literal, Test};
 
-/// The fields that a record can have, and the one that sheetsync adds to a numbered load.
-pub const FIELDS: [&str; 7] = ["id", "name", "version", "group", "late", "part", GENERATION];
+/// The labels of sheetsync's columns. The first [`SENT`] are the fields of a change.
+pub const FIELDS: [&str; 9] = ["id", "name", "version", "group", "late", "part", GENERATION, TAG, STATUS_LABEL];
+pub const SENT: usize = 6;
 pub const GENERATION: &str = "_sync_generation";
 
 /// A stream that has a `where` leaves out the records of this `group`.
@@ -104,9 +107,9 @@ pub fn is_snapshot(stream: &Stream) -> bool {
 }
 
 impl Script {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn random(rng: &mut Rng, has_edits: bool) -> Self {
         let stream_count = [1, 1, 1, 2, 2, 3][rng.usize(0..6)];
-        let streams: Vec<_> = (0..stream_count).map(|index| Arc::new(random_stream(rng, index))).collect();
+        let streams: Vec<_> = (0..stream_count).map(|index| Arc::new(random_stream(rng, index, has_edits))).collect();
         let writer_count = [1, 1, 1, 1, 2, 2, 2, 3][rng.usize(0..8)];
         let writers = Author::new(rng, streams.clone(), writer_count).write();
         let adopts = one_in(rng, 5) && streams[0].key.len() < 2;
@@ -150,7 +153,7 @@ impl fmt::Display for Script {
     }
 }
 
-fn random_stream(rng: &mut Rng, index: usize) -> Stream {
+fn random_stream(rng: &mut Rng, index: usize, has_edits: bool) -> Stream {
     let (mode, has_key) = match rng.u8(0..12) {
         0..=5 => (Mode::FullCdc, true),
         6 | 7 => (Mode::Mirror, true),
@@ -171,6 +174,8 @@ fn random_stream(rng: &mut Rng, index: usize) -> Stream {
     if has_key && one_in(rng, 2) {
         stream.filter = group_is_none_of(&[LEFT_OUT]);
     }
+    // No command that writes back has numbered loads.
+    stream.editable.extend((has_edits && has_key && stream.generation.is_none()).then(|| TAG.into()));
     stream
 }
 

@@ -102,7 +102,7 @@ async fn write(service: Service, budget: u32, stream: Arc<Stream>, events: Vec<S
     let source = async |source: ScriptedInput<'_>| {
         for (number, event) in events.iter().enumerate() {
             sleep(Duration::from_millis(fastrand::u64(0..2_000))).await;
-            source.push(&stream, event)?;
+            source.push(&stream, event, None)?;
             source.checkpoint(number)?;
             sent_at.borrow_mut().push(Instant::now());
         }

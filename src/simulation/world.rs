@@ -13,7 +13,7 @@ use super::history::{History, Late, Tick};
 use super::person::{self, Person, REMARKS};
 use super::script::{Input, Run, Script, SourceChange, is_snapshot, one_in};
 use super::view::{Layout, View, tab_of};
-use super::{BOOK, MAX_CELLS, Setup, oracle, room, wire, writer};
+use super::{BOOK, MAX_CELLS, Setup, oracle, process, room, wire, writer};
 use crate::emulator::{Emulator, Options, Tab};
 use crate::error::{ErrorKind, Result};
 use crate::model::batch::Batch;
@@ -38,7 +38,7 @@ pub struct State {
     is_verbose: bool,
     now: Tick,
     /// One for each stream.
-    histories: Vec<History>,
+    pub histories: Vec<History>,
     /// On the fallback, the streams whose tab is wrong: the writer that made it so, and when.
     harmed: BTreeMap<usize, (usize, Tick)>,
     outcome: Outcome,
@@ -74,7 +74,7 @@ impl State {
         self.now
     }
 
-    fn judge(&mut self, when: &str, verdict: oracle::Verdict) {
+    pub fn judge(&mut self, when: &str, verdict: oracle::Verdict) {
         if let Err(fault) = verdict {
             self.say(|| format!("WRONG {when}: {fault}"));
             self.outcome.wrong.get_or_insert(format!("{when}, {fault}"));
@@ -149,6 +149,13 @@ impl World {
         state.say(|| format!("sent {event:?}"));
         state.histories[event.stream].send(event);
         state.tick()
+    }
+
+    /// The value that the source has for the editable field of a change's record.
+    pub fn fetch_tag(&self, event: &SourceChange) -> Option<String> {
+        let state = &mut *self.state();
+        let has_tag = !self.script.streams[event.stream].editable.is_empty();
+        has_tag.then(|| state.histories[event.stream].edits.fetch(event, one_in(&mut state.rng, 4)))
     }
 
     /// Records what a run's settings may do to the rows. Returns the deletes that they imply, and when each was sent.
@@ -310,13 +317,16 @@ impl World {
         }
     }
 
-    /// Runs a process that has nothing new to store, and which closes the gaps that the person left.
+    /// Runs a process that has nothing new to store, and which closes the gaps and sends the edits that the person left.
     async fn revisit(self: &Arc<Self>) {
-        let mut flusher = writer::start(self, 0, None, Arc::default());
+        let sheet = process::spreadsheet(writer::start(self, 0, None, Arc::default()), self.script.flush_interval);
         let feeds = self.script.streams.iter().filter(|stream| !is_snapshot(stream));
-        let outcome = flusher.flush(feeds.map(|stream| Batch::new(stream.clone())).collect()).await;
+        let batches = feeds.map(|stream| Batch::new(stream.clone())).collect();
+        let flush = async { sheet.session().await.flusher.flush(batches).await.map(drop) };
+        let outcome = writer::with_edits(self, &sheet, &self.script.streams, &Arc::default(), flush).await;
+        let flusher = &mut sheet.session().await.flusher;
         flusher.tidy().await;
-        self.end_process(&flusher.store, Some(&outcome.map(drop)));
+        self.end_process(&flusher.store, Some(&outcome));
     }
 
     fn check_end(&self) {
@@ -330,6 +340,10 @@ impl World {
             let verdict = self.check_tab(state, &tabs, index);
             state.judge("at the end", verdict);
             let view = tab_of(&tabs, &stream.name).and_then(View::new);
+            if let Some(view) = view.as_ref().filter(|_| has_finished) {
+                let verdict = state.histories[index].edits.check(view, &tabs, true);
+                state.judge("at the end", verdict);
+            }
             if let Some(view) = view.filter(|_| has_finished && stream.mode == Mode::FullCdc && !is_snapshot(stream)) {
                 // A row with merged cells is the person's, even if it is blank.
                 let merges = Layout::read(&self.sheets, view.tab).merges;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::edits::Source;
 use super::history::Tick;
 use super::process::{self, ScriptedInput};
 use super::script::{Input, Run, SourceChange, is_snapshot, one_in};
@@ -15,8 +16,10 @@ use super::wire::Wire;
 use super::world::World;
 use crate::error::Result;
 use crate::flush::Flusher;
+use crate::model::stream::Stream;
 use crate::pipeline::Spreadsheet;
 use crate::store::Settings;
+use crate::write_back::{Consent, WriteBack};
 
 /// After a run has been killed this often, the faults and the person stop. A read of many pages starts again whenever
 /// rows move, and a kill resets its count of tries, so such a run would otherwise never end.
@@ -40,7 +43,7 @@ pub async fn supervise(world: Arc<World>, writer: usize) {
             let outcome = tokio::select! {
                 biased;
                 () = kill.notified() => None,
-                outcome = store_run(&world, writer, &sheet, run, &resume_at) => Some(outcome),
+                outcome = with_edits(&world, &sheet, &run.streams, &kill, store_run(&world, writer, &sheet, run, &resume_at)) => Some(outcome),
             };
             world.end_process(sheet.session().await.store(), outcome.as_ref());
             match outcome {
@@ -58,6 +61,30 @@ pub fn start(world: &Arc<World>, writer: usize, cache: Option<&Path>, kill: Arc<
     // A script with small requests reads in small pages too.
     settings.page_bytes = 2 * world.script.max_request_bytes;
     process::flusher(Arc::new(Wire { world: world.clone(), writer, kill }), 600, world.start, settings)
+}
+
+/// Sends the streams' edits around a read of their sources, as a refresh does. No lease keeps two writers apart here.
+pub async fn with_edits(
+    world: &World,
+    sheet: &Spreadsheet,
+    streams: &[Arc<Stream>],
+    kill: &Arc<Notify>,
+    read: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let mut senders = Vec::new();
+    for (index, stream) in streams.iter().enumerate().filter(|(_, stream)| !stream.editable.is_empty()) {
+        sheet.session().await.store().list_if_stale().await?;
+        let consent = if one_in(&mut world.state().rng, 20) { Consent::Discard } else { Consent::NotGiven };
+        let mut write_back = WriteBack::new(sheet, Stream::clone(stream), consent);
+        let mut source = Source { world, stream: index, kill: kill.clone() };
+        write_back.before_read(&mut source).await?;
+        senders.push((write_back, source));
+    }
+    read.await?;
+    for (write_back, source) in &mut senders {
+        write_back.after_read(source).await?;
+    }
+    Ok(())
 }
 
 /// `resume_at` is the index of the first input that no released checkpoint covers.
@@ -84,7 +111,7 @@ async fn store_run(
             source.room().await;
             match input {
                 Input::Change(event) => {
-                    source.push(&streams[event.stream], event)?;
+                    source.push(&streams[event.stream], event, world.fetch_tag(event))?;
                     unacknowledged.borrow_mut().push_back((index, event, world.send(event)));
                 }
                 Input::Checkpoint => source.checkpoint(index)?,

@@ -16,6 +16,9 @@ pub fn apply(stream: &mut Stream, schema: &Value) {
     let mut fields: IndexSet<String> = stream.fields.drain(..).collect();
     for (field, property) in properties.iter().filter(|(field, _)| !POSITION_FIELDS.contains(&field.as_str())) {
         fields.insert(field.clone());
+        if let Some(choices) = property["enum"].as_array().filter(|_| stream.editable.contains(field)) {
+            stream.choices.insert(field.clone(), choices.iter().filter_map(Value::as_str).map(Into::into).collect());
+        }
         if let Some(field_type) = time_type(property).filter(|_| !stream.types.contains_key(field)) {
             stream.types.insert(field.clone(), field_type);
             stream.schema_typed.insert(field.clone());

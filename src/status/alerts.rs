@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::error::Warnings;
+use crate::model::edit::EditTally;
 use crate::net::http::{Https, Transport, Uncompressed};
 use crate::net::secret::Secret;
 
@@ -28,6 +29,7 @@ pub struct Notice<'a> {
     pub stream: Option<&'a str>,
     /// Why the stream fails, or `None` if it has recovered.
     pub error: Option<&'a str>,
+    pub edits: EditTally,
     pub spreadsheet_url: &'a str,
 }
 
@@ -65,8 +67,13 @@ impl Notice<'_> {
         };
         // Slack reads these three as markup, by which a record's text could mention a whole channel.
         let text = format!("{what} {news}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let text = format!("sheetsync: {text}\n{}", self.spreadsheet_url);
-        json!({"state": state, "stream": self.stream, "text": text}).to_string()
+        let edits = if self.edits.is_zero() { String::new() } else { format!("\nSo far: {}", self.edits) };
+        let text = format!("sheetsync: {text}{edits}\n{}", self.spreadsheet_url);
+        let mut body = json!({"state": state, "stream": self.stream, "text": text});
+        if !self.edits.is_zero() {
+            body["edits"] = json!(self.edits);
+        }
+        body.to_string()
     }
 }
 
@@ -110,7 +117,12 @@ mod tests {
 
     #[test]
     fn a_records_text_is_no_markup() {
-        let notice = Notice { stream: Some("t"), error: Some("key <!channel> & co"), spreadsheet_url: "URL" };
+        let notice = Notice {
+            stream: Some("t"),
+            error: Some("key <!channel> & co"),
+            edits: EditTally::default(),
+            spreadsheet_url: "URL",
+        };
         let text = r#"sheetsync: stream \"t\" is failing: key &lt;!channel&gt; &amp; co\nURL"#;
         assert_eq!(notice.body(), format!(r#"{{"state":"failed","stream":"t","text":"{text}"}}"#));
     }

@@ -12,8 +12,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::alerts::{Alerts, Notice};
 use super::stored::brief;
 use super::{TabStatus, overview};
+use crate::baseline::editable::EditableColumns;
 use crate::error::{Error, Result};
 use crate::google::state::SpreadsheetState;
+use crate::model::edit::EditTally;
 use crate::model::stream::Stream;
 use crate::store::{Retry, Store, transact};
 
@@ -119,7 +121,20 @@ impl Reporter {
     }
 
     /// Says that the streams have caught up, or why they have not. With no streams, it is about the whole run.
+    ///
+    /// A stream whose edits are held or pending has not caught up, however well its source was read.
     pub async fn report(&mut self, store: &mut Store, streams: &[&Stream], error: Option<&Error>) {
+        let mut others = Vec::new();
+        for &stream in streams {
+            match EditableColumns::of_stream(store.known(), stream).unsent().filter(|_| error.is_none()) {
+                Some(unsent) => self.report_alike(store, &[stream], Some(&unsent)).await,
+                None => others.push(stream),
+            }
+        }
+        self.report_alike(store, &others, error).await;
+    }
+
+    async fn report_alike(&mut self, store: &mut Store, streams: &[&Stream], error: Option<&Error>) {
         if store.is_dry_run() {
             return;
         }
@@ -150,7 +165,10 @@ impl Reporter {
             let name = cache_name(stream);
             let mut is_notified = is_recorded_as_notified(store, stream) || self.unrecorded.has(store, &name);
             if can_notify && is_notified != error.is_some() {
-                let notice = Notice { stream: stream.map(|it| &*it.name), error: message.as_deref(), spreadsheet_url };
+                let edits =
+                    stream.map(|stream| EditableColumns::of_stream(store.known(), stream).edits).unwrap_or_default();
+                let notice =
+                    Notice { stream: stream.map(|it| &*it.name), error: message.as_deref(), edits, spreadsheet_url };
                 can_notify = self.alerts.notify(&notice, store.warnings()).await;
                 is_notified ^= can_notify;
             }
@@ -222,6 +240,7 @@ pub struct Shown {
     pub last_success: Option<Timestamp>,
     pub error: Option<String>,
     pub failed_at: Option<Timestamp>,
+    pub edits: EditTally,
 }
 
 /// `tab` is the name that the tab was made with. A stop counts as a failure even if no run has met it yet.
@@ -230,8 +249,10 @@ pub fn shown(spreadsheet: &SpreadsheetState, tab: &str) -> Shown {
     // Only a schedule and the Overview keep the rows and the time current.
     let is_current = success.is_some() || (!is_plain && overview::sheet_id(spreadsheet).is_some());
     let synced_at = synced_at.filter(|_| is_current).and_then(|seconds| Timestamp::from_second(seconds).ok());
-    let stop = spreadsheet.tabs().find(|state| state.name == tab).and_then(|state| state.stop.as_ref());
+    let state = spreadsheet.tabs().find(|state| state.name == tab);
+    let stop = state.and_then(|state| state.stop.as_ref());
     Shown {
+        edits: state.map(|state| EditableColumns::of(state).edits).unwrap_or_default(),
         rows: rows.filter(|_| is_current),
         last_success: success.map(|success| success.finished).or(synced_at),
         failed_at: failure.as_ref().map(|failure| failure.at),

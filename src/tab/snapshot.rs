@@ -24,6 +24,7 @@ pub struct Snapshot {
     /// The Tables that reach into the rows read.
     pub tables: Vec<Table>,
     pub locks: Vec<Lock>,
+    pub edit_warnings: Vec<EditWarning>,
     /// The merged cells that reach into the rows read.
     pub merges: Vec<Area>,
     /// The rows that have a comment thread. Rows that were not read may be missing.
@@ -87,6 +88,14 @@ pub struct Lock {
     /// The parts of a protected tab that anyone may edit.
     pub exceptions: Vec<Area>,
     pub description: Option<String>,
+}
+
+/// A protected range that only warns whoever edits it.
+#[derive(Clone, Debug)]
+pub struct EditWarning {
+    pub id: i32,
+    pub columns: Span<Column>,
+    pub description: String,
 }
 
 impl Lock {

@@ -8,7 +8,7 @@ use pretty_assertions::assert_eq;
 use regex_lite::Regex;
 
 /// A module may import only those before it.
-const LAYERS: [&str; 25] = [
+const LAYERS: [&str; 26] = [
     "error",
     "text",
     "model",
@@ -29,6 +29,7 @@ const LAYERS: [&str; 25] = [
     "migrate",
     "teardown",
     "pipeline",
+    "write_back",
     "sources",
     "finance",
     "config",
@@ -37,7 +38,9 @@ const LAYERS: [&str; 25] = [
 ];
 
 /// These parts of a feature are pure, and call nothing above the layer that imports them.
-const EARLY_PARTS: [(&str, &str); 7] = [
+const EARLY_PARTS: [(&str, &str); 9] = [
+    ("flush", "write_back::columns"),
+    ("flush", "write_back::rows"),
     ("flush", "selection::hidden"),
     ("model", "selection::filter"),
     ("model", "selection::exclude"),

@@ -13,6 +13,7 @@ mod cost;
 mod credentials;
 mod doctor;
 mod dry_run;
+mod edits;
 mod emulator;
 mod export;
 mod files;

@@ -3,10 +3,12 @@
 
 use std::process::Command;
 
-use crate::support::process::assert_mentions;
-use crate::support::{Finished, Running, Sandbox, eventually, table, with};
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
+
+use crate::support::person::enter;
+use crate::support::process::assert_mentions;
+use crate::support::{Finished, Running, Sandbox, eventually, table, with};
 
 const DATA: &str = "
     drop table if exists sheetsync_orders cascade;
@@ -328,4 +330,103 @@ fn postgres_appends_no_record_twice_and_follows_a_changed_view() {
     );
     [&log, &view].into_iter().for_each(|sandbox| drop(refresh(sandbox).exits(0)));
     assert_eq!((log.rows("s").len(), &view.rows("s")[1..]), (3, &["a,1,2".to_owned(), "b,2,2".into()][..]));
+}
+
+const TICKETS: &str = "
+    drop table if exists tickets;
+    drop type if exists ticket_status;
+    create type ticket_status as enum ('open', 'done');
+    create table tickets (id int primary key, title text, status ticket_status not null, owner text check (owner <> 'nobody'),
+        updated_at timestamptz not null default now() - interval '1 day');
+    insert into tickets select n, 'about ' || n, 'open', '', now() - n * interval '1 day' from generate_series(1, 4) n";
+
+/// The commands and the config of docs/edits.md, with the table that it describes.
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_takes_edits_as_documented_and_refuses_some() {
+    let blocks = blocks(include_str!("../../docs/edits.md"));
+    let sandbox = Sandbox::rich();
+    save_config(&sandbox, "sheets.yaml", blocks[0]);
+    let sql = |text: &str| sql(&sandbox, text);
+    let refresh = || finish(&mut sandbox.bare(&["refresh", "tickets", "--config", "sheets.yaml"]));
+    let edit = |row, column, text: &str| enter(&sandbox, "tickets", row, column, json!(text));
+    sql(TICKETS);
+    refresh().exits(0);
+    assert_mentions(
+        &sandbox.read("?includeGridData=true").to_string(),
+        &[r#"[{"userEnteredValue":"open"},{"userEnteredValue":"done"}]"#],
+    );
+
+    edit(1, 2, "done");
+    edit(1, 3, "'); drop table tickets; --");
+    edit(2, 3, "nobody");
+    edit(3, 3, "mine");
+    sql("update tickets set owner = 'theirs' where id = 3");
+    let printed: String = blocks[1]
+        .lines()
+        .map(|line| finish(&mut sandbox.bare(&line.split(' ').skip(1).collect::<Vec<_>>())).exits(0).stdout)
+        .collect();
+    assert_mentions(
+        &printed,
+        &["ok      edits can be written back", "(to be sent)", "1 edit applied, 1 edit in conflict, 1 edit rejected"],
+    );
+    assert_eq!(
+        sql("select status, owner from tickets order by id limit 3"),
+        "done|'); drop table tickets; --\nopen|\nopen|theirs\n"
+    );
+    let statuses = sandbox.by_id("tickets", "Sync status");
+    assert_mentions(&statuses["2"], &["rejected: ", "tickets_owner_check"]);
+    assert_mentions(&statuses["3"], &["conflict: ", "mine"]);
+    assert_eq!(sandbox.by_id("tickets", "owner")["3"], "theirs");
+
+    // The connection is lost while the update waits for a row that another transaction changes.
+    let is_waiting = "from pg_stat_activity where query like 'update \"tickets\"%' and wait_event_type = 'Lock'";
+    let mut rival = start(sandbox.program("psql").arg("-XqAt"));
+    rival.send("begin; update tickets set owner = 'rival' where id = 4 returning 'locked';\n");
+    rival.wait_for("locked");
+    edit(4, 3, "late");
+    let waiting = || {
+        let running = start(&mut sandbox.bare(&["refresh", "tickets", "--config", "sheets.yaml"]));
+        eventually(|| sql(&format!("select count(*) {is_waiting}")) == "1\n");
+        running
+    };
+    let cut_off = waiting();
+    sql(&format!("select pg_terminate_backend(pid) {is_waiting}"));
+    cut_off.finish().exits(1);
+    assert_mentions(&sandbox.by_id("tickets", "Sync status")["4"], &["pending"]);
+    let overtaken = waiting();
+    rival.send("commit;\n");
+    overtaken.finish().exits(0);
+    assert_eq!(sandbox.by_id("tickets", "owner")["4"], "rival");
+    assert_mentions(&sandbox.rows("Removed").concat(), &["late"]);
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_takes_an_edit_of_each_type() {
+    let types = [
+        ("numeric(8, 2)", "1.50", json!(2.25), "2.25"),
+        ("float4", "0.1", json!(0.2), "0.2"),
+        ("bigint", "9007199254740993", json!("9007199254740995"), "9007199254740995"),
+        ("boolean", "true", json!(false), "f"),
+        ("date", "'2026-03-14'", json!(46097), "2026-03-16"),
+        ("timestamptz", "'2026-03-14 09:00:00.123457Z'", json!(46097.5), "2026-03-16 03:00:00+00"),
+        ("timestamp", "'2026-03-14 09:00'", json!(46097.5), "2026-03-16 12:00:00"),
+        ("char(4)", "'ab'", json!("cd"), "cd  "),
+        ("text", "'x'", Json::Null, ""),
+        ("jsonb", r#"'{"a": [1]}'"#, json!(r#"{"b":2}"#), r#"{"b": 2}"#),
+        ("int[]", "'{1,2}'", json!("[3]"), "{3}"),
+        ("interval", "'1 day'", json!("2 days"), "2 days"),
+    ];
+    let names: Vec<_> = (0..types.len()).map(|at| format!("c{at}")).collect();
+    let sandbox = reading(json!({"table": "edited"}), json!({"editable": names, "timezone": "Asia/Tokyo"}));
+    let columns: String =
+        names.iter().zip(&types).map(|(name, it)| format!(", {name} {} default {}", it.0, it.1)).collect();
+    sql(&sandbox, &format!("drop table if exists edited; create table edited (id uuid primary key{columns})"));
+    sql(&sandbox, "insert into edited values (gen_random_uuid())");
+    refresh(&sandbox).exits(0);
+    (1..).zip(&types).for_each(|(column, it)| enter(&sandbox, "s", 1, column, it.2.clone()));
+    assert_mentions(&refresh(&sandbox).exits(0).stdout, &["1 edit applied"]);
+    let expected = types.map(|it| it.3).join("|") + "\n";
+    assert_eq!(sql(&sandbox, &format!("select {} from edited", names.join(", "))), expected);
 }

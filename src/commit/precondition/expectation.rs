@@ -85,7 +85,8 @@ impl Expectation {
         plan.writes_by_position().then(|| Self::build(tab, plan, false, true))
     }
 
-    /// As `new`, for a plan that cannot be split. Past the allowance, it leaves out our cells but for the keys.
+    /// As `new`, for a plan that cannot be split. Past the allowance, it leaves out our cells but for the keys and
+    /// the editable ones.
     /// `is_staged` says that a stage goes over its placed rows.
     pub fn within(allowance: &mut Allowance, tab: Tab<'_>, plan: &Plan, is_staged: bool) -> Option<Self> {
         if !plan.writes_by_position() && !is_staged {
@@ -104,7 +105,10 @@ impl Expectation {
         let snapshot = tab.snapshot;
         let depths = rows_to_compare(tab, plan, is_staged, compares_ours);
         let is_written = |row, column| {
-            let values = plan.edit(plan.as_planned(row)).filter(|_| compares_ours).map_or(&[][..], |edit| &edit.values);
+            if !compares_ours {
+                return plan.guarded.contains(&plan.column_as_planned(column));
+            }
+            let values = plan.edit(plan.as_planned(row)).map_or(&[][..], |edit| &edit.values);
             values.binary_search_by_key(&plan.column_as_planned(column), |(column, _)| *column).is_ok()
         };
         let mut blocks = blocks(tab, &depths, is_written);

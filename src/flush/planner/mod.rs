@@ -17,6 +17,7 @@ use crate::load::old_rows::{self, OldRows};
 use crate::model::batch::{Chain, Intent, RunMark};
 use crate::model::cell::Value;
 use crate::model::change::Op;
+use crate::model::edit::Orders;
 use crate::model::grid::{Row, Span};
 use crate::model::stream::{Compaction, NewRows, Stream};
 use crate::plan::classify::RowClassifier;
@@ -30,6 +31,8 @@ use crate::plan::{column_changes, compact, currency_formats, describe, header, r
 use crate::removed::{self, Archive, Fates, Returning};
 use crate::selection::hidden::Hidden;
 use crate::selection::rows as selected;
+use crate::write_back::columns::track as track_editable;
+use crate::write_back::rows::merge_rows;
 
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
@@ -51,6 +54,7 @@ pub struct Options<'a> {
     /// The size of a request, which bounds the baseline's part of it.
     pub max_bytes: usize,
     pub run: Option<RunMark>,
+    pub orders: Option<&'a Orders>,
     /// What the `Removed` tab holds for records that have no row.
     pub returning: &'a Returning,
     /// The chains are the last of their batch.
@@ -104,7 +108,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         ownership::claim(stream, chains, &mut plan.state)?;
     }
     let columns = column_changes::plan_columns(stream, options.intent, tab, chains, header, &mut plan)?;
-    let mut baseline = Baseline::new(options.baseline, options.origin, stream, options.intent, tab, &columns);
+    track_editable(stream, &columns, options.orders.is_some(), &mut plan);
+    let mut baseline =
+        Baseline::new(options.baseline, options.origin, stream, options.intent, tab, &plan.state, &columns);
     let lines = baseline.peoples_lines(header);
     let Ok(rows) = RowClassifier::new(&plan.state, tab, &columns, header, named_rows, lines) else { return Ok(None) };
     let stored_rows = Span::new(header + 1, rows.end).len();
@@ -121,7 +127,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         layout.placed.clear();
     }
 
-    // 4. Turn that into edits of cells.
+    // 4. Keep people's edits in their cells, and turn all that into writes.
+    let merged = merge_rows(stream, &plan.state, &rows, &changes, &mut baseline, options.orders);
+    let changes = merged.lay_over(changes);
     plan.needs_stage =
         options.stage_above.is_some_and(|bytes| replace::must_move_by_stage(stream, &changes, &layout, bytes));
     let writing = RowWriting { copy_rows: options.copy_rows, rewrite_unchanged: options.rewrite_unchanged };
@@ -134,7 +142,8 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     let restored = removed::plan_restore(&rows, &changes, &layout, options.returning, options.free_cells, &mut plan);
     let completes = options.end.is_some_and(|end| end.completes);
     let is_mid_load = !completes && mass_delete::is_load(stream, options.intent, &plan.state);
-    let typed = baseline.follow(&changes, is_mid_load, options.now);
+    let mut typed = baseline.follow(&changes, is_mid_load, options.now);
+    merged.add_typed(&mut typed);
     let hidden = Hidden::new(stream, tab.state);
     let copyable = |field: &str, value: Value| hidden.copy_of(field, &value);
     let archive = removed::plan_archive(&rows, &changes.deletes, typed, &copyable, options.free_cells, &mut plan);
@@ -145,6 +154,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     if options.describe {
         plan.differences = describe::differences(stream, &rows, &changes, &layout);
     }
+    merged.record(&layout, options.describe, &mut plan);
     if options.intent.is_atomic() {
         plan.placed = layout.placed;
     }

@@ -68,6 +68,7 @@ impl Fixture {
             baseline: &Default::default(),
             max_bytes: 1000,
             run: None,
+            orders: None,
             describe: false,
             copy_rows,
             rewrite_unchanged,

@@ -48,7 +48,7 @@ pub fn failure(cause: tokio_postgres::Error) -> Error {
 }
 
 /// The first two characters of an SQLSTATE, if the server sent one.
-fn class(cause: &tokio_postgres::Error) -> Option<&str> {
+pub fn class(cause: &tokio_postgres::Error) -> Option<&str> {
     cause.code()?.code().get(..2)
 }
 

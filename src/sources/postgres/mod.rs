@@ -1,4 +1,4 @@
-//! Reads a PostgreSQL table or query as JSON Lines, from one read-only transaction. A schedule is its only caller.
+//! Reads a PostgreSQL table or query as JSON Lines, from one read-only transaction. Only `update.rs` writes.
 //!
 //! The URL is a secret. No error quotes it, and what the server says stays on this machine.
 
@@ -6,6 +6,7 @@ mod connection;
 mod select;
 mod settings;
 mod tls;
+mod update;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use jiff::tz::TimeZone;
 use self::connection::{Connection, failure};
 pub use self::select::{Order, Relation, Shape};
 use self::settings::Settings;
+pub use self::update::Table;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::secret::Secret;
 
@@ -31,6 +33,11 @@ const PRIMARY_KEY: &str = "
     where conrelid = $1::text::regclass and contype = 'p' and attrelid = conrelid and attnum = part.number
     order by part.position";
 
+async fn set_up(client: &tokio_postgres::Client, zone: &TimeZone, timeout: Duration) -> Result<()> {
+    let (zone, timeout) = (zone.iana_name().unwrap_or("UTC"), timeout.as_millis().min(i32::MAX as u128));
+    client.execute(SET_UP, &[&zone, &timeout.to_string()]).await.map(drop).map_err(failure)
+}
+
 /// One snapshot of a table or of a query's result.
 pub struct Reader {
     connection: Connection,
@@ -45,9 +52,9 @@ impl Reader {
         let settings = Settings::read(url, |name| std::env::var(name).ok())?;
         let connection = Connection::open(&settings).await?;
         let client = &connection.client;
-        let (zone, timeout) = (zone.iana_name().unwrap_or("UTC"), timeout.as_millis().min(i32::MAX as u128));
+
         client.batch_execute("begin isolation level repeatable read read only").await.map_err(failure)?;
-        client.execute(SET_UP, &[&zone, &timeout.to_string()]).await.map_err(failure)?;
+        set_up(client, zone, timeout).await?;
 
         let statement = client.prepare(&format!("select * from {}", relation.aliased())).await.map_err(failure)?;
         if !statement.params().is_empty() {

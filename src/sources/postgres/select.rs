@@ -33,7 +33,7 @@ pub struct Shape {
     pub primary_key: Vec<String>,
 }
 
-fn quoted(identifier: &str) -> String {
+pub(super) fn quoted(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
 }
 
@@ -65,12 +65,15 @@ impl Shape {
         Ok(Self { relation, columns, primary_key })
     }
 
-    /// The JSON Schema of a row, which says which texts are dates and times.
+    /// The JSON Schema of a row, which says which texts are dates and times, and what each enum allows.
     pub fn schema(&self) -> Json {
         let property = |(name, kind): &(String, Type)| match *kind {
             Type::DATE => (name.clone(), json!({"format": "date"})),
             Type::TIMESTAMP | Type::TIMESTAMPTZ => (name.clone(), json!({"format": "date-time"})),
-            _ => (name.clone(), json!({})),
+            _ => match kind.kind() {
+                Kind::Enum(labels) => (name.clone(), json!({"enum": labels})),
+                _ => (name.clone(), json!({})),
+            },
         };
         json!({"properties": self.columns.iter().map(property).collect::<Map<_, _>>()})
     }

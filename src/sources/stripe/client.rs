@@ -1,19 +1,18 @@
-//! The client of Stripe's API, with its credentials and its pager. The client is read-only: it can send nothing but
-//! GET.
+//! The client of Stripe's API, with its credentials and its pager. Only `update.rs` makes it send anything but GET.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use hyper::{Request, StatusCode};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::{Method, Request, StatusCode};
 use serde_json::Value as Json;
 use tokio::time::Instant;
 
 use super::cursor::Owner;
 use super::reply::{self, ListPage, Reply};
 use crate::error::{Error, ErrorKind, Result, Warnings};
-use crate::net::http::{Https, Transport, TransportError};
+use crate::net::http::{Https, Transport, TransportError, Uncompressed};
 use crate::net::limiter::Limiter;
 use crate::net::retry::{Backoff, RetryBudget, TransientError};
 use crate::net::secret::Secret;
@@ -48,6 +47,10 @@ impl Account {
             warnings.warn("Stripe did not say whose key this is, so another account's tabs would not be noticed");
         }
         Ok(Self { client, owner: Owner { account, livemode } })
+    }
+
+    pub fn client(&mut self) -> &mut Client {
+        &mut self.client
     }
 
     /// Fails, naming the permission, unless the key can read the list at `path`.
@@ -214,13 +217,28 @@ impl Client {
         }
     }
 
-    /// Sends a GET, and retries it after a broken connection or a reply that asks for that.
     async fn get(&mut self, path: &str) -> Result<Reply> {
+        self.send(self.request(path)?).await
+    }
+
+    /// The idempotency key makes it safe to send the form again.
+    pub(super) async fn post(&mut self, path: &str, form: String, idempotency_key: &str) -> Result<Reply> {
+        let mut request = self.request(path)?.map(|_| form.into());
+        *request.method_mut() = Method::POST;
+        let headers = request.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+        headers.insert("idempotency-key", idempotency_key.parse().expect("the key is plain text"));
+        request.extensions_mut().insert(Uncompressed);
+        self.send(request).await
+    }
+
+    /// Retries a request after a broken connection, or a reply that asks for that.
+    async fn send(&mut self, request: Request<Bytes>) -> Result<Reply> {
         let mut budget = RetryBudget::new("Stripe's API", Backoff::new()).advising(RETRY_ADVICE);
         loop {
             self.limiter.spend(None).await;
             let sent = Instant::now();
-            let setback = match self.transport.send(self.request(path)?, DEADLINE).await {
+            let setback = match self.transport.send(request.clone(), DEADLINE).await {
                 Ok(response) => {
                     let reply = Reply::new(response, sent.elapsed());
                     self.as_of = self.as_of.max(Some(reply.as_of));
@@ -229,7 +247,7 @@ impl Client {
                     }
                     TransientError::OutcomeUnknown(reply.status.to_string())
                 }
-                // A GET changes nothing, so one whose reply is lost counts as one that was not sent.
+                // Every request may be repeated, so one whose reply is lost counts as one that was not sent.
                 Err(TransportError::Lost(why)) => TransientError::Unreachable(why),
                 Err(cause) => cause.into(),
             };

@@ -19,6 +19,7 @@ mod resources;
 mod state;
 pub mod ties;
 mod units;
+pub mod update;
 
 pub use self::client::Account;
 pub use self::client::{API_URL, StripeCredentials};

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::reader::NewEnricher;
 use super::state::StreamState;
+use super::update::Objects;
 use super::{Account, HeldChildren, Outbox, Pace, Reader, Resource, Scope, StripeCredentials};
 use crate::error::Result;
 use crate::model::batch::Intent;
@@ -15,9 +16,13 @@ use crate::model::key::Key;
 use crate::model::stream::Stream;
 use crate::pipeline::{Source, Writer};
 use crate::store::{Retry, transact};
+use crate::write_back::{Consent, WriteBack};
 
 /// How often a pull that follows a quiet account says that it is alive.
 const QUIET_LOG_GAP: Duration = Duration::from_secs(600);
+
+/// How often such a pull looks for edits.
+const EDITS_GAP: Duration = Duration::from_secs(60);
 
 pub struct StripeStream {
     pub resource: &'static Resource,
@@ -37,6 +42,9 @@ pub struct Pull {
     pace: Option<Pace>,
     /// When the log last said that the tabs are up to date.
     logged_at: Option<Instant>,
+    /// With this, the pull sends people's edits to Stripe. It counts only for those that it finds first.
+    write_back: Option<Consent>,
+    edits_sent_at: Option<Instant>,
 }
 
 impl Source for Pull {
@@ -57,7 +65,22 @@ impl Source for Pull {
 
 impl Pull {
     pub fn new(streams: Vec<StripeStream>, scope: Scope, follow: Option<Duration>, new_enricher: NewEnricher) -> Self {
-        Self { streams, scope, follow, new_enricher, readers: IndexMap::new(), pace: None, logged_at: None }
+        Self {
+            streams,
+            scope,
+            follow,
+            new_enricher,
+            readers: IndexMap::new(),
+            pace: None,
+            logged_at: None,
+            write_back: None,
+            edits_sent_at: None,
+        }
+    }
+
+    #[must_use]
+    pub fn writing_back(self, write_back: Option<Consent>) -> Self {
+        Self { write_back, ..self }
     }
 
     /// Finds out whose account each key reads, and where each stream stands.
@@ -101,8 +124,35 @@ impl Pull {
         self.resume(out).await
     }
 
-    /// Finishes every listing, and then applies the changes since each began.
+    /// Sends people's edits if that is due, and then reads Stripe.
     pub async fn catch_up(&mut self, out: &mut Writer) -> Result<()> {
+        let is_due = self.edits_sent_at.is_none_or(|sent_at| sent_at.elapsed() >= EDITS_GAP);
+        let Some(consent) = self.write_back.as_mut().filter(|_| is_due).map(std::mem::take) else {
+            return self.read_changes(out).await;
+        };
+        self.edits_sent_at = Some(Instant::now());
+        let mut write_backs: Vec<_> =
+            self.streams.iter().map(|it| WriteBack::new(out.sheet(), it.stream.clone(), consent)).collect();
+        for (index, write_back) in write_backs.iter_mut().enumerate() {
+            write_back.before_read(&mut self.objects(index)).await?;
+        }
+        self.read_changes(out).await?;
+        let mut outdated = Vec::new();
+        for (index, mut write_back) in write_backs.into_iter().enumerate() {
+            let is_outdated = write_back.after_read(&mut self.objects(index)).await?;
+            outdated.extend(is_outdated.then(|| self.streams[index].stream.name.clone()));
+            out.record(write_back.flushed)?;
+        }
+        if outdated.is_empty() { Ok(()) } else { self.mend(outdated, out).await }
+    }
+
+    fn objects(&mut self, index: usize) -> Objects<'_> {
+        let StripeStream { resource, credentials, .. } = &self.streams[index];
+        Objects { client: &mut self.readers[&credentials.account].client, resource }
+    }
+
+    /// Finishes every listing, and then applies the changes since each began.
+    async fn read_changes(&mut self, out: &mut Writer) -> Result<()> {
         loop {
             let polls_lists = self.pace.as_ref().is_none_or(Pace::polls_lists);
             for reader in self.readers.values_mut() {
@@ -135,7 +185,7 @@ impl Pull {
         let resumed = self.resume_afresh(out).await;
         self.scope.mend.clear();
         resumed?;
-        self.catch_up(out).await
+        self.read_changes(out).await
     }
 
     pub fn refused_streams(&self) -> Vec<String> {

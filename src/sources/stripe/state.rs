@@ -194,6 +194,12 @@ fn is_due(cursor: &Cursor, scope: &Scope, now: i64) -> bool {
 /// A change to any of these settings would otherwise reach only the rows that have an event.
 fn selection(stream: &Stream, since: Option<&Since>) -> String {
     let mut columns: Vec<_> = stream.columns.iter().flat_map(|columns| columns.keys()).collect();
+    columns.extend(
+        stream
+            .editable
+            .iter()
+            .filter(|path| stream.columns.as_ref().map_or(path.contains('.'), |listed| !listed.contains_key(*path))),
+    );
     columns.sort();
     let mut settings = json!([
         columns,

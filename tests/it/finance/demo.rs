@@ -24,6 +24,12 @@ fn the_demo_serves_the_workbook_with_its_charts() {
 }
 
 #[test]
+fn an_edit_reaches_the_demos_account() {
+    let printed = Running::start(&mut Sandbox::default().bare(&["demo"])).finish().exits(0).stdout;
+    assert_mentions(&printed, &["1 edit applied", "now has the email \"invoices@example.com\""]);
+}
+
+#[test]
 fn the_demo_takes_the_sync_engines_messages() {
     let sandbox = Sandbox::default();
     let record = json!({"type": "record", "record": {"stream": "orders", "data": {"id": "ord_1"}}});

@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Mutex;
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
-use crate::support::{Sandbox, eventually};
+use crate::support::person::enter;
+use crate::support::process::assert_mentions;
+use crate::support::{Running, Sandbox, eventually};
 
 const KEY: &str = "sk_test_12345";
+/// The tests share one server, and each counts its customers.
+static SERVER: Mutex<()> = Mutex::new(());
 const CUSTOMERS: usize = 600;
 const COMPARED: [(&str, &str); 3] = [("customers", "email"), ("subscriptions", "status"), ("products", "name")];
 
@@ -43,6 +48,7 @@ fn listed(list: &str, field: &str) -> BTreeMap<String, String> {
 #[test]
 #[ignore = "needs localstripe"]
 fn localstripe_lists_end_equal_to_the_tabs() {
+    let _alone = SERVER.lock();
     let email = |name: &str| json!({"email": format!("{name}@example.com")});
     let customers: Vec<_> = (0..CUSTOMERS).map(|n| create("customers", email(&n.to_string()))).collect();
     let customer = |n: usize| format!("customers/{}", customers[n]);
@@ -91,5 +97,39 @@ fn localstripe_lists_end_equal_to_the_tabs() {
         let mut parents: Vec<_> = sandbox.by_id(tab, parent).into_values().collect();
         parents.sort();
         assert_eq!(parents, Vec::from_iter(listed(list, "id").into_keys()), "each has one child");
+    }
+}
+
+#[test]
+#[ignore = "needs localstripe"]
+fn localstripe_takes_edits_as_documented() {
+    let _alone = SERVER.lock();
+    let page = include_str!("../../../docs/edits.md");
+    let example = page.split("```").find(|block| block.contains("metadata.owner]")).unwrap();
+    let settings = json!({"stripe_url": format!("http://{}", address()), "stripe_api_key": KEY});
+    let sandbox = Sandbox::default().with(settings);
+    let settings: String =
+        sandbox.config.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+    sandbox.file("stripe.yaml", settings + &example[example.find("streams:").unwrap()..]);
+    let command = page.lines().find_map(|line| line.strip_prefix("sheetsync stripe --config")).unwrap();
+    let run = || Running::start(&mut sandbox.bare(&["stripe", "--config", command.trim()])).finish().exits(0);
+    let customer =
+        |name: &str| create("customers", json!({"name": name, "metadata": {"owner": "Support", "tier": "gold"}}));
+    let ids = ["set", "cleared", "raced"].map(customer);
+    run();
+
+    let rows = sandbox.tab("customers").rows;
+    let column = rows[0].iter().position(|cell| cell.shown == "metadata.owner").unwrap();
+    for (id, typed) in ids.iter().zip([json!("Sales & more"), Json::Null, json!("mine")]) {
+        enter(&sandbox, "customers", rows.iter().position(|row| row[0].shown == *id).unwrap(), column, typed);
+    }
+    call("POST", &format!("customers/{}", ids[2]), json!({"metadata": {"owner": "theirs"}}));
+    assert_mentions(&run().stdout, &["2 edits applied, 1 edit in conflict"]);
+    let shown = sandbox.by_id("customers", "metadata.owner");
+    for (id, owner) in ids.iter().zip(["Sales & more", "", "theirs"]) {
+        let metadata = call("GET", &format!("customers/{id}"), json!({}))["metadata"].take();
+        assert_eq!((metadata["owner"].as_str().unwrap_or_default(), &*shown[id]), (owner, owner));
+        assert_eq!(metadata["tier"], "gold");
+        call("DELETE", &format!("customers/{id}"), json!({}));
     }
 }

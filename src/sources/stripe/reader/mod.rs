@@ -60,7 +60,7 @@ pub trait Enricher: Send + Sync {
 }
 
 pub struct Reader {
-    client: Client,
+    pub(super) client: Client,
     owner: Owner,
     warnings: Warnings,
     new_enricher: NewEnricher,
