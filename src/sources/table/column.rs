@@ -64,7 +64,7 @@ impl ColumnHints {
     }
 }
 
-/// How well a column's values fit one type. Placeholders count neither way.
+/// How well a column's values fit one type. Placeholders count neither way, and the first stray, such as `Pending`, only once.
 #[derive(Clone, Default)]
 pub struct Fit {
     pub fitting: u64,
@@ -75,6 +75,11 @@ pub struct Fit {
 }
 
 impl Fit {
+    /// Whether the value is worth parsing. That a column `is_known` to have the type overrides its other values.
+    fn wants(&self, text: &str, is_known: bool) -> bool {
+        (is_known || !self.is_hopeless()) && self.first_stray.as_ref().is_none_or(|stray| stray.text != text)
+    }
+
     fn add(&mut self, line: u64, text: &str, fits: bool) {
         self.fitting += u64::from(fits);
         if !fits {
@@ -91,7 +96,7 @@ impl Fit {
         self.fitting > 0 && self.fitting >= self.strays
     }
 
-    fn is_majority(&self) -> bool {
+    pub fn is_majority(&self) -> bool {
         self.fitting > self.strays
     }
 }
@@ -110,7 +115,7 @@ pub struct ColumnStats {
     pub has_clock: bool,
     /// Each date order has the first value whose century it leaves in doubt.
     pub far_years: [Option<Example>; 3],
-    /// Some date is not like the version `22.04.10`, whose last number is small.
+    /// Some date is not like the version `22.04.10`, whose last number is small, or dates are expected.
     pub has_plain_date: bool,
     /// Some value that is no number has a digit, as the codes `01234` and `A17` do.
     pub has_codes: bool,
@@ -127,8 +132,8 @@ pub struct ColumnStats {
 }
 
 impl ColumnStats {
-    pub fn new(hints: ColumnHints) -> Self {
-        Self { hints, ..Self::default() }
+    pub fn new(hints: ColumnHints, expects_dates: bool) -> Self {
+        Self { hints, has_plain_date: expects_dates, ..Self::default() }
     }
 
     pub fn add(&mut self, line: u64, text: &str, form: &Form) {
@@ -140,13 +145,13 @@ impl ColumnStats {
             return Example::keep_first(&mut self.placeholder, line, text);
         }
         self.has_other_than_text |= *form != Form::Text;
-        if !self.as_number.is_hopeless() || matches!(hint, Some(CellKind::Number | CellKind::Money)) {
+        if self.as_number.wants(text, matches!(hint, Some(CellKind::Number | CellKind::Money))) {
             let fits = self.numbers.add(line, trimmed, form);
             self.as_number.add(line, text, fits);
             self.as_number.native += u64::from(matches!(form, Form::Number(_)));
             self.has_codes |= !fits && text.contains(|letter: char| letter.is_ascii_digit());
         }
-        if !self.as_date.is_hopeless() || matches!(hint, Some(CellKind::Time | CellKind::Date)) {
+        if self.as_date.wants(text, matches!(hint, Some(CellKind::Time | CellKind::Date))) {
             let fits = self.add_date(line, trimmed);
             self.as_date.add(line, text, fits);
             self.as_date.native += u64::from(*form == Form::Date);
@@ -254,7 +259,8 @@ impl ColumnStats {
         let has_one_unit = numbers.other_than(numbers.first_unit()).is_none();
         let are_codes = numbers.are_codes() || (self.has_codes && !numbers.is_quantity);
         let [has_word, has_false, has_true] = self.boolean_signs;
-        if self.as_number.is_majority() && !are_codes && has_one_unit {
+        let are_most = self.as_number.is_majority() || (self.as_number.is_most() && numbers.is_quantity);
+        if are_most && !are_codes && has_one_unit {
             CellKind::Number
         } else if self.as_boolean.is_majority() && (has_word || (has_false && has_true && self.as_boolean.strays == 0))
         {

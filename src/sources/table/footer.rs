@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::column::{ColumnStats, is_typed};
+use super::totals::has_total_word;
 use super::{Row, excerpt, refusal};
 use crate::error::Result;
 
@@ -25,12 +26,24 @@ pub fn candidates(last: &[Row], header: &Row) -> usize {
     let is_text = |row: &Row| match row.filled().count() {
         1 => width > 1,
         2 if row.first().1.ends_with(':') => width > 2,
+        2 if width > 2 && is_pair(row) && last.iter().any(|above| above.after_gap && above.line <= row.line) => true,
         _ => {
-            let is_sentence = row.cells.len() != header.cells.len() || row.first().1.matches(' ').count() > 2;
-            is_sentence && row.raw.contains(", ") && !row.filled().any(|(_, cell)| is_typed(cell))
+            (row.cells.len() != header.cells.len() || is_sentence(row.first().1))
+                && row.raw.contains(", ")
+                && !row.filled().any(|(_, cell)| is_typed(cell))
         }
     };
     last.iter().rev().take_while(|row| is_row_count(row) || is_text(row)).count()
+}
+
+fn is_sentence(text: &str) -> bool {
+    text.matches(' ').count() > 2
+}
+
+/// Whether the row is a label of several words with a value beside it, as in `Closing balance,120`.
+fn is_pair(row: &Row) -> bool {
+    let (column, label) = row.first();
+    row.filled_width() == column + 2 && label.contains(' ') && !is_typed(label) && !has_total_word(label)
 }
 
 /// Returns the index among the candidates at which the small print starts, which the `columns` above must bear out.
@@ -41,11 +54,13 @@ pub fn start(rows: &[Row], header: &Row, columns: &[ColumnStats], records_have_g
         let may_be_cut_off = !row.has_ending && row.cells.len() < header.filled_width() && !row.after_gap;
         let is_unlike = text.starts_with("# ") || columns.get(column).is_some_and(ColumnStats::is_typed);
         let is_after_gap = row.after_gap && !records_have_gaps && rows[index..].iter().any(has_words);
-        if is_row_count(row) || is_after_gap || (has_words(row) && is_unlike && !may_be_cut_off) {
+        let is_doubtful_pair = is_after_gap && is_pair(row) && !text.ends_with(':') && !row.raw.contains(", ");
+        if is_row_count(row) || (is_after_gap && !is_doubtful_pair) || (has_words(row) && is_unlike && !may_be_cut_off)
+        {
             return Ok(index);
         }
-        if has_words(row) && row.filled().count() == 1 && (row.after_gap || row.cells.len() == 1 || text.contains(": "))
-        {
+        let is_set_apart = row.after_gap || row.cells.len() == 1 || text.contains(": ") || is_sentence(text);
+        if is_doubtful_pair || (has_words(row) && row.filled().count() == 1 && is_set_apart) {
             let choices = if may_be_cut_off { "a footer, or a record that is cut off" } else { "a footer or a record" };
             let length = rows.len() - index;
             let advice = format!("Leave it out with `--footer-rows {length}`, or keep it with `--footer-rows 0`.");

@@ -71,6 +71,10 @@ pub fn folded(name: &str) -> String {
     collapse_spaces(name).to_lowercase()
 }
 
+pub fn names_a_date(name: &str) -> bool {
+    folded(name).split(|letter: char| !letter.is_alphabetic()).any(|word| word == "date" || word.ends_with("datum"))
+}
+
 fn is_rule(row: &Row) -> bool {
     row.filled().all(|(_, cell)| cell.len() > 1 && cell.bytes().all(|byte| b"-+=".contains(&byte)))
 }
@@ -119,7 +123,7 @@ fn header_among(rows: &[Row], key: &[String], warnings: &Warnings) -> Result<usi
     }
     let body = &body[..body.len() - footer::candidates(body, header)];
     let rivals = body.iter().enumerate().take(5).filter(|(index, row)| *index == 0 || row.after_gap);
-    match rivals.into_iter().find(|(index, row)| looks_like_header(row, &body[index + 1..])) {
+    match rivals.into_iter().find(|(index, row)| looks_like_header(row, header, &body[index + 1..])) {
         Some((_, rival)) if rival.cells != header.cells => Err(two_headers(header, rival)),
         _ => {
             // A header with few names looks just like a title, if the records have nothing but text.
@@ -180,9 +184,10 @@ fn typed_columns(row: &Row, below: &[Row]) -> usize {
     row.filled().filter(|(column, cell)| is_word(cell) && is_typed_below(*column)).count()
 }
 
-/// One word above numbers could just mark a missing value.
-fn looks_like_header(row: &Row, below: &[Row]) -> bool {
-    has_only_names(row) && !is_rule(row) && typed_columns(row, below) >= if row.after_gap { 1 } else { 2 }
+/// One word above numbers could just mark a missing value. A header of two rows has its first name in both, if they are merged.
+fn looks_like_header(row: &Row, header: &Row, below: &[Row]) -> bool {
+    let needed = if row.after_gap || row.first() == header.first() { 1 } else { 2 };
+    has_only_names(row) && !is_rule(row) && typed_columns(row, below) >= needed
 }
 
 fn two_headers(first: &Row, second: &Row) -> Error {

@@ -178,6 +178,8 @@ pub struct Row {
     /// An empty row comes before this one.
     pub after_gap: bool,
     pub has_ending: bool,
+    /// A workbook computes one of its cells from the cells above it, as with `=SUM(C2:C9)`.
+    pub has_total_formula: bool,
 }
 
 impl Row {

@@ -122,7 +122,8 @@ impl NumberStats {
         let seen = self.minors.entry(major.into()).or_default();
         seen[usize::from(is_padded)] |= 1 << digit;
         let [short, padded] = *seen;
-        if short & padded != 0 || (short != 0 && padded & 1 << 1 != 0) {
+        // People type a half as both `.5` and `.50`.
+        if short & padded & !(1 << 5) != 0 || (short != 0 && padded & 1 << 1 != 0) {
             Example::keep_first(&mut self.version, line, text);
         }
     }

@@ -75,7 +75,8 @@ impl<S: RowSource> AnalyzedTable<S> {
             return Ok(None);
         };
         let names = target.fields(&header)?;
-        let stats = names.iter().map(|name| ColumnStats::new(target.hints(name))).collect();
+        let expects_dates = |name: &str| options.date_order.is_some() || header::names_a_date(name);
+        let stats = names.iter().map(|name| ColumnStats::new(target.hints(name), expects_dates(name))).collect();
         let finder = TotalFinder::new(names.len());
         let mut pass = FirstPass {
             header: &header,
@@ -178,16 +179,22 @@ impl FirstPass<'_> {
         self.length += 1;
         let keeps_all =
             self.options.totals.as_ref().map_or(self.options.footer_rows == Some(0), |totals| *totals == Totals::Keep);
-        match if keeps_all { Verdict::Record } else { self.finder.judge(row, &self.stats, is_last) } {
-            Verdict::Record => return self.add_record(row),
-            Verdict::Doubtful if self.options.totals.is_none() => {
+        let verdict = if keeps_all { Verdict::Record } else { self.finder.judge(row, &self.stats, is_last) };
+        match (verdict, self.options.totals) {
+            (Verdict::Record, _) | (Verdict::Suspect, None) => {
+                self.add_record(row)?;
+                self.finder.add_record(verdict, &self.stats);
+            }
+            (Verdict::Doubtful, None) => {
                 let advice = "Leave such rows out with `--totals drop`, or keep them with `--totals keep`.";
                 return Err(refusal(row.line, format!("{} could be a total or a record", excerpt(&row.raw)), advice));
             }
-            Verdict::Total | Verdict::Doubtful => self.leave_out(row, "a total; `--totals keep` keeps it"),
+            _ => {
+                self.leave_out(row, "a total; `--totals keep` keeps it");
+                self.finder.add_total(row, &self.stats);
+                self.totals.push(row.line);
+            }
         }
-        self.finder.add_total(row, &self.stats);
-        self.totals.push(row.line);
         Ok(())
     }
 
@@ -207,7 +214,7 @@ impl FirstPass<'_> {
                 format!("the row is short, and {} could be several fields between stray quotes", excerpt(cell));
             return Err(refusal(row.line, problem, "Pass `--quoting none`, or give the row all of its fields."));
         }
-        self.finder.add_record();
+
         self.has_gaps |= row.after_gap;
         if check_width(row, self.header).is_ok() {
             row.filled().for_each(|(position, cell)| self.stats[position].add(row.line, cell, row.form(position)));

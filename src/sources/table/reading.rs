@@ -3,6 +3,7 @@
 
 use super::candidates::{Example, Known};
 use super::column::{ColumnHints, ColumnStats, boolean, is_typed, same_key_number};
+use super::header::names_a_date;
 use super::numbers::{goes_with, is_near_amount, is_zero};
 use super::{Form, Options};
 use crate::convert::Input;
@@ -144,12 +145,13 @@ fn numbers(
     let had_amounts = hints.remembered.decimal.is_some() || hints.remembered.unit.is_some();
     let phone = numbers.phone().filter(|_| hints.declared.is_none() && !had_amounts);
     if hints.declared.is_none() {
-        let is_named_date =
-            name.to_lowercase().split(|letter: char| !letter.is_alphabetic()).any(|word| word == "date");
-        let day = column.first.as_ref().filter(|_| is_named_date && hints.held.is_none());
+        let day = column.first.as_ref().filter(|_| names_a_date(name) && hints.held.is_none());
         warn(day, &format!("may be a date, but is written as a number; export it as a date, {OR_TYPES}"));
         warn(phone, &format!("may be a phone number, so such values are written as text; drop the `+`, {OR_TYPES}"));
-        warn(numbers.version(), "may be a code, but the tab has numbers there, which have no last zero");
+        if let Some(version) = numbers.version() {
+            let problem = "may be a code, but the column has numbers, which lose a last zero";
+            return Err(version.refusal(name, problem, "Confirm it with `number` under `types`"));
+        }
         let long = numbers.too_long.as_ref().filter(|_| column.as_number.native == 0);
         warn(
             long,

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::Row;
-use super::column::ColumnStats;
+use super::column::{ColumnStats, is_typed};
 use super::numbers::Sum;
 use crate::model::notation::is_placeholder;
 
@@ -32,6 +32,8 @@ pub enum Verdict {
     Record,
     Total,
     Doubtful,
+    /// It may be the total of a single record. That is only a doubt once the next group has a total too.
+    Suspect,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,20 +58,30 @@ impl Shape {
 pub struct TotalFinder {
     /// Each column has the number of records with each [`Shape`] in it.
     counts: Vec<[u64; 3]>,
-    /// The columns' sums at the top, and at each total that no later one has covered.
-    starts: Vec<Vec<Sum>>,
+    /// Where a group may start: the top, under the first record, which may be an opening balance, and under each total
+    /// that no later one has covered. Each has the columns' sums there, and what the row above it was judged.
+    starts: Vec<(Vec<Sum>, Verdict)>,
+    has_totals: bool,
     /// The shapes of the row that was judged last.
     shapes: Vec<Shape>,
 }
 
 impl TotalFinder {
     pub fn new(width: usize) -> Self {
-        Self { counts: vec![[0; 3]; width], starts: vec![vec![Sum::default(); width]], shapes: Vec::new() }
+        let starts = vec![(vec![Sum::default(); width], Verdict::Record)];
+        Self { counts: vec![[0; 3]; width], starts, has_totals: false, shapes: Vec::new() }
     }
 
-    /// Counts the row that was judged last among the records.
-    pub fn add_record(&mut self) {
+    /// Counts the row that was judged last among the records. `columns` include it.
+    pub fn add_record(&mut self, verdict: Verdict, columns: &[ColumnStats]) {
         self.counts.iter_mut().zip(&self.shapes).for_each(|(counts, shape)| counts[*shape as usize] += 1);
+        if self.starts.len() == 1 || verdict == Verdict::Suspect {
+            self.start_group(verdict, columns);
+        }
+    }
+
+    fn start_group(&mut self, under: Verdict, columns: &[ColumnStats]) {
+        self.starts.push((columns.iter().map(|column| column.numbers.sum).collect(), under));
     }
 
     /// Starts a new group after a total, which covers the groups that it sums.
@@ -77,20 +89,31 @@ impl TotalFinder {
         if let Some((start, ..)) = self.summed(row, columns) {
             self.starts.truncate(start + 1);
         }
-        self.starts.push(columns.iter().map(|column| column.numbers.sum).collect());
+        self.has_totals = true;
+        self.start_group(Verdict::Total, columns);
     }
 
     /// `columns` describe the records above the row.
     pub fn judge(&mut self, row: &Row, columns: &[ColumnStats], is_last: bool) -> Verdict {
         self.shapes.clear();
         self.shapes.extend((0..columns.len()).map(|column| Shape::of(row.cell(column))));
-        let with = |shape| (0..columns.len()).filter(|at| self.shapes[*at] == shape).collect::<Vec<_>>();
+
         let is_unlike = (0..columns.len()).any(|at| self.is_unlike(at));
         let mut labels = row.filled().filter(|(at, _)| self.shapes.get(*at) == Some(&Shape::Words)).take(2);
         let is_worded = labels.any(|(_, label)| has_total_word(label));
+        if row.has_total_formula {
+            return if is_unlike || is_worded { Verdict::Total } else { Verdict::Doubtful };
+        }
         if !(is_unlike || is_worded || is_last) {
             return Verdict::Record;
         }
+        // Among dates, `March 2026` is a label.
+        for (at, (shape, column)) in self.shapes.iter_mut().zip(columns).enumerate() {
+            if *shape == Shape::Figure && column.as_date.is_majority() && !is_typed(row.cell(at)) {
+                *shape = Shape::Words;
+            }
+        }
+        let with = |shape| (0..columns.len()).filter(|at| self.shapes[*at] == shape).collect::<Vec<_>>();
         // A date, a code or an id of its own makes a row a record, whatever it adds up to.
         let figures = with(Shape::Figure);
         let is_identified =
@@ -100,7 +123,7 @@ impl TotalFinder {
         }
         let is_lead_unlike = self.lead().is_some_and(|lead| self.is_unlike(lead));
         let is_bare = is_worded && row.filled().any(|(_, cell)| is_bare_label(cell));
-        let Some((_, sums, addends)) = self.summed(row, columns) else {
+        let Some((start, sums, addends)) = self.summed(row, columns) else {
             return match is_last && is_bare && !is_identified && with(Shape::Words).len() == 1 && columns.len() > 1 {
                 true if is_lead_unlike || row.after_gap => Verdict::Total,
                 true => Verdict::Doubtful,
@@ -110,17 +133,19 @@ impl TotalFinder {
         let others = figures.len() + with(Shape::Words).len() - sums;
         let has_key = with(Shape::Words).iter().any(|&at| columns[at].hints.is_key && !self.is_unlike(at));
         // Two amounts often add up to a third by chance. More amounts, or several columns, seldom do.
-        let is_strong = addends > 2 || (addends > 1 && sums > 1) || self.starts.len() > 1;
-        match () {
+        let is_strong = addends > 2 || (addends > 1 && sums > 1) || self.has_totals;
+        let verdict = match () {
             _ if is_identified && (addends > 1 || is_bare) => Verdict::Doubtful,
             _ if is_bare || (is_unlike && is_worded && !is_identified) => Verdict::Total,
+            _ if !is_identified && addends < 2 && !is_strong && is_unlike && others <= 1 => Verdict::Suspect,
             _ if is_identified || (addends < 2 && !(is_strong && (is_worded || is_unlike))) => Verdict::Record,
             _ if is_unlike && others == 1 && is_strong && has_key => Verdict::Doubtful,
             _ if is_unlike && (others == 0 || (others == 1 && is_strong)) => Verdict::Total,
             _ if is_worded || is_lead_unlike || (is_unlike && others == 1) => Verdict::Doubtful,
             _ if is_last && is_strong && (is_unlike || others <= 1) => Verdict::Doubtful,
             _ => Verdict::Record,
-        }
+        };
+        if verdict == Verdict::Total && self.starts[start].1 == Verdict::Suspect { Verdict::Doubtful } else { verdict }
     }
 
     fn is_mostly(&self, column: usize, shape: Shape) -> bool {
@@ -152,15 +177,17 @@ impl TotalFinder {
     fn summed(&self, row: &Row, columns: &[ColumnStats]) -> Option<(usize, usize, u64)> {
         let amounts = row.filled().filter(|(at, _)| *at < columns.len() && self.has_amounts(*at, columns));
         let amounts: Vec<_> = amounts.filter_map(|(at, text)| Some((at, Sum::of(text, row.form(at))?))).collect();
-        (0..self.starts.len()).rev().take(MAX_GROUPS).chain([0]).find_map(|start| {
-            let addends =
-                amounts.iter().filter_map(|(at, it)| columns[*at].numbers.sum.matches(&self.starts[start][*at], it));
+        let starts = [0].into_iter().chain(self.starts.len().saturating_sub(MAX_GROUPS)..self.starts.len());
+        let found = starts.filter_map(|start| {
+            let (sums, _) = &self.starts[start];
+            let addends = amounts.iter().filter_map(|(at, it)| columns[*at].numbers.sum.matches(&sums[*at], it));
             Some((start, addends.clone().count(), addends.max()?))
-        })
+        });
+        found.max_by_key(|(_, agreeing, _)| *agreeing)
     }
 }
 
-fn has_total_word(label: &str) -> bool {
+pub fn has_total_word(label: &str) -> bool {
     let label = label.to_ascii_lowercase();
     // Few labels have a stem of the words, and looking for one is quick.
     ["tota", "sum", "gesamt"].iter().any(|stem| label.contains(stem))

@@ -17,6 +17,8 @@ pub struct Layout {
     pub width: usize,
     pub hidden: Vec<Range<u32>>,
     pub merges: Vec<Dimensions>,
+    /// The rows that have a total's formula, in order.
+    pub totals: Vec<u32>,
     /// No spreadsheet program has saved the workbook, so its formulas have not run.
     pub is_script_written: bool,
 }

@@ -10,8 +10,11 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
+use std::sync::LazyLock;
 
+use calamine::XlsxFormulaMetadata::{Normal, Shared};
 use calamine::{Data, Reader, SheetType, SheetVisible, Sheets, Xlsx};
+use regex_lite::Regex;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use self::layout::Layout;
@@ -127,11 +130,30 @@ fn survey(workbook: &mut Xlsx<BufReader<File>>, name: &str, layout: &mut Layout)
         if cell.value != calamine::DataRef::Empty {
             layout.width = layout.width.max(cell.pos.1 as usize + 1);
         }
+        if let Some(Normal { formula } | Shared { formula, .. }) = &cell.formula
+            && is_column_total(formula, cell.pos)
+        {
+            layout.totals.push(cell.pos.0);
+        }
         if cell.formula.is_some() {
             results.add(cell.pos, &cell.value.into());
         }
     }
     Ok(results)
+}
+
+/// Whether the formula does nothing but aggregate the cells above it, or a Table's column.
+fn is_column_total(formula: &str, (row, column): Place) -> bool {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        let range =
+            r"(?:SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|SUBTOTAL)\((?:\d+, ?)?\$?([A-Z]+)\$?\d+:\$?([A-Z]+)\$?(\d+)\)";
+        Regex::new(&format!(r"(?i)^(?:{range}|SUBTOTAL\(\d+,\w*\[[^#@\]]+\]\))$")).expect("the pattern is valid")
+    });
+    let Some(parts) = PATTERN.captures(formula) else { return false };
+    let Some(last) = parts.get(3) else { return true };
+    let own = Column::from_index(column).a1(Row::from_index(row));
+    let is_own_column = |letters: &str| own.eq_ignore_ascii_case(&format!("{letters}{}", row + 1));
+    is_own_column(&parts[1]) && is_own_column(&parts[2]) && last.as_str().parse().is_ok_and(|last: u32| last <= row)
 }
 
 /// What a sheet's formulas have as their saved results. A script cannot compute them, so it writes none, or 0.

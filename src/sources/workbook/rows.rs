@@ -26,7 +26,7 @@ impl RowSource for Worksheet<'_> {
     fn rows_from(&mut self, line: u64) -> Result<Box<dyn Iterator<Item = Result<Row>> + '_>> {
         let cells = cells(self.workbook, self.name)?.peekable();
         let merges = self.layout.merges.iter().map(|merge| (merge.start, merge.end.0)).collect();
-        let mut rows = Rows { cells, merges, merged: Vec::new(), width: self.layout.width, last_line: 0 };
+        let mut rows = Rows { cells, merges, merged: Vec::new(), layout: &self.layout, last_line: 0 };
         let rows = from_fn(move || rows.next_row().transpose());
         Ok(Box::new(rows.skip_while(move |row| row.as_ref().is_ok_and(|row| row.line < line))))
     }
@@ -53,7 +53,7 @@ struct Rows<'a> {
     merges: HashMap<Place, u32>,
     /// The merges that have begun, each with its last row and its column.
     merged: Vec<(Place, Content)>,
-    width: usize,
+    layout: &'a Layout,
     last_line: u64,
 }
 
@@ -79,13 +79,14 @@ impl Rows<'_> {
         self.merged.retain(|((last, _), _)| *last >= index);
         self.merged.iter().for_each(|((_, column), content)| self.put(&mut row, *column, content.clone()));
         row.after_gap = row.line > std::mem::replace(&mut self.last_line, row.line) + 1;
+        row.has_total_formula = self.layout.totals.binary_search(&index).is_ok();
         row.raw = row.cells.join(",");
         Ok(Some(row))
     }
 
     fn put(&self, row: &mut Row, column: u32, content: Content) {
         let column = column as usize;
-        let width = row.cells.len().max(self.width).max(column + 1);
+        let width = row.cells.len().max(self.layout.width).max(column + 1);
         row.cells.resize(width, "".into());
         row.forms.resize(width, Form::Untyped);
         (row.cells[column], row.forms[column]) = content;

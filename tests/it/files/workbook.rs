@@ -16,13 +16,16 @@ const STYLES: &str = r###"<styleSheet><numFmts><numFmt numFmtId="164" formatCode
     <xf numFmtId="164"/><xf numFmtId="165"/><xf numFmtId="10"/><xf numFmtId="20"/></cellXfs></styleSheet>"###;
 const STYLE_NAMES: [&str; 6] = ["n", "date", "zip", "eur", "percent", "clock"];
 
-/// A cell is text, a formula's result after `=`, or a number after its style, as in `date:46095`.
+/// A cell is text, a formula's result after `=` and any formula after a second `=`, or a number after its style, as in `date:46095`.
 fn cell(text: &str) -> String {
     let style =
         text.split_once(':').and_then(|(name, value)| Some((STYLE_NAMES.iter().position(|it| *it == name)?, value)));
     match (style, text.strip_prefix('=')) {
         (Some((style, value)), _) => format!(r#"<c s="{style}"><v>{value}</v></c>"#),
-        (None, Some(result)) => format!("<c><f>1+1</f><v>{result}</v></c>"),
+        (None, Some(result)) => {
+            let (result, formula) = result.split_once('=').unwrap_or((result, "1+1"));
+            format!("<c><f>{formula}</f><v>{result}</v></c>")
+        }
         (None, None) => format!(r#"<c t="inlineStr"><is><t>{text}</t></is></c>"#),
     }
 }
@@ -102,6 +105,19 @@ fn what_a_workbook_hides_or_lacks_is_named() {
         (whole[..whole.len() / 2].to_vec(), 1, ["not a whole", "download"]),
     ] {
         assert_mentions(&sync_input(&Sandbox::default(), FLAGS, input).exits(code).stderr, &parts);
+    }
+}
+
+#[test]
+fn a_row_that_aggregates_its_own_column_is_a_total_whatever_its_result() {
+    for (last, code, part) in [
+        ("|=2=AVERAGE(B2:B3)", 0, "left out as a total"),
+        ("|=1=SUBTOTAL(109,Sales[v])", 0, "left out as a total"),
+        ("c|=2=AVERAGE($B$2:$B$3)", 1, "a total or a record"),
+        ("c|=9=SUM(C2:C3)", 0, "3 added"),
+    ] {
+        let input = workbook(&[("S", &["id|v", "a|n:1", "b|n:3", last])]);
+        assert_mentions(&sync_input(&Sandbox::default(), FLAGS, input).exits(code).stderr, &[part]);
     }
 }
 
