@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
             changes.names.settle(search)?;
             records = sheet.records_of(stream, tab, exclude).await?;
         }
-        names = names.iter().map(|header| changes.names.register(header)).collect();
+        names = changes.names.register_all(&names);
     }
 
     let csv = (args.format == Format::Csv).then(|| records.export.csv_lines(names));

@@ -105,8 +105,10 @@ impl UnknownPaths {
         let miss =
             guarded.find_map(|unseen| Some((unseen, fields().find(|field| paths::is_near(&unseen.path, field))?)));
         let Some((Unseen { option, path, .. }, field)) = miss else { return Ok(()) };
-        let error = Error::new(ErrorKind::Config, format!("`{option}` names {path:?}, but the record has {field:?}"))
-            .advise("Mend the spelling. If they are two fields, name the record's one in `types` or `columns`.");
+        let error =
+            Error::new(ErrorKind::Config, format!("`{option}` names {path:?}, but the record spells it otherwise"))
+                .quoting(&format!("{field:?}"))
+                .advise("Mend the spelling. If they are two fields, name the record's one in `types` or `columns`.");
         self.unseen.clear();
         Err(error)
     }

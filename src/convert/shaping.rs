@@ -8,6 +8,7 @@ use hashbrown::HashSet;
 use super::{Fields, Input, RecordConverter, rule};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::cell::Value;
+use crate::model::dialect::OBJECT;
 use crate::model::redaction::Redactor;
 use crate::model::stream::Stream;
 
@@ -96,7 +97,9 @@ pub(super) fn without_secrets<T>(stream: &Stream, record: &Fields<'_>, convert: 
     if !rule::is_in_dialect(stream, record) && !record.0.iter().any(gives_itself_away) {
         return convert(record);
     }
-    let kept: Vec<_> = record.0.iter().filter(|(name, input)| !redactor.drops(name, text(input).as_deref())).collect();
+    let object = record.get(OBJECT).and_then(text).unwrap_or_default();
+    let kept = record.0.iter().filter(|(name, _)| !redactor.drops_in(&object, name));
+    let kept: Vec<_> = kept.filter(|(name, input)| !redactor.drops(name, text(input).as_deref())).collect();
     let cleaned: Vec<_> = kept.iter().map(|(name, input)| cleaned(redactor, name, input)).collect();
     let mut fields = Fields::default();
     for ((name, input), cleaned) in kept.into_iter().zip(&cleaned) {

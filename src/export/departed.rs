@@ -9,14 +9,18 @@ use super::ledger::{digest, row_id};
 use super::page::{ExportedColumns, Record};
 use crate::model::cell::{CellKind, Value};
 use crate::model::decimal::number_cell;
-use crate::model::grid::Span;
+use crate::model::grid::{Column, Span};
 use crate::model::spelling;
 use crate::removed::{self, Part};
 use crate::store::{Step, Transaction};
 use crate::tab::metadata::ColumnState;
 
-/// Each has its key and people's cells, and no other field.
-pub async fn read(tx: &mut Transaction<'_>, columns: &ExportedColumns) -> Step<Vec<Record>> {
+/// Each has its key and people's cells, and no other field. `headers` are those of people's columns now.
+pub async fn read(
+    tx: &mut Transaction<'_>,
+    columns: &ExportedColumns,
+    headers: &[(Column, Arc<str>)],
+) -> Step<Vec<Record>> {
     let state = &columns.shape.state;
     let Some(sheet) = removed::sheet_id(tx.known()).filter(|_| !state.key.is_empty()) else { return Ok(Vec::new()) };
     let mut entries = removed::read_waiting(tx, state).await?;
@@ -28,11 +32,14 @@ pub async fn read(tx: &mut Transaction<'_>, columns: &ExportedColumns) -> Step<V
         Some(rows) => date_formats::read(tx, sheet, rows, vec![Part::Value.column()]).await?,
         None => Default::default(),
     };
+    let labels = removed::Archived::of(state).labels;
     let mut cells = IndexMap::<_, IndexMap<Arc<str>, _>>::new();
     for (key, entry) in entries {
         let value = entry.cell.plain_value();
         let spelt = spelling::of_cell(&value, formats.temporal(Part::Value.column(), &value), &columns.zone);
-        cells.entry(key).or_default().insert(entry.label.into(), spelt);
+        let column = removed::tagged_column(state, &columns.shape.snapshot, &labels, &entry.label);
+        let header = headers.iter().find(|(at, _)| Some(*at) == column).map(|(_, header)| header.clone());
+        cells.entry(key).or_default().insert(header.unwrap_or_else(|| entry.label.into()), spelt);
     }
     let record = |(key, cells): (Vec<String>, IndexMap<_, _>)| {
         let part = |(text, ColumnState(field, kind)): (&String, &ColumnState)| {

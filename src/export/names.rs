@@ -1,5 +1,6 @@
 //! Under `--changes`, a column of people's keeps the name that it was first exported with, since the program that reads
-//! the export knows it by that name. An export writes no tag, so a renamed column is recognised by its cells.
+//! the export knows it by that name. An export writes no tag, so a renamed column is recognised by its cells
+//! or, if it had none, by its place.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,6 +22,9 @@ pub struct ExportedColumn {
     renamed: Vec<String>,
     /// The lowest digests of its cells, each with its row's id.
     sample: BTreeSet<u64>,
+    /// Its place among people's columns at the last export.
+    #[serde(default)]
+    place: Option<usize>,
 }
 
 impl ExportedColumn {
@@ -103,12 +107,27 @@ impl Names {
         }
     }
 
-    /// Returns the name under which the column with this header is exported from now on.
-    pub fn register(&mut self, header: &Arc<str>) -> Arc<str> {
+    /// Returns the names under which the columns with these headers are exported from now on.
+    pub fn register_all(&mut self, headers: &[Arc<str>]) -> Vec<Arc<str>> {
+        for (place, header) in headers.iter().enumerate() {
+            let is_new = self.columns.iter().all(|column| column.header() != &**header);
+            let was_here = |column: &&mut ExportedColumn| {
+                column.place == Some(place) && headers.iter().all(|header| **header != *column.header())
+            };
+            if let Some(column) = self.columns.iter_mut().find(was_here).filter(|_| is_new) {
+                column.renamed.push(header.to_string());
+            }
+        }
+        let names: Vec<_> = headers.iter().map(|header| self.register(header)).collect();
+        self.columns.iter_mut().for_each(|column| column.place = names.iter().position(|name| **name == column.name));
+        names
+    }
+
+    fn register(&mut self, header: &Arc<str>) -> Arc<str> {
         let name = self.of(header, false);
         if self.columns.iter().all(|column| column.name != *name) {
             let renamed = Vec::from_iter((*header != name).then(|| header.to_string()));
-            self.columns.push(ExportedColumn { name: name.to_string(), renamed, sample: BTreeSet::new() });
+            self.columns.push(ExportedColumn { name: name.to_string(), renamed, sample: BTreeSet::new(), place: None });
         }
         name
     }

@@ -12,7 +12,7 @@ use super::page::{ExportedColumns, Page, Record};
 use crate::error::{Error, ErrorKind, Result};
 use crate::google::ranges::Render;
 use crate::google::state::{SpreadsheetState, same_title};
-use crate::model::grid::{Position, Row, Span};
+use crate::model::grid::{Column, Position, Row, Span};
 use crate::selection::exclude::Exclusions;
 use crate::store::{Binding, Reason, Retry, Step, Store, TabShape, Transaction, transact};
 use crate::text::list_truncated;
@@ -30,6 +30,8 @@ pub struct Export {
     ledger: Ledger,
     pass: Pass,
     passes: usize,
+    /// People's columns with their headers, as of the last page.
+    peoples_columns: Vec<(Column, Arc<str>)>,
     /// The current page, with those of its rows and their ids that are still to be given.
     current: Option<(Page, VecDeque<(Row, u64)>)>,
 }
@@ -59,6 +61,7 @@ impl Export {
             ledger: Ledger::default(),
             pass: Pass::default(),
             passes: 0,
+            peoples_columns: Vec::new(),
             current: None,
         };
         export.next_page(store).await?;
@@ -72,7 +75,7 @@ impl Export {
 
     /// The headers of people's columns, as of the current page.
     pub fn headers(&self) -> Vec<Arc<str>> {
-        self.current.iter().flat_map(|(page, _)| &page.peoples_columns).map(|(_, label)| label.clone()).collect()
+        self.peoples_columns.iter().map(|(_, label)| label.clone()).collect()
     }
 
     /// The layout of a CSV with the fields, and with people's columns under these names.
@@ -85,7 +88,7 @@ impl Export {
     pub async fn departed(&mut self, store: &mut Store) -> Result<Vec<Record>> {
         let mut records = transact!(store.begin_read_only(), Retry::until_timeout(), |tx| {
             let columns = self.pages.take_columns(tx).await?;
-            super::departed::read(tx, &columns).await
+            super::departed::read(tx, &columns, &self.peoples_columns).await
         })
         .await?;
         // An entry whose column is gone stays in `Removed` although its record is back.
@@ -141,6 +144,7 @@ impl Export {
                 rows.push_back((row, id));
             }
         }
+        self.peoples_columns.clone_from(&page.peoples_columns);
         self.current = Some((page, rows));
         Ok(true)
     }

@@ -24,6 +24,7 @@ const CLEARING: char = '\0';
 
 impl Field {
     /// Makes a marker for a partial update that replaces a whole object. It clears the columns flattened from that object.
+    /// The empty path is the record itself, whose key and version stay.
     pub fn clearing(object: &str) -> Self {
         Self { name: format!("{CLEARING}{object}").into(), kind: CellKind::Text, value: Value::Blank }
     }
@@ -57,7 +58,8 @@ pub struct Change {
     /// This is `None` in a stream without a key.
     pub key: Option<Key>,
     pub version: Option<Version>,
-    /// Of two changes with equal versions the later one wins, unless it has this set.
+    /// Of two changes with equal versions the later one wins, unless it has this set. With no version, such a change
+    /// loses only to a delete.
     pub loses_ties: bool,
     /// Only a change feed gives a position.
     pub position: Option<Box<LogPosition>>,
@@ -95,7 +97,8 @@ impl Change {
 
     /// Whether it overrides what an earlier arrival left: a row or a delete, at `version`.
     pub fn beats(&self, version: Option<&Version>, deleted: bool) -> bool {
-        let (Some(new), Some(old)) = (&self.version, version) else { return true };
+        let Some(new) = &self.version else { return !(deleted && self.loses_ties) };
+        let Some(old) = version else { return true };
         match new.compare(old) {
             Ordering::Greater => true,
             Ordering::Less => false,

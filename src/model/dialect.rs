@@ -30,6 +30,9 @@ pub trait Dialect: Debug + Sync {
     /// What a field with this name holds, at whatever depth it is.
     fn sensitivity_of_field(&self, name: &str) -> Option<Sensitivity>;
 
+    /// The field that is a secret only in this kind of record, given the text of its `object` field.
+    fn secret_of(&self, object: &str) -> Option<&'static str>;
+
     /// What a text is, by its form.
     fn sensitivity_of_text(&self, text: &str) -> Option<Sensitivity>;
 

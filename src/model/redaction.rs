@@ -42,6 +42,11 @@ impl<'a> Redactor<'a> {
         }
     }
 
+    /// Whether the field is a secret in a record whose `object` field has this text.
+    pub fn drops_in(self, object: &str, field: &str) -> bool {
+        self.dialect.secret_of(object) == Some(field)
+    }
+
     /// Whether a text or some JSON has a part whose very form is sensitive, whatever record it is from.
     pub fn finds_in(self, json: &str) -> bool {
         self.dialect.may_be_sensitive(json)

@@ -90,9 +90,10 @@ impl Columns {
             if let Some(column) = column {
                 set(column, column.fit(field, &stream.zone));
             } else if let Some(object) = field.cleared_object() {
-                let is_part = |(name, column): &(&str, FieldColumn)| {
-                    !column.is_key
-                        && name.strip_prefix(object).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+                let is_part = |(name, column): &(&str, FieldColumn)| match object {
+                    _ if column.is_key => false,
+                    "" => stream.version_field() != Some(*name),
+                    _ => name.strip_prefix(object).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
                 };
                 self.all().filter(is_part).for_each(|(_, column)| set(column, Value::Blank));
             }

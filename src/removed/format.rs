@@ -187,6 +187,12 @@ pub fn sheet_id(spreadsheet: &SpreadsheetState) -> Option<i32> {
     spreadsheet.metadata.sections.get().map(|RemovedTab(id)| id)
 }
 
+/// The column that entries with this label came from, whatever its header is now.
+pub fn tagged_column(state: &TabState, snapshot: &Snapshot, labels: &[String], label: &str) -> Option<Column> {
+    let index = labels.iter().position(|known| known == label)?;
+    snapshot.feature_tags.get(&label_tag(state.sheet, index)).copied()
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;

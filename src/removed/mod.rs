@@ -19,7 +19,7 @@ mod redact;
 mod restore;
 
 pub use self::archive::{Archive, plan_archive};
-pub use self::format::{Archived, Part, sheet_id, splits_one_way};
+pub use self::format::{Archived, Part, sheet_id, splits_one_way, tagged_column};
 pub use self::index::{Index, Returns, read_names, read_waiting};
 pub use self::redact::redact;
 pub use self::restore::{Fates, Returning, expectation, has_table_formula, mark_entries, plan_restore};

@@ -117,9 +117,7 @@ fn column_of(
     plan: &Plan,
 ) -> Option<Column> {
     let snapshot = rows.tab.snapshot;
-    let index = labels.iter().position(|label| *label == entry.label);
-    let by_tag =
-        index.and_then(|index| snapshot.feature_tags.get(&format::label_tag(plan.state.sheet, index)).copied());
+    let by_tag = format::tagged_column(&plan.state, snapshot, labels, &entry.label);
     let by_label = || {
         let header = rows.cells_or_empty(rows.header);
         let labelled = Span::first(snapshot.width).iter();

@@ -381,6 +381,11 @@ impl Runner {
             self.forget_cursor(&keyed).await?;
         }
         let stderr = fetched.stderr.clone();
+        if bytes == 0 && !stderr.is_empty() {
+            self.sheet
+                .warnings()
+                .warn(format!("stream {:?}: its source printed nothing, and said: {stderr}", keyed.name));
+        }
         let source = delivery::source(job, stream, fetched, outset, &refresh.run_id);
         let stored = self.sheet.run_with(source, CancellationToken::new(), refresh.options()).await;
         stored.map(Some).map_err(|error| match error.kind {

@@ -11,7 +11,7 @@ use crate::convert::{Action, Fields, Incoming, RecordConverter};
 use crate::error::{Error, ErrorKind, Result, Warnings};
 use crate::model::batch::Intent;
 use crate::model::cell::CellKind;
-use crate::model::change::{Change, LogPosition, Op};
+use crate::model::change::{Change, Field, LogPosition, Op};
 use crate::model::event::{BadRecord, Event, Identity, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
@@ -191,13 +191,16 @@ impl<'a> RecordSink<'a> {
     }
 
     /// Sends a record that was read at some unknown time since its version. It changes its row whatever version that
-    /// has, and never lowers it, so a change that is really later still applies.
+    /// has, and never lowers it, so a change that is really later still applies. It does not undo a delete.
     pub fn send_undated(&mut self, item: Item<'_>) -> Result<()> {
         let (name, mut undated) = (item.stream, None);
         self.send_and_show(item, |stream, change| {
-            let mut again = Change { version: None, ..change.clone() };
+            let mut again = Change { version: None, loses_ties: true, ..change.clone() };
             again.fields.retain(|field| Some(&*field.name) != stream.version_field());
-            again.op = if again.op == Op::LeaveOut { Op::LeaveOut } else { Op::Amend };
+            if again.op == Op::Put {
+                again.op = Op::Patch;
+                again.fields.insert(stream.key.len(), Field::clearing(""));
+            }
             undated = change.version.is_some().then_some(again);
             Ok(())
         })?;

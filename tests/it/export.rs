@@ -162,9 +162,15 @@ fn under_changes_a_column_keeps_its_first_name() {
         assert_eq!(changed_cells(&sandbox), [json!(["b", {&first: header}])]);
     }
     enter(&sandbox, "s", 1, 2, json!("last word"));
+    enter(&sandbox, "s", 0, 2, json!("A header that no export sees"));
     sync(&sandbox, "mirror", records("b"));
+    enter(&sandbox, "s", 0, 2, json!("Last"));
+    enter(&sandbox, "s", 0, 3, json!("Empty"));
     assert_eq!(changed_cells(&sandbox), [json!(["a", {&first: "last word"}])]);
     assert_eq!(changed_cells(&sandbox).len(), 0);
+    enter(&sandbox, "s", 0, 3, json!("Filled"));
+    enter(&sandbox, "s", 1, 3, json!("x"));
+    assert_eq!(changed_cells(&sandbox), [json!(["b", {&first: "Again", "Empty": "x"}])]);
 }
 
 #[test]

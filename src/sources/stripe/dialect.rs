@@ -139,6 +139,14 @@ impl Dialect for StripeDialect {
         }
     }
 
+    fn secret_of(&self, object: &str) -> Option<&'static str> {
+        match object {
+            "apps.secret" => Some("payload"),
+            "issuing.card" => Some("number"),
+            _ => None,
+        }
+    }
+
     fn sensitivity_of_text(&self, text: &str) -> Option<Sensitivity> {
         if let Some(address) = text.strip_prefix("https://") {
             let (host, path) = address.split_once('/')?;

@@ -166,6 +166,24 @@ fn an_export_changes_a_row_and_blocks_no_event_that_the_row_has_not_had() {
     check(STRIPE, &[&at(5), &export, &at(6)], "plans", "a,6");
     check(STRIPE, &[&[export[0].clone(), at(6)[0].clone()]], "plans", "a,6");
     check(STRIPE, &[&[event("plan.deleted", 5, plan("a", 5)), at(5)[0].clone()], &export], "plans", "");
+    check(STRIPE, &[&at(5), &[json!({"id": "a", "object": "plan"})]], "plans", "a,");
+}
+
+#[test]
+fn an_export_brings_back_a_record_that_where_left_out() {
+    let sandbox = Sandbox::default().with(json!({"streams": {"plans": {"where": {"v": 0}}}}));
+    for input in [plan("a", 0), event("plan.updated", 5, plan("a", 5)), plan("a", 0)] {
+        sync(&sandbox, STRIPE, &[input]).exits(0);
+    }
+    assert_eq!(shown(&sandbox, "plans", "id,v"), "a,0");
+}
+
+#[test]
+fn a_field_that_is_a_secret_in_one_kind_of_object_is_dropped_from_that_kind_alone() {
+    let sandbox = Sandbox::default();
+    let object = |kind: &str| json!({"id": "a", "object": kind, "livemode": true, "number": "n-1"});
+    sync(&sandbox, STRIPE, &[object("issuing.card"), object("invoice")]).exits(0);
+    assert_eq!(["issuing_cards", "invoices"].map(|title| shown(&sandbox, title, "id,number")), ["a,", "a,n-1"]);
 }
 
 #[test]
