@@ -193,7 +193,11 @@ impl Log {
 
     /// Every fact that counts, in no order.
     pub(super) fn facts(&self) -> impl Iterator<Item = Fact> {
-        self.index.iter().map(|place| self.get(place.id(&self.slots)))
+        self.ids().map(|id| self.get(id))
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.index.iter().map(|place| place.id(&self.slots))
     }
 
     fn place_of(&self, id: Id) -> Option<Place> {

@@ -24,7 +24,7 @@ mod rows;
 pub mod stored;
 
 pub use self::existing::Existing;
-pub use self::fact::{Id, digest_of_fields};
+pub use self::fact::{Fact, Id, digest_of_fields};
 pub use self::home::{Summary, TITLE, Update, hidden_tab, is_lost, start, start_with, write};
 pub use self::loaded::{Baselines, forget};
 pub use self::log::{Facts, Log, Revision, Room};

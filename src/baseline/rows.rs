@@ -102,6 +102,13 @@ impl<'a> Baseline<'a> {
         written(fact) != Some(cells) && self.digests.get_or_init(all).contains(&cells)
     }
 
+    /// Whether a row's other cells fail to tell its own record from one whose cells have the digest `other`.
+    pub fn may_be(&self, row: Row, other: [u8; 4]) -> bool {
+        let fact = self.fact_of(row);
+        let now = short(self.digest(fact.editable(), |column| self.cells(row).value(column)));
+        now == other || !matches!(fact, Fact::Written { cells, .. } if cells == now)
+    }
+
     /// The rows that people have typed with nothing but their first cell, such as footnotes.
     pub fn peoples_lines(&self, header: Row) -> HashSet<Row> {
         let Some(&first) = self.columns.keys.first().filter(|_| self.columns.positions.len() > 1) else {

@@ -36,7 +36,7 @@ pub struct Overrides {
 
 #[derive(clap::Args)]
 pub struct HeldEdits {
-    /// Send the edits that are held because so many cells changed at once
+    /// Send the edits that are held because they look like an accident
     #[arg(long)]
     allow_mass_edit: bool,
     /// Send no edit, and move those that are not applied yet to the tab Removed

@@ -107,6 +107,10 @@ impl Cursors {
         }
     }
 
+    pub fn forget(&mut self, stream: &Stream) {
+        self.streams.remove(&stream.name);
+    }
+
     pub fn check(&mut self, spreadsheet: &SpreadsheetState, stream: &Stream) -> Result<()> {
         if spreadsheet.cursor(stream).is_some() || !self.streams.remove(&stream.name) {
             return Ok(());

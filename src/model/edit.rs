@@ -30,6 +30,8 @@ pub enum Order {
     Send {
         id: u64,
         seen: Vec<Value>,
+        /// The digest of the other cells of a record that these editable cells may belong to, under a retyped key.
+        lookalike: Option<[u8; 4]>,
     },
     Hold,
     Discard,
@@ -44,6 +46,9 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Applied,
+    /// The source has taken the edit but stored something else, as when it rounds a number.
+    Adjusted,
+
     /// The reason is shown in the tab.
     Rejected(String),
     /// The source has changed an edited field too, or no longer has the record.

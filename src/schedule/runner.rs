@@ -23,7 +23,6 @@ use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{Receipt, RunOptions, Session, Spreadsheet, Turn};
 use crate::sources::stripe::pull::Pull;
 use crate::status::{self, Failure, Lease, Success, TabStatus};
-use crate::store::Retry;
 use crate::text::count;
 use crate::write_back::{self, Consent, WriteBack};
 
@@ -398,13 +397,7 @@ impl Runner {
 
     /// A full pass that fails may leave any rows, so no increment may follow until one has succeeded.
     async fn forget_cursor(&self, stream: &Stream) -> Result<()> {
-        let mut session = self.sheet.session().await;
-        let tab = session.known().own_tab(stream).filter(|(_, state)| state.cursor.is_some());
-        let Some(sheet) = tab.map(|(_, state)| state.sheet) else { return Ok(()) };
-        session
-            .store()
-            .update(Retry::until_timeout(), |draft| draft.update_tab(sheet, |state| state.cursor = None))
-            .await
+        self.sheet.session().await.flusher.forget_cursor(stream).await
     }
 
     /// Makes sure that the tab is still ours to refresh, and gives it the stream's key if that has changed.

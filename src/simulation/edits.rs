@@ -111,7 +111,7 @@ impl Target for Source<'_> {
                     return failed;
                 }
                 (None, Ok(answer)) => match answers.entry(edit.id).or_insert(answer) {
-                    Answer::Applied => "applied",
+                    Answer::Applied | Answer::Adjusted => "applied",
                     Answer::Rejected(_) => "rejected",
                     Answer::Conflict => "conflict",
                 },

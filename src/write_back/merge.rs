@@ -45,7 +45,12 @@ impl EditableCell<'_> {
     /// Sheets keeps 15 digits of a number, and a checkbox cannot tell a blank from FALSE.
     fn is_same(&self, shown: &Value, written: &Value) -> bool {
         match (shown, written) {
-            (Value::Number(a), Value::Number(b)) => a == b || format!("{a:.14e}") == format!("{b:.14e}"),
+            (Value::Number(a), Value::Number(b)) => {
+                let rounded = |number: f64| format!("{number:.14e}").parse().unwrap_or(number);
+                // Whole numbers that both have a sixteenth digit have not lost it.
+                let has_lost_digits = |number: &f64| number.fract() != 0.0 || rounded(*number) == *number;
+                a == b || (rounded(*a) == rounded(*b) && (has_lost_digits(a) || has_lost_digits(b)))
+            }
             (Value::Blank, Value::Bool(false)) => true,
             (Value::Formula(_) | Value::Error(_), Value::Text(text)) => shown.canonical_text() == *text,
             _ => reads_alike(shown, written, self.kind, self.zone),
@@ -147,7 +152,7 @@ impl<'a> EditedRow<'a> {
         if self.id.is_some() {
             Some(format!("{PENDING}: the source has not answered yet"))
         } else if self.is_held {
-            Some(format!("{HELD}: many cells changed at once, so whoever runs the sync must confirm this"))
+            Some(format!("{HELD}: this may be an accident, so whoever runs the sync must confirm it"))
         } else {
             (!self.reason.is_empty()).then(|| format!("{REJECTED}: {}", self.reason))
         }
@@ -184,7 +189,7 @@ impl<'a> EditedRow<'a> {
                 self.withdraw();
                 self.is_held = self.id.is_none();
             }
-            Order::Send { id, seen } => {
+            Order::Send { id, seen, .. } => {
                 self.withdraw();
                 let is_as_seen = self.cells.len() == seen.len()
                     && self.cells.iter().zip(seen).all(|(cell, seen)| cell.is_same(&cell.value, seen));
@@ -225,7 +230,7 @@ impl<'a> EditedRow<'a> {
 
     fn settle(&mut self, answer: &Answer) {
         match answer {
-            Answer::Applied => self.settled.applied = 1,
+            Answer::Applied | Answer::Adjusted => self.settled.applied = 1,
             Answer::Rejected(reason) => {
                 self.give_reason(if reason.is_empty() { "the source gave no reason" } else { reason })
             }
@@ -236,7 +241,9 @@ impl<'a> EditedRow<'a> {
         }
         for cell in &mut self.cells {
             match (cell.synced.sent.take(), answer) {
-                (Some(sent), Answer::Applied) => cell.synced.base = sent,
+                (Some(sent), Answer::Applied | Answer::Adjusted) => cell.synced.base = sent,
+                // The record has changed, so the source may take what it refused before.
+                (None, Answer::Applied | Answer::Adjusted) => cell.synced.rejected = None,
                 (Some(sent), Answer::Rejected(_)) if cell.equals(&cell.value, &sent) => {
                     cell.reject(&cell.value.clone())
                 }

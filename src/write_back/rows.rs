@@ -101,9 +101,11 @@ impl<'a> Merger<'a> {
             _ => {
                 if is_strange {
                     edited.obey(&Order::Discard);
-                    edited.settled = EditTally::default();
                 }
                 match order {
+                    Some(Order::Send { lookalike: Some(other), .. }) if baseline.may_be(row, *other) => {
+                        edited.obey(&Order::Hold)
+                    }
                     Some(order) => self.obey(row, &mut edited, order),
                     None => edited.receive(|ordinal| source(self.column(ordinal))),
                 }
@@ -153,7 +155,7 @@ impl<'a> Merger<'a> {
     }
 
     fn obey(&self, row: Row, edited: &mut EditedRow<'_>, order: &Order) {
-        let Order::Send { id, seen } = order else { return edited.obey(order) };
+        let Order::Send { id, seen, .. } = order else { return edited.obey(order) };
         // The scan reads plain values, which show neither a chip's address nor that a number is a date.
         let mut seen = seen.clone();
         for (cell, seen) in edited.cells.iter_mut().zip(&mut seen).filter(|(cell, _)| cell.is_unsent()) {
@@ -165,7 +167,7 @@ impl<'a> Merger<'a> {
             }
             *seen = cell.value.clone();
         }
-        edited.obey(&Order::Send { id: *id, seen });
+        edited.obey(&Order::Send { id: *id, seen, lookalike: None });
     }
 
     /// Sheets turns a date that is typed among text into a number, which would mean nothing to the source.

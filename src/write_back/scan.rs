@@ -1,17 +1,17 @@
 //! Finds a tab's edited rows. It reads only the key and the editable columns, as plain values.
 
+use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use crate::baseline::editable::{Editable, EditableColumns};
-use crate::baseline::{Baselines, Facts, Id};
+use super::merge::{EditableCell, EditedRow};
+use crate::baseline::editable::{Editable, EditableColumns, Synced, Tracked};
+use crate::baseline::{Baselines, Fact, Facts, Id, Log};
 use crate::model::cell::Value;
 use crate::model::key::Key;
 use crate::model::spelling::{self, Spelt};
 use crate::model::stream::Stream;
 use crate::store::{Binding, Reason, Select, Step, Transaction};
 use crate::tab::metadata::TabState;
-
-use super::merge::{EditableCell, EditedRow};
 
 /// A row with an edit, or with the state of an earlier one.
 pub struct Found {
@@ -23,6 +23,8 @@ pub struct Found {
     pub values: IndexMap<usize, Value>,
     /// Another row has the same key.
     pub is_repeated: bool,
+    /// See [`Order::Send`](crate::model::edit::Order::Send).
+    pub lookalike: Option<[u8; 4]>,
 }
 
 impl Found {
@@ -68,12 +70,19 @@ pub async fn scan(
                 stored: stored.clone(),
                 values: tracked.iter().map(|column| (column.ordinal, value(column.ordinal).clone())).collect(),
                 is_repeated: tx.maps().get(state.sheet).rows_of(&key).nth(1).is_some(),
+                lookalike: None,
+
                 key,
             });
         }
         if fact != known {
             taken_in.entry(id).or_insert(fact);
         }
+    }
+
+    if !found.is_empty() {
+        let present = records.rows.iter().filter_map(|&row| Some(Id::of_key(records.key(row)?.borrowed())));
+        find_lookalikes(&mut found, log, &tracked, &present.collect());
     }
 
     // What a rival has written since the baseline was read would pass for edits.
@@ -87,6 +96,28 @@ pub async fn scan(
         baselines.store(tx, state.sheet, taken_in).await?;
     }
     Ok(Some((state, found)))
+}
+
+/// A retyped key leaves a row with the editable cells of a record that has no row, or that has this row's in turn.
+fn find_lookalikes(found: &mut [Found], log: &Log, tracked: &[Tracked], present: &HashSet<Id>) {
+    let written = |id| match log.get(id).only(tracked) {
+        Fact::Written { cells, editable: Some(editable), .. } => {
+            let base = |cell: &Synced| cell.base.value().unwrap_or_default().canonical_text();
+            Some((editable.cells.iter().map(base).collect::<Vec<_>>(), cells))
+        }
+        _ => None,
+    };
+    let typed = |row: &Found| -> Vec<_> {
+        row.stored.cells.iter().map(|cell| row.values[&cell.column.ordinal].canonical_text()).collect()
+    };
+    let own = |row: &Found| written(Id::of_key(row.key.borrowed()));
+    let vanished: HashMap<_, _> = log.ids().filter(|id| !present.contains(id)).filter_map(written).collect();
+    let edited: HashMap<_, _> =
+        found.iter().filter_map(|row| own(row).map(|(before, cells)| ((before, typed(row)), cells))).collect();
+    for row in found {
+        let swapped = || edited.get(&(typed(row), own(row)?.0));
+        row.lookalike = vanished.get(&typed(row)).or_else(swapped).copied();
+    }
 }
 
 /// Takes the values of the columns that are no longer editable out of the baseline.

@@ -63,8 +63,8 @@ pub struct WriteBack {
     keys: Vec<Key>,
     /// Some row waits for the source to be read.
     awaits_source: bool,
-    /// The rows that met a conflict, each with the baseline that the source has moved on from.
-    conflicts: Vec<(Key, Vec<Kept>)>,
+    /// The rows whose baseline the source is known to differ from, each with that baseline.
+    outdated: Vec<(Key, Vec<Kept>)>,
     /// What has become of the edits, and what a dry run lists.
     pub flushed: Flushed,
 }
@@ -78,7 +78,7 @@ impl WriteBack {
             consent,
             keys: Vec::new(),
             awaits_source: false,
-            conflicts: Vec::new(),
+            outdated: Vec::new(),
             flushed: Vec::new(),
         }
     }
@@ -89,7 +89,7 @@ impl WriteBack {
         if self.has_other_columns(&state) {
             self.order(Orders::new()).await?;
         }
-        // A row takes one edit at a time, so a cell that was edited beside a pending one needs another pass.
+        // A row takes one edit at a time, so a cell that was edited beside a pending or a rejected one needs another pass.
         if self.pass(target, false).await? {
             self.pass(target, false).await?;
         }
@@ -97,13 +97,13 @@ impl WriteBack {
     }
 
     /// Sends the edits that waited for the read. Returns whether the source must be read whole, since the read has not
-    /// brought the value that an edit lost to.
+    /// brought the value that an edit lost to, or that it was turned into.
     pub async fn after_read(&mut self, target: &mut impl Target) -> Result<bool> {
         if self.awaits_source && !self.sheet.is_dry_run() {
             self.pass(target, true).await?;
         }
         self.count_standing().await?;
-        let (keys, bases): (Vec<_>, Vec<_>) = std::mem::take(&mut self.conflicts).into_iter().unzip();
+        let (keys, bases): (Vec<_>, Vec<_>) = std::mem::take(&mut self.outdated).into_iter().unzip();
         Ok(self.stored(&keys).await?.iter().zip(bases).any(|(now, then)| bases_of(now) == then))
     }
 
@@ -132,7 +132,7 @@ impl WriteBack {
         let Some((state, found)) = scanned else { return Ok(false) };
         let (repeated, found): (Vec<_>, Vec<_>) = found.into_iter().partition(|row| row.is_repeated);
         let mut rows: Vec<_> = found.iter().map(|row| row.edited(&stream, &state)).collect();
-        let orders = triage::orders(&mut rows, self.consent, is_source_read);
+        let orders = triage::orders(&mut rows, found.iter().map(|row| row.lookalike), self.consent, is_source_read);
         self.awaits_source = rows.iter().any(EditedRow::is_superseded);
         self.keys = found.iter().map(|row| row.key.clone()).collect();
         let unsendable = if self.consent == Consent::Discard { Order::Discard } else { Order::Check };
@@ -161,8 +161,13 @@ impl WriteBack {
         let (mut orders, mut has_older) = (Orders::new(), false);
         for (row, Edit { id, .. }, stored) in sent {
             let Some(answer) = answers.remove(&id) else { continue };
-            self.conflicts.extend((answer == Answer::Conflict).then(|| (row.key.clone(), bases_of(&stored))));
-            has_older |= row.stored.id == Some(id);
+            let taken = || stored.cells.iter().map(|cell| cell.sent.as_ref().unwrap_or(&cell.base).clone()).collect();
+            match answer {
+                Answer::Conflict => self.outdated.push((row.key.clone(), bases_of(&stored))),
+                Answer::Adjusted => self.outdated.push((row.key.clone(), taken())),
+                Answer::Applied | Answer::Rejected(_) => {}
+            }
+            has_older |= row.stored.id == Some(id) || !stored.reason.is_empty();
             orders.insert(row.key.clone(), Order::Settle { id, answer });
         }
         let is_answered = orders.len() == edits.len();

@@ -225,6 +225,40 @@ fn a_row_whose_key_was_retyped_sends_nothing() {
 }
 
 #[test]
+fn rows_that_may_have_traded_keys_are_held_where_no_other_cell_tells() {
+    for (title, code) in [(Some("same"), 1), (None, 0)] {
+        let mut tickets = Tickets::new(2, json!({}));
+        tickets.records.iter_mut().for_each(|record| title.iter().for_each(|title| record["title"] = json!(title)));
+        tickets.refresh("", 0);
+        [(1, 2), (2, 1)].into_iter().for_each(|(row, points)| tickets.enter(row, 3, points));
+        tickets.refresh("", code);
+        assert_eq!(tickets.sent().len(), if title.is_some() { 0 } else { 2 });
+    }
+}
+
+#[test]
+fn the_sixteenth_digit_of_a_whole_number_is_an_edit() {
+    let mut tickets = Tickets::new(1, json!({}));
+    tickets.records[0]["points"] = json!(1234567890123456_u64);
+    tickets.refresh("", 0);
+    tickets.enter(1, 3, 1234567890123457_u64);
+    tickets.refresh("", 0);
+    assert_eq!(tickets.afters(), json!([{"points": 1234567890123457_u64}]));
+}
+
+#[test]
+fn a_rejected_cell_is_tried_again_once_its_row_has_taken_another_edit() {
+    let tickets = Tickets::new(1, json!({}));
+    tickets.answer("rejected");
+    tickets.enter(1, 2, "done");
+    tickets.refresh("", 0);
+    tickets.answer("applied");
+    tickets.enter(1, 3, 9);
+    tickets.refresh("", 0);
+    assert_eq!(tickets.afters(), json!([{"points": 9}, {"status": "done"}]));
+}
+
+#[test]
 fn a_deleted_column_is_no_edit_and_one_beside_a_retyped_cell_is() {
     let tickets = Tickets::new(3, json!({}));
     let range = json!({"sheetId": tickets.sandbox.tab("s").id, "dimension": "COLUMNS", "startIndex": 3, "endIndex": 4});

@@ -430,3 +430,42 @@ fn postgres_takes_an_edit_of_each_type() {
     let expected = types.map(|it| it.3).join("|") + "\n";
     assert_eq!(sql(&sandbox, &format!("select {} from edited", names.join(", "))), expected);
 }
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_shows_what_it_made_of_an_edit_and_no_row_holds_up_another() {
+    let stream = json!({"editable": ["price", "tags", "note", "code", "due"], "timezone": "America/New_York"});
+    let sandbox = reading(json!({"table": "judged", "cursor": "serial"}), stream);
+    sql(
+        &sandbox,
+        "drop table if exists judged;
+        create table judged (id int primary key, price numeric(6, 2) default 1, tags jsonb default '{\"a\": 1}',
+            note text default 'n', code char(5) default '', due timestamptz default '2026-11-01 06:30Z', serial serial);
+        insert into judged select generate_series(1, 6);
+        create or replace function judge() returns trigger language plpgsql as $$ begin
+            if new.note = 'odd' then raise 'too odd' using errcode = 'ZZ001'; end if;
+            if new.note = 'undo' then new.note = old.note; end if;
+            return new;
+        end $$;
+        create trigger judge before update on judged for each row execute function judge()",
+    );
+    refresh(&sandbox).exits(0);
+    let edits = [
+        (3, json!("odd")),
+        (1, json!(1.005)),
+        (2, json!("{\"a\": 5")),
+        (3, json!("undo")),
+        (4, json!("x")),
+        (5, json!(46097.5)),
+    ];
+    (1..).zip(edits).for_each(|(row, (column, value))| enter(&sandbox, "s", row, column, value));
+    let refreshed = refresh(&sandbox).exits(0);
+    assert_mentions(&refreshed.stdout, &["3 edits applied, 3 edits rejected"]);
+    assert!(!refreshed.stderr.contains("has gone"), "{}", refreshed.stderr);
+    let statuses = sandbox.by_id("s", "Sync status");
+    assert_eq!(
+        ["1", "3", "4"].map(|id| &statuses[id]["rejected: ".len()..]),
+        ["too odd", "tags must be a JSON object or list", "the table kept its old value"]
+    );
+    assert_eq!(sandbox.by_id("s", "price")["2"], "1.01");
+}
