@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::batch::Batch;
 use crate::model::stream::Stream;
-use crate::pipeline::{Spreadsheet, blocking};
+use crate::pipeline::{RunOptions, Spreadsheet, blocking};
 use crate::sources::protocol::catalog::CatalogStream;
 use crate::sources::protocol::engine::Engine;
 use crate::sources::stripe::with_dashboard_links;
@@ -107,7 +107,7 @@ pub async fn write(args: WithCatalog) -> Result<()> {
         let streams = streams(&catalog);
         log_modes(&streams);
         let source = blocking(streams, |sink| Engine::new(catalog).read(stdio::stdin(), sink, stdio::queue));
-        sheet.run_with(source, signal, report::as_connector()).await.map(drop)
+        sheet.run_with(source, signal, RunOptions { starts_from_cache: true, ..report::as_connector() }).await.map(drop)
     };
     outcome.await.inspect_err(|error| {
         say_failed(error);

@@ -231,7 +231,7 @@ impl<'a> Draft<'a> {
         let state = TabState { stamp: self.context.stamp.clone(), rows_changed, unchecked, ..plan.state.clone() };
         record_state(&mut self.requests, &mut self.spreadsheet, part, state);
         tag(&mut self.requests, &mut self.spreadsheet, part);
-        edits::rearrange(&mut self.requests, id, plan);
+        edits::rearrange(&mut self.requests, plan, snapshot);
         self.list_plan(part, check);
     }
 

@@ -9,7 +9,7 @@ use crate::google::state::new_sheet_id;
 use crate::model::cell::{Cell, EMPTY_ROW, Value};
 use crate::model::grid::{Column, PlannedRow, Position, Row, Span, runs};
 use crate::model::stream::Stream;
-use crate::plan::{CellCopy, Edit, FormatRange, Plan, Purpose, Tab, TableResize};
+use crate::plan::{CellCopy, Edit, FormatRange, Plan, Purpose, Sort, Tab, TableResize};
 use crate::tab::metadata;
 use crate::tab::snapshot::{Area, Snapshot, TabFilter};
 
@@ -179,11 +179,23 @@ fn write_values(requests: &mut Requests, sheet: i32, edits: &[Edit]) {
 }
 
 /// Removes and moves rows. It comes last, since it renumbers them.
-pub fn rearrange(requests: &mut Requests, sheet: i32, plan: &Plan) {
+pub fn rearrange(requests: &mut Requests, plan: &Plan, snapshot: &Snapshot) {
+    let sheet = plan.state.sheet;
     runs(plan.deleted_rows.iter().copied()).iter().rev().for_each(|&rows| requests.delete_rows(sheet, rows));
     if let (Some(header), Purpose::MoveHeader(to)) = (plan.header.row(), plan.purpose) {
         requests.move_row(sheet, header, to);
     }
+    let Some(Sort { top, places }) = &plan.sort else { return };
+    let mut lifted = match &snapshot.filter {
+        TabFilter::Liftable(filter) => plan.filter.clone().or_else(|| Some(over_inserted_rows(filter.clone(), plan))),
+        TabFilter::None | TabFilter::Fixed => None,
+    };
+    if let Some(end) = lifted.as_mut().and_then(|filter| filter["range"].get_mut("endRowIndex")) {
+        *end = plan.as_committed(PlannedRow::from_index(end.as_u64().unwrap_or(0) as u32)).index().into();
+    }
+    lifted.iter().for_each(|_| requests.clear_filter(sheet));
+    requests.sort_rows(sheet, *top, plan.size(snapshot).1, places);
+    lifted.iter().for_each(|filter| requests.set_filter(filter));
 }
 
 /// All columns but the protected ones, and those that array formulas fill.

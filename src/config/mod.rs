@@ -108,7 +108,7 @@ pub struct Config {
     /// How long a change may wait in the buffer, in milliseconds.
     #[schemars(range(min = 1, max = 86_400_000))]
     pub flush_interval_ms: u64,
-    /// The size of one write request, in bytes of JSON.
+    /// The size of one write request, in bytes of JSON. Only a request of plain values takes over 4,000,000.
     #[schemars(range(min = 1_000, max = 100_000_000))]
     pub max_request_bytes: usize,
     /// The most cells that the spreadsheet may hold. A load that would pass it is refused.
@@ -169,7 +169,7 @@ impl Default for Config {
             reads_per_minute: 60,
             writes_per_minute: 60,
             flush_interval_ms: 2_000,
-            max_request_bytes: 4_000_000,
+            max_request_bytes: 9_000_000,
             max_cells: MAX_CELLS,
             cache_dir: None,
             _batch_size: None,

@@ -205,9 +205,8 @@ impl Config {
     }
 
     fn assemble(&self, client: Client, id: String, settings: Settings) -> Result<Spreadsheet> {
+        let policy = FlushPolicy::new(Duration::from_millis(self.flush_interval_ms), &settings);
         let flusher = Flusher::new(Store::new(client, id, settings, migrate::run), self.gid);
-        let interval = Duration::from_millis(self.flush_interval_ms);
-        let policy = FlushPolicy { interval, max_request_bytes: self.max_request_bytes, at_checkpoints: false };
         let rejects = Rejects::new(self.rejects_file.clone().into(), self.options.on_bad_record);
         Ok(Spreadsheet::new(flusher, self.alerts()?, policy, rejects))
     }

@@ -7,7 +7,10 @@ use serde_json::{Value as Json, json};
 use super::scratch::{Api, Reply, Scratch, Trouble, copy, has_tag, items, rows, tag, text, title};
 use super::{Finding, State};
 use crate::commit::precondition::SelfTest;
-use crate::google::refused_request;
+use crate::google::requests::{self, Requests};
+use crate::google::{ranges, refused_request};
+use crate::model::cell::{CellStyle, Value};
+use crate::model::grid::{Column, Row};
 
 pub struct Probe {
     pub name: &'static str,
@@ -80,6 +83,20 @@ pub const PROBES: &[Probe] = &[
         run: |tab| Box::pin(note_through_a_copy(tab)),
         expected: r#""mine""#,
         impact: Impact::Limited("A row that moves may lose its cell notes. `compaction: shift` moves none."),
+    },
+    Probe {
+        name: "plain values keep their types",
+        run: |tab| Box::pin(plain_values(tab)),
+        expected: r#"[["007", 0.1], ["=1+1", true], ["'a"], ["c", "1/2"]]"#,
+        impact: Impact::Fatal,
+    },
+    Probe {
+        name: "a sort by pasted numbers takes notes along",
+        run: |tab| Box::pin(sorted_rows(tab)),
+        expected: r#"[[["h"], ["c"], ["a"], ["b"]], "mine"]"#,
+        impact: Impact::Limited(
+            "A large `replace` may leave rows out of order, or notes behind. `mirror` sorts nothing.",
+        ),
     },
     Probe {
         name: "an error value goes along with a copy",
@@ -206,6 +223,30 @@ async fn note_through_a_copy(tab: &Scratch<'_>) -> Reply {
     let annotate = tab.put_fields(3, &[json!({"note": "mine"})], "note");
     tab.api.batch(json!([annotate, copy(rows(tab.id, 3, 4), rows(tab.id, 1, 2), "PASTE_NORMAL")])).await?;
     Ok(tab.read(1, 2).await?.1["data"][0]["rowData"][0]["values"][0]["note"].clone())
+}
+
+async fn plain_values(tab: &Scratch<'_>) -> Reply {
+    let rows = [
+        vec![Value::text("007"), Value::Number(0.1)],
+        vec![Value::text("=1+1"), Value::Bool(true)],
+        vec![Value::text("'a")],
+        vec![Value::Blank, Value::text("1/2")],
+    ];
+    let (body, _) = requests::plain_values(&ranges::a1_start_of(&title(tab.id), Row::FIRST), rows.into_iter(), 1000);
+    tab.api.send_values(body).await?;
+    tab.values().await
+}
+
+async fn sorted_rows(tab: &Scratch<'_>) -> Reply {
+    let mut requests = Requests::default();
+    let annotated = CellStyle { note: Some("mine".into()), ..CellStyle::default() };
+    requests.styles(tab.id, Row::FIRST + 3, Column::FIRST, vec![vec![&annotated]]);
+    requests.sort_rows(tab.id, Row::FIRST + 1, 2, &[1, 2, 0]);
+    tab.api.send(requests.finish(&[])).await?;
+    let (_, sorted) = tab.read(0, 4).await?;
+    let cells: Vec<_> = items(&sorted["data"][0]["rowData"]).map(|row| &row["values"][0]).collect();
+    let texts: Json = cells.iter().map(|cell| json!([cell["userEnteredValue"]["stringValue"]])).collect();
+    Ok(json!([texts, cells.get(1).map(|cell| &cell["note"])]))
 }
 
 async fn error_through_a_copy(tab: &Scratch<'_>) -> Reply {

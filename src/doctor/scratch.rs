@@ -59,7 +59,15 @@ impl Api {
 
     /// Sends the body of a `batchUpdate`.
     pub async fn send(&self, body: Bytes) -> Reply {
-        let call = self.call(":batchUpdate", Some(reply::commit_fields()), Some(body));
+        self.write(self.call(":batchUpdate", Some(reply::commit_fields()), Some(body))).await
+    }
+
+    /// Sends the body of a `values:batchUpdate`.
+    pub async fn send_values(&self, body: Bytes) -> Reply {
+        self.write(self.call("/values:batchUpdate", Some("spreadsheetId".into()), Some(body))).await
+    }
+
+    async fn write(&self, call: Call) -> Reply {
         match self.client.write(&call, Instant::now() + MAX_DELAY).await? {
             Written::Applied(reply) => Ok(reply::parse(&reply)?),
             Written::Refused(error) => Err(Trouble::Refused(error)),

@@ -4,7 +4,9 @@
 
 mod audit;
 mod bind;
+mod bulk;
 mod capacity;
+mod delta;
 pub mod ownership;
 pub mod planner;
 mod prefilter;
@@ -29,6 +31,7 @@ use self::round::{Flush, Memory};
 use crate::baseline::{self, Baselines, Summary, replay};
 use crate::commit::Draft;
 use crate::error::Result;
+use crate::google::state::SpreadsheetState;
 use crate::model::batch::{Batch, Intent};
 use crate::model::key::Key;
 use crate::model::stream::Stream;
@@ -76,6 +79,16 @@ impl Flusher {
             self.memory.cursors.remember(known, stream);
         }
         streams.iter().try_for_each(|stream| bind::check_identity(known, stream))
+    }
+
+    /// Starts a run of mere changes with no call, if the cache allows. Returns whether it has.
+    pub fn recall(&mut self, streams: &[Arc<Stream>]) -> bool {
+        let fits = |known: &SpreadsheetState, stream: &Stream| {
+            Intent::of(stream) == Intent::Changes
+                && stream.generation.is_none()
+                && bind::check_identity(known, stream).is_ok()
+        };
+        self.store.recall(|known| streams.iter().all(|stream| fits(known, stream)))
     }
 
     /// Fails if the stream's tab is stopped, and changes with this intent cannot mend it.
@@ -134,6 +147,14 @@ impl Flusher {
         (&mut self.store, &mut self.memory.baselines)
     }
 
+    /// Takes the cursor out of the stream's tab, so that its source is read whole.
+    pub async fn forget_cursor(&mut self, stream: &Stream) -> Result<()> {
+        let tab = self.store.known().own_tab(stream).filter(|(_, state)| state.cursor.is_some());
+        let Some(sheet) = tab.map(|(_, state)| state.sheet) else { return Ok(()) };
+        self.memory.cursors.forget(stream);
+        self.store.update(Retry::until_timeout(), |draft| draft.update_tab(sheet, |state| state.cursor = None)).await
+    }
+
     /// Gives the stream's tab the stream's key.
     pub async fn rekey(&mut self, stream: &Stream) -> Result<()> {
         self.store.mark_stale();
@@ -190,7 +211,7 @@ impl Flusher {
 
     pub fn save_cache(&mut self) {
         self.memory.baselines.save(&self.store);
-        self.store.save_maps();
+        self.store.save_cache();
     }
 
     /// Saves the cache, and removes unwanted stages.

@@ -1,33 +1,37 @@
 //! Drops the unchanged records of a large batch after a read of plain values, which costs a fifth of a verify read.
-//! It is tried only while most records turn out unchanged, as in a full reload. What it lets through is verified as ever.
+//! It is tried on a tab's first batch that fills several commits, and then only while most records turn out unchanged, as
+//! in a full reload. What it lets through is verified as ever.
 
-use std::collections::BTreeMap;
-
-use hashbrown::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::progress::FlushingBatch;
 use crate::baseline::{self, Baselines, Log};
 use crate::google::ranges::{self, Dimension};
-use crate::google::reply::value_at;
+use crate::google::reply::{Lines, value_at};
 use crate::model::batch::{Batch, Chain, Intent};
 use crate::model::cell::{RowCells, Value};
 use crate::model::change::Op;
-use crate::model::grid::{Column, Position, Row, Span, onward, runs};
+use crate::model::grid::{Column, Position, Row, Span, runs};
 use crate::model::key::{Key, Version};
 use crate::model::stream::Stream;
 use crate::plan::Plan;
 use crate::plan::columns::Columns;
-use crate::store::{ReadRequest, Reason, Step, Transaction};
+use crate::store::{Binding, ReadRequest, Reason, Step, Store, Transaction};
+use crate::tab::formula;
 use crate::tab::metadata::TabState;
 use crate::tab::rowmap::RowMap;
 use crate::tab::snapshot::Snapshot;
 
-/// Below this many unchanged records, a second read costs more than it saves.
-const MIN_UNCHANGED: usize = 500;
+/// One read names at most this many ranges.
+const MAX_RANGES: usize = 4000;
 
-/// A filter for each tab whose records have lately been mostly unchanged, by sheet id.
+/// Tabs are named by sheet id.
 #[derive(Default)]
-pub struct Prefilters(BTreeMap<i32, UnchangedFilter>);
+pub struct Prefilters {
+    /// A filter for each tab whose records have lately been mostly unchanged.
+    filters: BTreeMap<i32, UnchangedFilter>,
+    tried: BTreeSet<i32>,
+}
 
 /// A tab's columns, as the last verify read found them.
 struct UnchangedFilter {
@@ -47,60 +51,96 @@ pub enum Likeness {
     Unknown,
 }
 
+/// What a read of plain values has shown.
+pub struct Compared {
+    /// One for each chain.
+    pub likenesses: Vec<Likeness>,
+    /// Some row has a formula that would mean something else if a sort moved it.
+    pub has_anchored_formula: bool,
+}
+
 impl Prefilters {
     /// After a plan for `chains` changes, decides whether the tab's next batch is filtered.
-    pub fn learn(&mut self, plan: &Plan, snapshot: &Snapshot, chains: usize) {
+    pub fn learn(&mut self, store: &Store, plan: &Plan, snapshot: &Snapshot, chains: usize) {
         let unchanged = plan.tally.unchanged as usize;
         let filter = || UnchangedFilter::new(&plan.state, snapshot, plan.header.row()?);
-        if unchanged >= MIN_UNCHANGED && unchanged * 2 > chains {
-            self.0.extend(filter().map(|filter| (plan.state.sheet, filter)));
+        if unchanged >= store.settings().min_compared_rows && unchanged * 2 > chains {
+            self.filters.extend(filter().map(|filter| (plan.state.sheet, filter)));
         }
     }
 
     pub fn forget(&mut self, sheet: i32) {
-        self.0.remove(&sheet);
+        self.filters.remove(&sheet);
     }
 
     /// Drops the records that the tab holds already. A batch is looked at only once, before any of it is stored.
     pub async fn apply(
         &mut self,
-        tx: &Transaction<'_>,
-        baselines: &Baselines,
+        tx: &mut Transaction<'_>,
+        baselines: &mut Baselines,
         flushing: &mut FlushingBatch,
     ) -> Step<()> {
-        let is_untouched = !flushing.is_prefiltered && flushing.remaining().len() == flushing.batch.chains().len();
+        let batch = &flushing.batch;
+        let is_untouched = !flushing.is_prefiltered && flushing.remaining().len() == batch.chains().len();
+        let applies =
+            is_untouched && !batch.stream.key.is_empty() && matches!(batch.intent, Intent::Changes | Intent::Mirror);
+        let is_worth_it = |state: &&TabState| {
+            self.filters.contains_key(&state.sheet)
+                || (batch.weight() > tx.max_bytes() && !self.tried.contains(&state.sheet))
+        };
+        let state = tx.known().own_tab(&batch.stream).map(|(_, state)| state).filter(|_| applies).filter(is_worth_it);
+        let likenesses = match state.cloned() {
+            Some(state) => self.filter(tx, baselines, batch, Binding::ours(state)).await?,
+            None => Vec::new(),
+        };
         flushing.is_prefiltered = true;
-        if !is_untouched
-            || flushing.stream().key.is_empty()
-            || !matches!(flushing.batch.intent, Intent::Changes | Intent::Mirror)
-        {
-            return Ok(());
-        }
-        let state = tx.known().own_tab(flushing.stream()).map(|(_, state)| state);
-        let Some(state) = state.filter(|state| self.0.contains_key(&state.sheet)) else { return Ok(()) };
-        let sheet = state.sheet;
-        let (Some(map), Some(log)) = (tx.maps().trusted(sheet), baselines.current(state)) else { return Ok(()) };
-        let rows = rows_of_chains(map, &flushing.batch);
-        if rows.iter().flatten().count() < MIN_UNCHANGED {
-            return Ok(());
-        }
-
-        // The filter stays out unless this read shows that it still pays.
-        let Some(filter) = self.0.remove(&sheet) else { return Ok(()) };
-        let likenesses = filter.compare(tx, map, Some(log), &flushing.batch, &rows).await?;
-        let unknown = || vec![Likeness::Unknown; rows.len()];
-        let is_stored: Vec<_> = likenesses.unwrap_or_else(unknown).iter().map(|it| *it == Likeness::Same).collect();
-        let unchanged = is_stored.iter().filter(|is_stored| **is_stored).count();
-        if unchanged * 2 > is_stored.len() {
-            self.0.insert(sheet, filter);
-        }
-        let batch = &mut flushing.batch;
-        batch.retain(|index| !is_stored[index]);
-        flushing.stored.tally.unchanged += unchanged as u64;
-        if batch.chains().is_empty() && batch.cursor.is_none() && !batch.completes {
-            flushing.skip();
+        let unchanged = likenesses.iter().filter(|it| **it == Likeness::Same).count();
+        if unchanged > 0 {
+            let batch = &mut flushing.batch;
+            batch.retain(|index| likenesses[index] != Likeness::Same);
+            flushing.stored.tally.unchanged += unchanged as u64;
+            if batch.chains().is_empty() && batch.cursor.is_none() && !batch.completes {
+                flushing.skip();
+            }
         }
         Ok(())
+    }
+
+    /// The list is empty if a read would not pay, or cannot tell.
+    async fn filter(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        baselines: &mut Baselines,
+        batch: &Batch,
+        binding: Binding,
+    ) -> Step<Vec<Likeness>> {
+        let (state, sheet) = (&binding.state, binding.state.sheet);
+        tx.ensure_maps(&[&binding]).await?;
+        if rows_of_chains(tx.maps().get(sheet), batch).iter().flatten().count() < tx.settings().min_compared_rows {
+            return Ok(Vec::new());
+        }
+        // The filter stays out unless this read shows that it still pays.
+        let filter = self.take_filter(tx, state).await?;
+        self.tried.insert(sheet);
+        let is_current = tx.known().own_tab(&batch.stream).is_some_and(|(_, now)| now == state);
+        let Some(filter) = filter.filter(|_| is_current) else { return Ok(Vec::new()) };
+        let Some(log) = baselines.fetch(tx, state).await? else { return Ok(Vec::new()) };
+        let likenesses = filter.compare(tx, sheet, Some(log), batch).await?.map(|it| it.likenesses).unwrap_or_default();
+        if likenesses.iter().filter(|it| **it == Likeness::Same).count() * 2 > batch.chains().len() {
+            self.filters.insert(sheet, filter);
+        }
+        Ok(likenesses)
+    }
+
+    /// Takes the tab's filter, or makes one from a read of its header.
+    async fn take_filter(&mut self, tx: &mut Transaction<'_>, state: &TabState) -> Step<Option<UnchangedFilter>> {
+        match (self.filters.remove(&state.sheet), tx.maps().get(state.sheet).outline.header.row()) {
+            (None, Some(header)) => {
+                let snapshot = tx.read_tab(state.sheet, ReadRequest::for_rows(vec![Span::one(header)])).await?;
+                Ok(UnchangedFilter::new(state, &snapshot, header))
+            }
+            (known, _) => Ok(known),
+        }
     }
 
     /// Compares each chain with its row, with no plan before it. The list is empty if the tab is in no state for that.
@@ -114,30 +154,39 @@ impl Prefilters {
         let binding = tx.bind(stream, &[]).await?;
         let sheet = binding.state.sheet;
         tx.ensure_maps(&[&binding]).await?;
-        let filter = match (self.0.remove(&sheet), tx.maps().get(sheet).outline.header.row()) {
-            (None, Some(header)) => {
-                let snapshot = tx.read_tab(sheet, ReadRequest::for_rows(vec![Span::one(header)])).await?;
-                UnchangedFilter::new(&binding.state, &snapshot, header)
-            }
-            (known, _) => known,
-        };
-        let Some(filter) = filter else { return Ok(Vec::new()) };
-        let map = tx.maps().get(sheet);
-        let Some(likenesses) = filter.compare(tx, map, None, batch, &rows_of_chains(map, batch)).await? else {
-            return Ok(Vec::new());
-        };
-        self.0.insert(sheet, filter);
-        if likenesses.contains(&Likeness::Moved) {
-            tx.mark_map_outdated(sheet);
-            return Err(Reason::RowsMoved(stream.tab.clone()).into());
-        }
-        Ok(likenesses)
+        let Some(filter) = self.take_filter(tx, &binding.state).await? else { return Ok(Vec::new()) };
+        let Some(compared) = filter.compare(tx, sheet, None, batch).await? else { return Ok(Vec::new()) };
+        self.filters.insert(sheet, filter);
+        Ok(unless_moved(tx, sheet, batch, compared)?.likenesses)
     }
+}
+
+/// Compares each chain with its row, and with the baseline. `top` has the tab's header. Returns `None` if they cannot tell.
+pub async fn compare_once(
+    tx: &mut Transaction<'_>,
+    baselines: &mut Baselines,
+    batch: &Batch,
+    state: &TabState,
+    top: &Snapshot,
+) -> Step<Option<Compared>> {
+    let header = tx.maps().get(state.sheet).outline.header.row();
+    let Some(filter) = header.and_then(|header| UnchangedFilter::new(state, top, header)) else { return Ok(None) };
+    let Some(log) = baselines.fetch(tx, state).await? else { return Ok(None) };
+    let compared = filter.compare(tx, state.sheet, Some(log), batch).await?;
+    compared.map(|compared| unless_moved(tx, state.sheet, batch, compared)).transpose()
+}
+
+fn unless_moved(tx: &mut Transaction<'_>, sheet: i32, batch: &Batch, compared: Compared) -> Step<Compared> {
+    if compared.likenesses.contains(&Likeness::Moved) {
+        tx.mark_map_outdated(sheet);
+        return Err(Reason::RowsMoved(batch.stream.tab.clone()).into());
+    }
+    Ok(compared)
 }
 
 /// For each chain, its key's row, if the key is in exactly one. A mirror's deletes get none: they can never be
 /// unchanged, and their number has no bound.
-fn rows_of_chains(map: &RowMap, batch: &Batch) -> Vec<Option<Row>> {
+pub fn rows_of_chains(map: &RowMap, batch: &Batch) -> Vec<Option<Row>> {
     let only_row = |key| {
         let mut rows = map.rows_of(key);
         rows.next().filter(|_| rows.next().is_none())
@@ -151,55 +200,96 @@ impl UnchangedFilter {
         Some(Self { matcher: RowMatcher::new(state, &snapshot.positions)?, labels })
     }
 
-    /// Reads each chain's row in `rows`, and compares the two. Returns `None` if the columns have moved. With a
-    /// `baseline`, a record is the same only if that has nothing to learn from it.
+    /// Reads each chain's row, and compares the two. Returns `None` if the columns have moved. With a `baseline`, a
+    /// record is the same only if that has nothing to learn from it.
     async fn compare(
         &self,
         tx: &Transaction<'_>,
-        map: &RowMap,
+        sheet: i32,
         baseline: Option<&Log>,
         batch: &Batch,
-        rows: &[Option<Row>],
-    ) -> Step<Option<Vec<Likeness>>> {
+    ) -> Step<Option<Compared>> {
+        let (map, chains) = (tx.maps().get(sheet), batch.chains());
         let header = map.outline.header.row().unwrap_or(Row::FIRST);
-        let mut wanted: Vec<_> = rows.iter().flatten().copied().chain([header]).collect();
-        wanted.sort_unstable();
-        let filter = |rows| ranges::by_range(ranges::rows(map.outline.sheet, rows));
-        let read = tx.read_values(runs(wanted).into_iter().map(filter).collect(), Dimension::Rows).await?.by_top();
-        let mut values: HashMap<Row, &[Value]> = HashMap::with_capacity(rows.len());
-        for (&top, lines) in &read {
-            values.extend(onward(top).zip(lines.iter().map(Vec::as_slice)));
-        }
-        let cells = |row| values.get(&row).copied().unwrap_or_default();
-        let columns_stayed = self
-            .labels
-            .cells()
-            .all(|(column, label)| label.value.canonical_text() == cell(cells(header), column).canonical_text());
-        let likeness = |(chain, row): (&Chain, &Option<Row>)| {
-            let Some(cells) = row.map(cells) else { return Likeness::Unknown };
-            let value = |column| cell(cells, column);
-            let is_known = |log| {
-                let covered = self.matcher.positions.iter().enumerate().skip(batch.stream.key.len());
-                let cells = covered.map(|(ordinal, &column)| (ordinal, value(column)));
-                let has_news = batch.intent == Intent::Changes && chain.last().position.is_some();
-                !has_news && chain.key().is_some_and(|key| baseline::holds(log, key, cells))
-            };
-            if self.matcher.is_stored(&batch.stream, chain, value) && baseline.is_none_or(is_known) {
-                Likeness::Same
-            } else if self.matcher.key(&batch.stream, value).as_ref() != chain.key() {
-                Likeness::Moved
-            } else if self.matcher.is_newer(&batch.stream, chain, value) {
-                Likeness::Older
-            } else {
-                Likeness::Unknown
+        let rows = rows_of_chains(map, batch).into_iter().zip(chains.iter().enumerate());
+        let mut unread: Vec<_> = rows.filter_map(|(row, (index, _))| Some((row?, index))).collect();
+        unread.sort_unstable();
+        let mut compared = Compared { likenesses: vec![Likeness::Unknown; chains.len()], has_anchored_formula: false };
+        let mut unread = &unread[..];
+        while !unread.is_empty() {
+            let page;
+            (page, unread) = unread.split_at(page_length(unread, chains, tx.settings().page_bytes));
+            let mut wanted: Vec<_> = page.iter().map(|(row, _)| *row).chain([header]).collect();
+            wanted.sort_unstable();
+            let filters = runs(wanted).into_iter().map(|rows| ranges::by_range(ranges::rows(sheet, rows))).collect();
+            // Values that are alike stand together in a column, where they compress better.
+            let read = tx.read_values(filters, Dimension::Columns).await?.by_top();
+            let labels = RowValues::of(&read, header);
+            if self
+                .labels
+                .cells()
+                .any(|(column, label)| label.value.canonical_text() != labels.at(column).canonical_text())
+            {
+                return Ok(None);
             }
+            for &(row, index) in page {
+                let values = RowValues::of(&read, row);
+                compared.likenesses[index] = self.likeness(batch, &chains[index], values, baseline);
+                compared.has_anchored_formula |= Span::first(values.columns.len() as u32).iter().any(
+                    |column| matches!(values.at(column), Value::Text(text) if text.starts_with('=') && !formula::survives_paste(text, row)),
+                );
+            }
+        }
+        Ok(Some(compared))
+    }
+
+    fn likeness(&self, batch: &Batch, chain: &Chain, values: RowValues<'_>, baseline: Option<&Log>) -> Likeness {
+        let value = |column| values.at(column);
+        let is_known = |log| {
+            let covered = self.matcher.positions.iter().enumerate().skip(batch.stream.key.len());
+            let cells = covered.map(|(ordinal, &column)| (ordinal, value(column)));
+            let has_news = batch.intent == Intent::Changes && chain.last().position.is_some();
+            !has_news && chain.key().is_some_and(|key| baseline::holds(log, key, cells))
         };
-        Ok(columns_stayed.then(|| batch.chains().iter().zip(rows).map(likeness).collect()))
+        if self.matcher.is_stored(&batch.stream, chain, value) && baseline.is_none_or(is_known) {
+            Likeness::Same
+        } else if self.matcher.key(&batch.stream, value).as_ref() != chain.key() {
+            Likeness::Moved
+        } else if self.matcher.is_newer(&batch.stream, chain, value) {
+            Likeness::Older
+        } else {
+            Likeness::Unknown
+        }
     }
 }
 
-fn cell(row: &[Value], column: Column) -> &Value {
-    value_at(row, column.index())
+/// How many of the rows, each with its chain's index, one read takes. Its reply may be a quarter larger than a page.
+fn page_length(rows: &[(Row, usize)], chains: &[Chain], page_bytes: usize) -> usize {
+    let (mut bytes, mut ranges) = (0, 0);
+    let fits = |pair: &&[(Row, usize)]| {
+        bytes += chains[pair[0].1].last().plain_bytes();
+        ranges += usize::from(pair[0].0 + 1 != pair[1].0);
+        bytes < page_bytes / 4 * 5 && ranges < MAX_RANGES
+    };
+    1 + rows.windows(2).take_while(fits).count()
+}
+
+/// One row of a read by columns.
+#[derive(Clone, Copy)]
+struct RowValues<'a> {
+    columns: &'a [Vec<Value>],
+    offset: u32,
+}
+
+impl<'a> RowValues<'a> {
+    fn of(by_top: &'a BTreeMap<Row, Lines>, row: Row) -> Self {
+        let (&top, columns) = by_top.range(..=row).next_back().unwrap_or((&row, const { &Vec::new() }));
+        Self { columns, offset: row.offset_from(top) as u32 }
+    }
+
+    fn at(self, column: Column) -> &'a Value {
+        self.columns.get(column.index() as usize).map_or(&Value::Blank, |line| value_at(line, self.offset))
+    }
 }
 
 /// Tells, from plain values alone, that a record is in its row already. It may miss one, but never claims one falsely.

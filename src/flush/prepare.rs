@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::bulk;
 use super::planner::{self, BatchEnd, Options, Planned};
 use super::progress::{CommitCredit, FlushingBatch};
 use super::verify::{TailRows, VerifiedTab, Verifier};
@@ -61,7 +62,7 @@ impl Preparer<'_, '_> {
             let is_too_heavy = |(tab, planned): &(&VerifiedTab, &PlannedTab)| {
                 !self.tx.is_dry_run()
                     && self.wants_stage(tab, planned)
-                    && (planned.plan.needs_stage || planned.plan.min_bytes() > self.tx.max_bytes())
+                    && (tab.is_bulk || planned.plan.needs_stage || planned.plan.min_bytes() > self.tx.max_bytes())
             };
             if let Some((tab, planned)) = tabs.iter().zip(&plans).find(is_too_heavy) {
                 return Ok(Prepared::StageValues(tab.batch, Box::new(planned.plan.state.clone())));
@@ -94,7 +95,11 @@ impl Preparer<'_, '_> {
                 return Ok(Prepared::Ready(plans, Some(Box::new(commit))));
             }
             if tabs.iter().map(|tab| self.pieces(tab)).sum::<usize>() > 1 {
+                self.batches[tabs[0].batch].avoids_bulk |= tabs[0].is_bulk;
                 self.take_fewer_chains(tabs, &commit);
+            } else if self.batches[tabs[0].batch].delta.is_some() {
+                self.batches[tabs[0].batch].set_delta(None);
+                return Err(Reason::MoreRowsNeeded(tabs[0].snapshot.title.clone()).into());
             } else if let Some(prepared) = self.fit_indivisible(&mut tabs[0], plans, commit, chosen)? {
                 return Ok(prepared);
             }
@@ -116,14 +121,15 @@ impl Preparer<'_, '_> {
             stage_above: (allows_stage(flushing, tab) && !tx.is_falling_back()).then(|| tx.max_bytes()),
             free_cells: (!tx.is_simplified()).then(|| tx.settings().max_cells.saturating_sub(tx.known().cells())),
             baseline: self.baselines.get(tab.binding.state.sheet),
-            max_bytes: tx.settings().max_request_bytes,
+            max_bytes: tx.settings().max_commit_bytes,
             run: flushing.batch.run,
             orders: flushing.batch.orders.as_ref(),
+            whole_load: flushing.delta.as_ref().map(|_| batch.chains()),
             returning: self.returns.entries.get(&tab.binding.state.sheet).unwrap_or(const { &Returning::new() }),
             end: (tab.chains == flushing.remaining().len()).then_some(end),
         };
         let planned = planner::plan(flushing.stream(), tab.view(tx), &flushing.remaining()[..tab.chains], options);
-        let Some(Planned { plan, archive, restored, revision }) =
+        let Some(Planned { mut plan, archive, restored, revision }) =
             planned.map_err(|error| error.at(format_args!("tab {:?}", tab.snapshot.title)))?
         else {
             self.batches[tab.batch].window.widen();
@@ -132,8 +138,10 @@ impl Preparer<'_, '_> {
         if archive.needs_tab_list(tx.known()) {
             return Err(self.tx.restart_with_tab_list(Reason::TabListIsStale));
         }
+        plan.tally += flushing.delta.as_ref().map(|delta| delta.rest).unwrap_or_default();
+        let stage = flushing.staging.ready_stage(tx.known(), &plan.state, flushing.next(tab.chains));
         Ok(PlannedTab {
-            stage: flushing.staging.ready_stage(tx.known(), &plan.state).filter(|_| can_stage(flushing, tab, &plan)),
+            stage: stage.filter(|_| can_stage(flushing, tab, &plan)),
             tail: self.verifier.tail_rows(tx, flushing, tab, &plan),
             plan,
             archive,
@@ -151,6 +159,15 @@ impl Preparer<'_, '_> {
     ) -> Step<Commit> {
         let is_testable = !changed.is_empty() && self.scratch_room() >= SelfTest::CELLS && !self.tx.is_falling_back();
         let wants_self_test = is_testable || matches!(guard, Guard::Precondition(_));
+        let is_followed = |(tab, planned): &&(&VerifiedTab, &PlannedTab)| {
+            let flushing = &self.batches[tab.batch];
+            tab.is_bulk
+                && planned.stage.is_some()
+                && (flushing.batch.is_cut_off || tab.chains < flushing.remaining().len())
+        };
+        let spare = changed.iter().find(is_followed).map(|(tab, PlannedTab { plan, .. })| {
+            (self.tx.new_spare_stage(&plan.state.name), bulk::next_size(tab.chains, plan.state.columns.len()))
+        });
         self.tx.build(wants_self_test, |draft, store| {
             let part = |&(tab, planned): &(&'p VerifiedTab, &'p PlannedTab)| TabCommit {
                 origin: tab.binding.origin,
@@ -178,7 +195,7 @@ impl Preparer<'_, '_> {
             baseline::write(draft, &updates)?;
             draft.add_charts(&parts);
             overview::record_plans(draft, &parts);
-            Ok(())
+            spare.map_or(Ok(()), |(stage, size)| draft.add_stage(stage, size))
         })
     }
 
@@ -326,7 +343,7 @@ fn can_stage_comparison(flushing: &FlushingBatch, comparison: &Comparison) -> bo
 
 /// A stage is pasted into place, which a filter that cannot be lifted would spoil.
 fn allows_stage(flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
-    flushing.is_atomic() && tab.snapshot.filter != TabFilter::Fixed
+    (tab.is_bulk || (flushing.is_atomic() && flushing.delta.is_none())) && tab.snapshot.filter != TabFilter::Fixed
 }
 
 fn can_stage(flushing: &FlushingBatch, tab: &VerifiedTab, plan: &Plan) -> bool {
@@ -373,6 +390,7 @@ pub fn outcome_of(tabs: Vec<VerifiedTab>, plans: Vec<PlannedTab>) -> RoundOutcom
             inserted: plan.inserted,
             keys: plan.keys,
             deleted_rows: plan.deleted_rows,
+            sort: plan.sort,
         };
         let warnings = plan.warnings.into_iter().chain(merges.iter().map(split_merge_warning));
         let warnings = warnings.map(|warning| format!("tab {:?}: {warning}", tab.snapshot.title)).collect();

@@ -1,7 +1,10 @@
 //! How far one flush has got with each of its batches.
 
+use std::ops::Range;
+
+use super::delta::Delta;
 use super::stage::Staging;
-use crate::model::batch::{Batch, Chain};
+use crate::model::batch::{Batch, Chain, Intent};
 use crate::model::stream::Stream;
 use crate::plan::{Difference, Tally, Window};
 use crate::tab::metadata::CommitStamp;
@@ -24,6 +27,12 @@ pub struct FlushingBatch {
     pub window: Window,
     pub staging: Staging,
     pub is_prefiltered: bool,
+    /// Bulk appends were tried, and the rest of the batch would fare no better.
+    pub avoids_bulk: bool,
+    /// What a `replace` changes, if that is planned in place of all its records.
+    pub delta: Option<Delta>,
+    /// A delta was tried, and the whole tab must be planned after all.
+    avoids_delta: bool,
     /// How many chains are stored. It is `None` before the first round, since even an empty batch makes its tab.
     stored_chains: Option<usize>,
 }
@@ -52,6 +61,9 @@ impl FlushingBatch {
             window: Window::for_intent(batch.intent),
             staging: Staging::default(),
             is_prefiltered: false,
+            avoids_bulk: false,
+            delta: None,
+            avoids_delta: false,
             stored_chains: None,
             batch,
         }
@@ -67,7 +79,28 @@ impl FlushingBatch {
 
     /// The chains that are not stored yet.
     pub fn remaining(&self) -> &[Chain] {
-        &self.batch.chains()[self.stored_chains.unwrap_or(0)..]
+        match (&self.delta, self.stored_chains) {
+            (Some(delta), None) => &delta.chains,
+            (_, stored) => &self.batch.chains()[stored.unwrap_or(0)..],
+        }
+    }
+
+    /// The indexes in the batch of the next `count` chains.
+    pub fn next(&self, count: usize) -> Range<usize> {
+        let first = self.stored_chains.unwrap_or(0);
+        first..first + count
+    }
+
+    pub fn may_have_delta(&self) -> bool {
+        self.batch.intent == Intent::Replace && !self.avoids_delta && !self.is_done()
+    }
+
+    /// Once it is `None`, no other delta is tried.
+    pub fn set_delta(&mut self, delta: Option<Delta>) {
+        if self.delta.is_some() != delta.is_some() {
+            self.window = Window::for_intent(if delta.is_some() { Intent::Mirror } else { Intent::Replace });
+        }
+        (self.avoids_delta, self.delta) = (delta.is_none(), delta);
     }
 
     pub fn is_done(&self) -> bool {
@@ -80,7 +113,8 @@ impl FlushingBatch {
     }
 
     pub fn credit(&mut self, credit: CommitCredit) {
-        self.stored_chains = Some(self.stored_chains.unwrap_or(0) + credit.chains);
+        self.stored_chains =
+            Some(if self.is_atomic() { self.batch.chains().len() } else { self.next(credit.chains).end });
         self.stored.tally += credit.tally;
         self.stored.differences.extend(credit.differences);
     }

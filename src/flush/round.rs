@@ -1,6 +1,7 @@
 //! One flush: catch up, verify, plan, commit. After any surprise it starts again from what the spreadsheet holds.
 
 use super::bind::{self, Cursors};
+use super::delta;
 use super::prefilter::Prefilters;
 use super::prepare::{self, MapChange, MapUpdate, Prepared, Preparer, RoundOutcome};
 use super::progress::{Attempt, CommitCredit, FlushingBatch};
@@ -9,6 +10,7 @@ use crate::baseline::Baselines;
 use crate::commit::Commit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::{Batch, Intent};
+use crate::model::stream::Stream;
 use crate::removed::{self, Returns};
 use crate::store::{Access, Interrupt, Reason, Retry, Safeguard, Step, Transaction};
 use crate::tab::metadata::Stop;
@@ -78,7 +80,11 @@ impl Flush<'_> {
     async fn round(&mut self) -> Step<()> {
         // 1. Learn what has happened since the last round: whether our last commit landed, and what others have done.
         let streams: Vec<_> = self.batches.iter().map(FlushingBatch::stream).collect();
-        self.tx.catch_up_for(&streams).await?;
+        // What the cache recalls of our own tabs needs no call, since the verify read checks it.
+        let is_ours = |stream: &&Stream| self.tx.known().own_tab(stream).is_some();
+        if !self.tx.is_recalled() || self.tx.is_stale() || !streams.iter().all(is_ours) {
+            self.tx.catch_up_for(&streams).await?;
+        }
         self.settle_attempts();
         self.refuse_heavy_paste().await?;
         self.check_tabs().await?;
@@ -89,7 +95,12 @@ impl Flush<'_> {
 
         // 2. Drop what the tabs hold already.
         for flushing in self.batches.iter_mut() {
-            self.memory.prefilters.apply(&self.tx, &self.memory.baselines, flushing).await?;
+            let Memory { prefilters, baselines, .. } = self.memory;
+            prefilters.apply(&mut self.tx, baselines, flushing).await?;
+            if flushing.may_have_delta() {
+                let delta = delta::find(&mut self.tx, baselines, &flushing.batch).await?;
+                flushing.set_delta(delta);
+            }
         }
         if self.is_stored() {
             return Ok(());
@@ -97,9 +108,16 @@ impl Flush<'_> {
 
         // 3. Read the rows that the changes touch, and check the cached row maps against them. Each tab needs its
         //    baseline too, and a record that returns needs its entries in `Removed`.
-        self.tx.wait_for_turn().await;
+        let finds_rows = self.memory.verifier.has_lost_rows(&self.tx, self.batches);
+        self.tx.wait_for_turn(finds_rows).await;
         let Memory { verifier, baselines, .. } = self.memory;
         let tabs = verifier.verify(&mut self.tx, self.batches, &mut self.attempts, baselines).await?;
+        if tabs
+            .iter()
+            .any(|tab| self.batches[tab.batch].delta.as_ref().is_some_and(|it| !it.is_for(&tab.binding.state)))
+        {
+            return Err(Reason::RivalCommitted.into());
+        }
         let read: Vec<_> = tabs.iter().map(|tab| (&tab.binding, &tab.snapshot)).collect();
         if !baselines.load(&mut self.tx, &read).await? {
             return Ok(());
@@ -150,7 +168,10 @@ impl Flush<'_> {
     /// Gives up on a paste that keeps failing. An empty commit first shows that it is no outage, and takes the marker's
     /// id, so that the paste cannot land after all.
     async fn refuse_heavy_paste(&mut self) -> Step<()> {
-        let Some(error) = self.tx.take_paste_failure().filter(|_| !self.attempts.is_empty()) else { return Ok(()) };
+        let must_paste = self.batches.iter().any(FlushingBatch::is_atomic);
+        let Some(error) = self.tx.take_paste_failure().filter(|_| must_paste && !self.attempts.is_empty()) else {
+            return Ok(());
+        };
         self.tx.commit(|_| Ok(())).await?;
         Err(error.into())
     }
@@ -179,7 +200,7 @@ impl Flush<'_> {
                 }
                 Prepared::Ready(plans, commit) => {
                     for (tab, planned) in tabs.iter().zip(&plans) {
-                        self.memory.prefilters.learn(&planned.plan, &tab.snapshot, tab.chains);
+                        self.memory.prefilters.learn(&self.tx, &planned.plan, &tab.snapshot, tab.chains);
                         self.memory.removed.expect(&planned.archive, &tab.snapshot.title);
                     }
                     return Ok(Some((commit.map(|commit| *commit), prepare::outcome_of(tabs, plans))));
@@ -193,9 +214,17 @@ impl Flush<'_> {
                     staging.stage_baseline(&mut self.tx, &batch.stream.tab, &revision).await?;
                 }
                 Prepared::StageValues(index, state) => {
-                    drop(tabs);
+                    let tab = tabs.iter().find(|tab| tab.batch == index).expect("a plan is for a tab");
+                    let (chains, is_bulk) = (self.batches[index].next(tab.chains), tab.is_bulk);
                     let FlushingBatch { staging, batch, .. } = &mut self.batches[index];
-                    return staging.stage_values(&mut self.tx, batch, *state).await.map(|()| None);
+                    staging.stage_values(&mut self.tx, batch, chains, *state).await?;
+                    // Bulk appends take about one request, so their read is still good afterwards.
+                    if !is_bulk {
+                        return Ok(None);
+                    }
+                    while staging.is_filling() {
+                        staging.fill_values(&mut self.tx, batch).await?;
+                    }
                 }
             }
         }

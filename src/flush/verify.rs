@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::bulk;
 use super::progress::{Attempt, FlushingBatch};
 use crate::baseline::Baselines;
 use crate::commit::Origin;
@@ -24,7 +25,8 @@ use crate::tab::snapshot::Snapshot;
 /// How long a commit's reply can stand in for a read.
 const TAIL_TTL: Duration = Duration::from_secs(30);
 /// Up to this many rows, the key columns come with a read that is likely to find moved rows, which saves a call or two.
-const MAX_ROWS_READ_WITH_KEYS: u32 = 20_000;
+/// They then take about one page.
+const MAX_ROWS_READ_WITH_KEYS: u32 = 80_000;
 
 /// A batch's tab as it was just read, with as many of the batch's chains as this round takes.
 pub struct VerifiedTab {
@@ -37,6 +39,8 @@ pub struct VerifiedTab {
     pub is_from_reply: bool,
     /// The tab's commit cannot be split or staged, and has too many requests unless it writes unchanged records too.
     pub rewrites_unchanged: bool,
+    /// The chains are [bulk appends](super::bulk).
+    pub is_bulk: bool,
 }
 
 impl VerifiedTab {
@@ -80,6 +84,11 @@ impl Verifier {
             let chains = &batches[tab.batch].remaining()[..tab.chains];
             tab.chains = plan::chains_that_fit(tx.maps().get(tab.binding.state.sheet), chains, tx.max_bytes());
         }
+        if let [tab] = &mut tabs[..]
+            && let Some(appends) = bulk::appends(tx, &batches[tab.batch], tab)
+        {
+            (tab.chains, tab.is_bulk) = (appends, true);
+        }
         let existing = tabs.iter().filter(|tab| tab.binding.origin != Origin::New);
         let mut requests: BTreeMap<_, _> =
             existing.map(|tab| (tab.binding.state.sheet, self.request(tx, &batches[tab.batch], tab))).collect();
@@ -106,6 +115,13 @@ impl Verifier {
         attempts.retain(|attempt| attempt.stamp.sequence > spreadsheet.metadata.sequence);
         tx.time_round();
         Ok(tabs)
+    }
+
+    /// Whether the last round has shown that the rows of some batch's tab are not where its map says.
+    pub fn has_lost_rows(&self, store: &Store, batches: &[FlushingBatch]) -> bool {
+        let mut tabs = batches.iter().filter_map(|flushing| store.known().own_tab(flushing.stream()));
+        let is_outdated = |sheet| store.maps().find(sheet).is_some() && store.maps().trusted(sheet).is_none();
+        !self.raced.is_empty() || tabs.any(|(sheet, _)| is_outdated(sheet.id))
     }
 
     pub fn note_race(&mut self, sheets: &[i32]) {
@@ -237,7 +253,7 @@ impl Verifier {
         if !only_appends(tx, flushing, tab) {
             return None;
         }
-        let is_wanted = self.appending.contains(&plan.state.sheet)
+        let is_wanted = (self.appending.contains(&plan.state.sheet) || tab.is_bulk)
             && plan.stores_changes()
             && !tx.is_falling_back()
             && !tx.has_rivals();
@@ -283,6 +299,7 @@ async fn choose_chains(tx: &mut Transaction<'_>, batches: &[FlushingBatch]) -> S
             snapshot,
             is_from_reply: false,
             rewrites_unchanged: false,
+            is_bulk: false,
         });
     }
     Ok(tabs)
@@ -297,13 +314,17 @@ fn is_overtaken(tx: &Transaction<'_>, tabs: &[VerifiedTab], sequence_before: u64
 
 fn rows_to_read(map: &RowMap, flushing: &FlushingBatch, tab: &VerifiedTab, window: plan::Window) -> Vec<Span<Row>> {
     let chains = &flushing.remaining()[..tab.chains];
-    let rows = plan::rows_to_read(map, chains, window, flushing.stream().options.new_rows);
+    // The new records of a `replace` may belong on top.
+    let new_rows = if flushing.delta.is_some() { NewRows::Top } else { flushing.stream().options.new_rows };
+    let rows = plan::rows_to_read(map, chains, window, new_rows);
     old_rows::with_old_rows(rows, flushing.stream(), &tab.binding.state, map, chains)
 }
 
 fn only_appends(tx: &Transaction<'_>, flushing: &FlushingBatch, tab: &VerifiedTab) -> bool {
     let map = tx.maps().get(tab.binding.state.sheet);
-    let is_append = |chain: &Chain| chain.last().op == Op::Put && chain.key().is_none_or(|key| !map.contains(key));
+    let is_append = |chain: &Chain| {
+        matches!(chain.last().op, Op::Put | Op::Patch) && chain.key().is_none_or(|key| !map.contains(key))
+    };
     let is_at_bottom = flushing.stream().options.new_rows == NewRows::Bottom;
     is_at_bottom && tab.chains > 0 && !flushing.is_atomic() && flushing.remaining()[..tab.chains].iter().all(is_append)
 }

@@ -177,6 +177,11 @@ impl Client {
         self.reads.ready_at().max(self.writes.ready_at())
     }
 
+    /// As `ready_at`, for two reads and a write.
+    pub fn ready_for_two_reads_at(&self) -> Instant {
+        self.reads.ready_for_two_at().max(self.writes.ready_at())
+    }
+
     /// The smaller of the two budgets.
     pub fn calls_per_minute(&self) -> u32 {
         self.calls_per_minute

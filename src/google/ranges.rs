@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::requests::to_json;
-use crate::model::grid::{AnyRow, Column, Position, Span};
+use crate::model::grid::{AnyRow, Column, Position, Row, Span};
 use crate::tab::metadata;
 pub use google_sheets4::api::DataFilter;
 
@@ -74,6 +74,10 @@ fn dimension_range(sheet: i32, dimension: Dimension, span: Span<impl Position>) 
 
 pub fn a1_rows(title: &str, rows: Span<impl AnyRow>) -> String {
     format!("{}!{}:{}", quoted(title), rows.start.number(), (rows.end - 1).number())
+}
+
+pub fn a1_start_of(title: &str, row: Row) -> String {
+    format!("{}!A{}", quoted(title), row.number())
 }
 
 pub fn a1_column(title: &str, column: Column) -> String {

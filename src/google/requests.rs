@@ -15,6 +15,8 @@ use crate::model::decimal::as_integer;
 use crate::model::grid::{AnyRow, Column, PlannedRow, Position, Row, Span};
 use crate::model::json_scan::unescaped_length;
 
+const MAX_RESERVED_BYTES: usize = 9 << 20;
+
 /// One kind of sub-request. The crate's own `Request`, which can hold any kind, takes 30 kB.
 pub trait SubRequest: Serialize {
     const KIND: &'static str;
@@ -49,6 +51,7 @@ sub_requests! {
     MoveDimensionRequest => "moveDimension",
     PasteDataRequest => "pasteData",
     SetBasicFilterRequest => "setBasicFilter",
+        SortRangeRequest => "sortRange",
     UnmergeCellsRequest => "unmergeCells",
     UpdateCellsRequest => "updateCells",
     UpdateDeveloperMetadataRequest => "updateDeveloperMetadata",
@@ -286,14 +289,40 @@ impl Requests {
         // The data is read as CSV, whatever its delimiter.
         let needs_quotes = formula.contains(['"', '\t', '\n', '\r']);
         let data = if needs_quotes { format!("\"{}\"", formula.replace('"', "\"\"")) } else { formula.into() };
+        self.paste_data(sheet, row, column, data, "PASTE_FORMULA");
+    }
+
+    fn paste_data(&mut self, sheet: i32, row: impl AnyRow, column: Column, data: String, paste_type: &str) {
         let (row_index, column_index) = (index(row.index()), index(column.index()));
         self.push(api::PasteDataRequest {
             coordinate: Some(api::GridCoordinate { sheet_id: Some(sheet), row_index, column_index }),
             data: Some(data),
             delimiter: Some("\t".into()),
-            type_: Some("PASTE_FORMULA".into()),
+            type_: Some(paste_type.into()),
             html: None,
         });
+    }
+
+    /// Moves each row from `top` on to its place, counted from `top`, with all its cells. The places go in a temporary
+    /// column beyond the tab's `width`, and Google sorts by that. No filter may hide a row meanwhile.
+    pub fn sort_rows(&mut self, sheet: i32, top: Row, width: u32, places: &[u32]) {
+        let (rows, column) = (Span::with_len(top, places.len() as u32), Column::FIRST + width);
+        self.insert_blank_columns(sheet, Span::one(column));
+        // A sort leaves the rows that a brand-new filter hides where they are. Copying from them is refused instead.
+        let ranks = ranges::block(sheet, rows, Span::one(column));
+        self.paste(&ranks, &ranks, Paste::Formats);
+        self.paste_data(
+            sheet,
+            top,
+            column,
+            places.iter().map(u32::to_string).collect::<Vec<_>>().join("\n"),
+            "PASTE_VALUES",
+        );
+        let by_rank =
+            api::SortSpec { dimension_index: index(width), sort_order: Some("ASCENDING".into()), ..Default::default() };
+        let range = Some(ranges::block(sheet, rows, Span::first(width + 1)));
+        self.push(api::SortRangeRequest { range, sort_specs: Some(vec![by_rank]) });
+        self.push(api::DeleteDimensionRequest { range: Some(ranges::column_span(sheet, Span::one(column))) });
     }
 
     pub fn unmerge(&mut self, range: GridRange) {
@@ -373,8 +402,8 @@ impl Requests {
     /// There is a limit, because blank cells take far less.
     pub fn reserve_cells(&mut self, cells: usize) {
         const AMPLE_CELL_BYTES: usize = 64;
-        const MAX_BYTES: usize = 8 << 20;
-        self.body.reserve(cells.saturating_mul(AMPLE_CELL_BYTES).min(MAX_BYTES));
+
+        self.body.reserve(cells.saturating_mul(AMPLE_CELL_BYTES).min(MAX_RESERVED_BYTES));
     }
 
     /// Writes a block of values, and leaves formats and notes as they are.
@@ -405,30 +434,29 @@ impl Requests {
     }
 
     fn cell(&mut self, value: &Value) {
-        match value {
+        self.raw(match value {
             Value::Blank => return self.raw("{}"),
-            Value::Text(text) => {
-                self.raw(r#"{"userEnteredValue":{"stringValue":"#);
-                self.text(text);
-            }
-            Value::Error(name) => return self.cell(&Value::text(*name)),
-            Value::Number(number) => {
-                self.raw(r#"{"userEnteredValue":{"numberValue":"#);
-                match as_integer(*number) {
-                    Some(integer) => self.json(&integer),
-                    None => self.json(number),
-                }
-            }
-            Value::Bool(flag) => {
-                self.raw(r#"{"userEnteredValue":{"boolValue":"#);
-                self.json(flag);
-            }
-            Value::Formula(text) => {
-                self.raw(r#"{"userEnteredValue":{"formulaValue":"#);
-                self.json(text);
-            }
-        }
+            Value::Text(_) | Value::Error(_) => r#"{"userEnteredValue":{"stringValue":"#,
+            Value::Number(_) => r#"{"userEnteredValue":{"numberValue":"#,
+            Value::Bool(_) => r#"{"userEnteredValue":{"boolValue":"#,
+            Value::Formula(_) => r#"{"userEnteredValue":{"formulaValue":"#,
+        });
+        self.scalar(value);
         self.raw("}}");
+    }
+
+    fn scalar(&mut self, value: &Value) {
+        match value {
+            Value::Blank => self.raw("null"),
+            Value::Text(text) => self.text(text),
+            Value::Error(name) => self.text(name),
+            Value::Formula(text) => self.text(text),
+            Value::Number(number) => match as_integer(*number) {
+                Some(integer) => self.json(&integer),
+                None => self.json(number),
+            },
+            Value::Bool(flag) => self.json(flag),
+        }
     }
 
     /// Sets the notes and formats of a block of cells, and leaves their values.
@@ -453,16 +481,32 @@ impl Requests {
     }
 }
 
-/// The most bytes that a cell usually takes in a request.
-pub fn cell_bytes(value: &Value) -> usize {
-    match value {
-        Value::Blank => 3,
-        Value::Text(text) => {
-            40 + text.len() + text.bytes().filter(|&byte| crate::model::json_scan::needs_escape(byte)).count()
+/// Makes the body of a `values:batchUpdate` that writes rows from the cell `anchor` down, at under a third of the size of
+/// typed cells. It takes as many as fit in `max_bytes`, but at least one. Returns their number too, unless it took all.
+pub fn plain_values(anchor: &str, rows: impl Iterator<Item = Vec<Value>>, max_bytes: usize) -> (Bytes, Option<u32>) {
+    const END: &str = "]}]}";
+    let mut out = Requests { body: Vec::with_capacity(max_bytes.min(MAX_RESERVED_BYTES)), count: 0 };
+    out.raw(r#"{"valueInputOption":"RAW","data":[{"range":"#);
+    out.json(anchor);
+    out.raw(r#","values":["#);
+    let mut taken = None;
+    for (index, row) in (0..).zip(rows) {
+        let start = out.body.len();
+        out.raw(if index == 0 { "[" } else { ",[" });
+        let used = row.iter().rposition(|value| !value.is_blank()).map_or(0, |last| last + 1);
+        for (column, value) in row[..used].iter().enumerate() {
+            out.raw(if column == 0 { "" } else { "," });
+            out.scalar(value);
         }
-        Value::Formula(text) => 41 + 2 * text.len(),
-        Value::Number(_) | Value::Bool(_) | Value::Error(_) => 60,
+        out.raw("]");
+        if out.body.len() + END.len() > max_bytes && index > 0 {
+            out.body.truncate(start);
+            taken = Some(index);
+            break;
+        }
     }
+    out.raw(END);
+    (out.body.into(), taken)
 }
 
 /// A value as the API's `CellData`, for the few cells that carry a format too.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use google_sheets4::api::DeveloperMetadata;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use tokio::time::Instant;
 
@@ -11,7 +12,7 @@ use crate::error::Result;
 use crate::model::stream::Stream;
 use crate::tab::metadata::{self, Marker, SpreadsheetMetadata, TabState, TurnRequest};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sheet {
     pub id: i32,
     pub title: String,
@@ -25,7 +26,7 @@ pub struct Sheet {
     pub notes: BTreeMap<String, TabNote>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TabNote {
     pub id: i32,
     pub value: Json,
@@ -64,12 +65,13 @@ impl Sheet {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SpreadsheetState {
     pub metadata: SpreadsheetMetadata,
     pub metadata_id: Option<i32>,
     /// The markers of recent commits, oldest first.
     pub markers: Vec<Marker>,
+    #[serde(skip)]
     pub turn: Option<TurnRequest>,
     /// How much of the spreadsheet's own metadata other programs take, as far as we can see it.
     pub foreign_characters: usize,
@@ -77,10 +79,13 @@ pub struct SpreadsheetState {
     /// The named ranges in lower case, as of the last time that all tabs were listed.
     pub range_names: BTreeSet<String>,
     /// When all tabs were last listed, unless another process has committed since.
+    #[serde(skip)]
     pub listed_at: Option<Instant>,
     /// When `metadata` was last known to be current.
+    #[serde(skip, default = "Instant::now")]
     pub seen_at: Instant,
     /// The spreadsheet holds its bookkeeping in an older format, and this brings each reply's copy of it up to date.
+    #[serde(skip)]
     pub reinterpretation: Option<fn(&mut Self)>,
 }
 

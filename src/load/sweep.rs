@@ -59,7 +59,8 @@ pub async fn complete(flusher: &mut Flusher, batches: &mut Vec<Batch>, loads: Ve
             batches.push(Batch::with_intent(Intent::Mirror, stream.clone()));
             batches.len() - 1
         });
-        unseen.into_iter().for_each(|key| batches[at].push(Change::sweep(key)));
+        // The deletes go first, since the new rows may need their room.
+        batches[at].prepend(unseen.into_iter().map(Change::sweep));
         batches[at].completes = true;
     }
     Ok(())

@@ -37,6 +37,8 @@ pub struct Load {
     /// Input with nothing but deletes is as good as empty.
     pub has_records: bool,
     pub has_skipped: bool,
+    /// How many whole records have come, repeats included.
+    pub rows: u64,
     /// Input was skipped that may hold any of the tab's records, so no row may go for being absent.
     pub may_lack_records: bool,
     /// The digests of the keys that a mirror, or a conversion of a service's tab, has seen. A collision can only spare a row.
@@ -61,6 +63,7 @@ impl Load {
             tally: Tally::default(),
             has_records: false,
             has_skipped: false,
+            rows: 0,
             may_lack_records: false,
             seen: HashSet::new(),
             blank_generation: BlankGeneration::NotLookedUp,
@@ -94,6 +97,7 @@ impl Load {
     /// the run found them, and only a stream with generations needs them.
     pub fn see(&mut self, stream: &Stream, change: &mut Change, tabs: Option<&SpreadsheetState>) {
         self.has_records |= !change.op.deletes();
+        self.rows += u64::from(change.op == Op::Put);
         self.stamp(stream, change, tabs);
         self.see_key(change.key.as_ref());
     }

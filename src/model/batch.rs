@@ -192,6 +192,10 @@ impl Batch {
         &self.chains
     }
 
+    pub fn into_chains(self) -> Vec<Chain> {
+        self.chains
+    }
+
     pub fn weight(&self) -> usize {
         self.weight
     }
@@ -206,10 +210,20 @@ impl Batch {
     }
 
     /// Keeps the chains that `keep` accepts, by their position.
-    pub fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {
+    pub fn retain(&mut self, keep: impl FnMut(usize) -> bool) {
+        self.refill([], keep);
+    }
+
+    /// Puts these changes before the others.
+    pub fn prepend(&mut self, changes: impl IntoIterator<Item = Change>) {
+        self.refill(changes, |_| true);
+    }
+
+    fn refill(&mut self, first: impl IntoIterator<Item = Change>, mut keep: impl FnMut(usize) -> bool) {
         let chains = std::mem::take(&mut self.chains);
         self.weight = 0;
         self.by_key = HashTable::new();
+        first.into_iter().for_each(|change| self.push(change));
         for (_, chain) in chains.into_iter().enumerate().filter(|(at, _)| keep(*at)) {
             chain.changes.into_iter().for_each(|change| self.push(change));
             chain.checkpoint.into_iter().for_each(|digest| self.mark_checkpoint(digest));

@@ -113,6 +113,27 @@ impl Change {
         })
     }
 
+    /// Estimates how many bytes its values take as plain JSON.
+    pub fn plain_bytes(&self) -> usize {
+        let size = |field: &Field| match &field.value {
+            Value::Text(text) => text.len() + 3,
+            _ if field.kind == CellKind::Time => 18,
+            _ => 6,
+        };
+        3 + self.fields.iter().map(size).sum::<usize>()
+    }
+
+    /// Estimates how much memory the change takes in a batch.
+    pub fn footprint(&self) -> usize {
+        let on_heap = |field: &Field| match &field.value {
+            Value::Text(text) if text.is_heap_allocated() => text.len(),
+            _ => 0,
+        };
+        2 * size_of::<Self>()
+            + size_of::<Field>() * self.fields.capacity()
+            + self.fields.iter().map(on_heap).sum::<usize>()
+    }
+
     /// Estimates how many bytes of a commit the change takes.
     pub fn weight(&self) -> usize {
         const CELL: usize = 39;

@@ -40,6 +40,14 @@ impl Limiter {
         self.check(Check::Peek).err().unwrap_or_else(Instant::now)
     }
 
+    /// When two calls can next be spent with no wait between them, if the budget ever allows that.
+    pub fn ready_for_two_at(&self) -> Instant {
+        match self.0.check_key_n(&Check::Peek, NonZeroU32::MIN.saturating_add(1)) {
+            Ok(Err(refusal)) => self.0.clock().0 + refusal.earliest_possible(),
+            Ok(Ok(())) | Err(_) => self.ready_at(),
+        }
+    }
+
     /// Waits for a turn and spends it. Spends nothing, and returns false, once `not_after` has passed.
     pub async fn spend(&self, not_after: Option<Instant>) -> bool {
         while not_after.is_none_or(|limit| Instant::now() <= limit) {

@@ -13,13 +13,15 @@ use indexmap::IndexMap;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::error::Warnings;
-use crate::load::{Load, Loads, Retirement};
+use crate::error::{Result, Warnings};
+use crate::google::state::SpreadsheetState;
+use crate::load::{Load, Loads, Retirement, room};
 use crate::model::batch::{Batch, Intent, RunMark};
 use crate::model::change::Change;
 use crate::model::event::Identity;
 use crate::model::key::Key;
-use crate::model::stream::Stream;
+use crate::model::stream::{NewRows, Stream};
+use crate::store::Settings;
 use crate::text::list_truncated;
 
 const MAX_RETRACTIONS: usize = 1000;
@@ -27,9 +29,22 @@ const MAX_RETRACTIONS: usize = 1000;
 #[derive(Clone, Copy, Debug)]
 pub struct FlushPolicy {
     pub interval: Duration,
-    pub max_request_bytes: usize,
+    pub max_commit_bytes: usize,
+    pub max_cells: u64,
     /// Flush at each checkpoint, so that a run is the same every time.
     pub at_checkpoints: bool,
+}
+
+impl FlushPolicy {
+    pub fn new(interval: Duration, &Settings { max_commit_bytes, max_cells, .. }: &Settings) -> Self {
+        Self { interval, max_commit_bytes, max_cells, at_checkpoints: false }
+    }
+
+    /// The buffer and the flush under way hold this much together. Changes that fill several commits can be compared
+    /// with one read, and staged with one write.
+    fn capacity(&self) -> usize {
+        8 * self.max_commit_bytes
+    }
 }
 
 /// A checkpoint is the line to print once everything before it is stored.
@@ -69,8 +84,13 @@ pub struct Buffer {
     retractions: IndexMap<(String, Option<Key>), Retraction>,
     /// The last change that was read is the last of `retractions`.
     ends_in_retraction: bool,
-    weight: usize,
+    /// Each change counts with its bytes in memory or in a commit, whichever are more.
+    bytes: usize,
+    /// The bytes that the last flush took, until it has ended.
+    flushing_bytes: usize,
     since: Option<Instant>,
+    /// The streams with new rows on top whose last batch said that more would follow, by name.
+    filling: IndexMap<String, Arc<Stream>>,
 }
 
 impl Buffer {
@@ -86,8 +106,11 @@ impl Buffer {
             confirmed: Vec::new(),
             retractions: IndexMap::new(),
             ends_in_retraction: false,
-            weight: 0,
+            bytes: 0,
+            flushing_bytes: 0,
+
             since: None,
+            filling: IndexMap::new(),
         }
     }
 
@@ -135,12 +158,13 @@ impl Buffer {
 
     fn add(&mut self, stream: &Arc<Stream>, change: Change, now: impl FnOnce() -> Instant) {
         let batch = self.batch(stream);
-        let before = batch.weight();
+        let (chains, weight, footprint) = (batch.chains().len(), batch.weight(), change.footprint());
         batch.push(change);
-        let (after, is_atomic) = (batch.weight(), batch.intent.is_atomic());
         // An atomic batch waits for the end of the input, however large it grows.
-        if !is_atomic {
-            self.weight = self.weight + after - before;
+        if !batch.intent.is_atomic() {
+            // A change that takes the place of another takes no more room.
+            let growth = batch.weight().saturating_sub(weight);
+            self.bytes += if batch.chains().len() > chains { growth.max(footprint) } else { growth };
             self.since.get_or_insert_with(now);
         }
     }
@@ -210,7 +234,7 @@ impl Buffer {
             self.held.push(HeldCheckpoint { line, atomic_batches, stream: stream.map(|stream| stream.name.clone()) });
             return;
         }
-        self.weight += line.len();
+        self.bytes += line.len();
         self.pending.checkpoints.push(line);
         self.confirm(now);
     }
@@ -225,9 +249,27 @@ impl Buffer {
         self.pending.batches.iter().filter(|batch| batch.intent.is_atomic())
     }
 
-    /// The buffer is full a little short of the limit, since a commit holds more than its cells.
     fn is_at_limit(&self) -> bool {
-        self.weight >= self.policy.max_request_bytes / 20 * 19
+        self.bytes + self.flushing_bytes >= self.policy.capacity()
+    }
+
+    /// Frees the room of what was taken last.
+    pub fn end_flush(&mut self) {
+        self.flushing_bytes = 0;
+    }
+
+    /// Fails once a `replace` has outgrown the spreadsheet, so that the rest of it is not held in vain.
+    pub fn check_room(&mut self, stream: &Arc<Stream>, known: &SpreadsheetState) -> Result<()> {
+        const STRIDE: u64 = 4096;
+        let FlushPolicy { max_commit_bytes, max_cells, .. } = self.policy;
+        let &mut Load { intent, rows, .. } = self.loads.of(stream);
+        if intent != Intent::Replace || !rows.is_multiple_of(STRIDE) {
+            return Ok(());
+        }
+        let batch = &*self.batch(stream);
+        let rows = rows.min(batch.chains().len() as u64);
+        let width = batch.chains().last().map_or(0, |chain| chain.last().fields.len());
+        room::check_so_far(known, batch, (rows, width as u64), max_commit_bytes, max_cells)
     }
 
     pub fn is_full(&self) -> bool {
@@ -258,9 +300,15 @@ impl Buffer {
         );
         let mut taken = std::mem::take(&mut self.pending);
         self.pending.batches = taken.batches.extract_if(.., |batch| batch.intent.is_atomic()).collect();
-        taken.batches.iter_mut().for_each(|batch| batch.is_cut_off = self.is_at_limit());
+        for batch in &mut taken.batches {
+            batch.is_cut_off = self.is_at_limit();
+            if batch.is_cut_off && batch.stream.options.new_rows == NewRows::Top {
+                self.filling.insert(batch.stream.name.clone(), batch.stream.clone());
+            }
+        }
         self.confirmed.clear();
-        self.weight = 0;
+        self.flushing_bytes = std::mem::take(&mut self.bytes);
+
         self.since = None;
         taken
     }
@@ -268,6 +316,8 @@ impl Buffer {
     /// Takes all that can be stored, for a source that waits until it is. Only an unfinished atomic batch stays.
     pub fn take_all(&mut self) -> Pending {
         self.release_oldest_retractions(self.retractions.len());
+        // A tab must learn that its first fill has ended, even if no record came after the last full buffer.
+        std::mem::take(&mut self.filling).values().for_each(|stream| self.touch(stream));
         let mut taken = std::mem::take(&mut self.pending);
         taken.loads = self.loads.take_ended();
         // A source with checkpoints may send its records again until it has the last one back.
@@ -288,7 +338,7 @@ impl Buffer {
         });
         taken.checkpoints.extend(covered.map(|held| held.line));
         self.held.iter_mut().for_each(|held| held.atomic_batches = self.pending.batches.len());
-        (self.confirmed, self.weight, self.since) = (Vec::new(), 0, None);
+        (self.confirmed, self.bytes, self.since) = (Vec::new(), 0, None);
         taken
     }
 

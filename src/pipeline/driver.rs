@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::buffer::{FlushPolicy, Pending};
+use super::holdback::Holdback;
 use super::inbox::{End, Inbox, Observer};
-use super::preview::Preview;
 use super::spreadsheet::{Session, Spreadsheet};
 use crate::baseline::Existing;
 use crate::error::{Error, ErrorKind, Result};
@@ -43,6 +43,8 @@ pub struct RunOptions {
     pub is_scheduled: bool,
     /// Flush at each checkpoint, so that the run is the same every time.
     pub flushes_at_checkpoints: bool,
+    /// The source asks nothing about the tabs, so the run may [start from the cache](crate::store::Store::recall).
+    pub starts_from_cache: bool,
     /// The run passes this turn after each write but its last.
     pub turn: Option<super::turn::Turn>,
 }
@@ -127,7 +129,7 @@ impl Run {
         self.open(&streams).await?;
         self.inbox.shared().is_open = true;
         self.inbox.wake_source();
-        let (started, mut preview) = (Instant::now(), Preview::default());
+        let (started, mut held) = (Instant::now(), Holdback::default());
         let among_others = self.options().turn.clone();
         loop {
             let mut turn = self.next_turn().await;
@@ -135,16 +137,20 @@ impl Run {
                 own.resume_after_others().await;
             }
             let mut session = self.sheet.session().await;
-            if self.sheet.is_dry_run() {
-                preview.hold(&mut session.flusher, turn.pending.batches).await?;
-                if turn.end.is_none() && turn.answers.is_none() {
+            let max_cells = self.sheet.policy().max_cells;
+            let lacks_room = |batch| load::room::may_need_deletes(session.known(), batch, max_cells);
+            let goes_on = turn.end.is_none() && turn.answers.is_none();
+            if self.sheet.is_dry_run() || held.is_holding() || (goes_on && turn.pending.batches.iter().any(lacks_room))
+            {
+                held.hold(&mut session.flusher, &mut turn.pending).await?;
+                if goes_on && (self.sheet.is_dry_run() || held.may_fit(max_cells)) {
                     continue;
                 }
-                turn.pending.batches = preview.take_batches();
+                held.release(&mut turn.pending);
             }
             let is_settling = turn.answers.is_some() || turn.end == Some(End::Complete);
             let session = &mut *self
-                .store(session, turn.pending, is_settling, turn.end.is_none(), std::mem::take(&mut preview))
+                .store(session, turn.pending, is_settling, turn.end.is_none(), std::mem::take(&mut held))
                 .await?;
             match turn.end {
                 Some(End::Failed(error)) => return Err(error),
@@ -167,7 +173,8 @@ impl Run {
     /// Reads the spreadsheet, and fails early if a stream does not fit its tab.
     pub async fn open(&self, streams: &[Arc<Stream>]) -> Result<()> {
         let mut session = self.sheet.session().await;
-        let opened = session.flusher.open(streams).await;
+        let is_recalled = self.options().starts_from_cache && session.flusher.recall(streams);
+        let opened = if is_recalled { Ok(()) } else { session.flusher.open(streams).await };
         self.inbox.tabs.get_or_init(|| session.known().clone());
         opened
     }
@@ -180,11 +187,11 @@ impl Run {
         pending: Pending,
         is_settling: bool,
         goes_on: bool,
-        preview: Preview,
+        held: Holdback,
     ) -> Result<SessionGuard<'s>> {
         let Session { flusher, reviews, .. } = &mut *session;
         let Pending { mut batches, loads, retirements, checkpoints } = pending;
-        let streams = self.check_streams(flusher, &batches, &loads)?;
+        let (streams, was_recalled) = (self.check_streams(flusher, &batches, &loads)?, flusher.store.is_recalled());
 
         // 1. A full load that has ended gets the deletes of the rows that it lacks.
         let keyless =
@@ -238,7 +245,7 @@ impl Run {
         }
         let Session { flusher, reviews, .. } = &mut *session;
         flushed.extend(flushing.into_flushed());
-        preview.count_unchanged(&mut flushed);
+        held.count_unchanged(&mut flushed);
         flushed.iter().for_each(|stored| _ = self.inbox.shared().buffer.loads.count(&stored.stream, stored.tally));
         // 4. The rows of old generations go.
         for mut retirement in retirements {
@@ -248,6 +255,11 @@ impl Run {
             let swept = load::retire(flusher, &retirement, so_far).await?;
             self.inbox.shared().buffer.loads.count(name, flush::total(&swept));
             flushed.extend(swept);
+        }
+        // The cache may not have known of a stream that is stopped, or does not fit its tab.
+        if was_recalled {
+            flusher.open(&streams).await?;
+            self.check_streams(flusher, &[], &[])?;
         }
         // 5. All is durable, so the checkpoints are released. Only then can a replay be ruled out.
         self.inbox.rejects().make_durable()?;
@@ -317,6 +329,8 @@ impl Run {
     /// Waits until a flush is due or asked for, or the input ends. A quiet input gets a flush when a review is due.
     async fn next_turn(&self) -> Turn {
         let (inbox, quiet) = (&self.inbox, self.sheet.policy().interval + IDLE);
+        inbox.shared().buffer.end_flush();
+        inbox.wake_source();
         let (turn_at, review_at, mut tidy_at) = {
             let Session { flusher, reviews, .. } = &*self.sheet.session().await;
             let store = &flusher.store;

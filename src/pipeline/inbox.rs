@@ -152,10 +152,13 @@ impl Inbox {
             Event::Change { stream, mut change } => {
                 generation::refuse_reserved_field(stream, &change)?;
                 let tabs = self.tabs_for(stream);
+                let mut room = Ok(());
                 self.add(|buffer| {
                     buffer.loads.of(stream).see(stream, &mut change, tabs);
                     buffer.push(stream, change, Instant::now);
-                })
+                    room = self.tabs.get().map_or(Ok(()), |known| buffer.check_room(stream, known));
+                })?;
+                room
             }
             Event::Retract { stream, mut change } => self.add(|buffer| {
                 buffer.loads.of(stream).see(stream, &mut change, None);

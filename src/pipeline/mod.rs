@@ -5,8 +5,8 @@
 
 pub mod buffer;
 mod driver;
+mod holdback;
 mod inbox;
-mod preview;
 mod receipt;
 mod rejects;
 mod source;

@@ -21,7 +21,7 @@ use crate::text::grouped;
 /// The fewest bytes that a value takes in a request.
 pub const MIN_CELL_BYTES: usize = 37;
 
-/// One tab's part of a commit. The fields from `new_columns` to `removed` are applied in their order.
+/// One tab's part of a commit. The fields from `new_columns` to `sort` are applied in their order.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub purpose: Purpose,
@@ -60,6 +60,7 @@ pub struct Plan {
     /// The commit tags the header row if it has no tag yet.
     pub header: Header,
     pub deleted_rows: Vec<PlannedRow>,
+    pub sort: Option<Sort>,
 
     /// The tab's state once the commit has landed.
     pub state: TabState,
@@ -70,7 +71,7 @@ pub struct Plan {
     pub keys: Vec<(PlannedRow, Option<Key>)>,
     /// The row after the last record, as the next read will find it.
     pub end: Row,
-    /// For a batch that lands at once, this lists the row of each record in the batch's order.
+    /// For records that may be staged, this lists the row of each in the batch's order.
     pub placed: Vec<PlannedRow>,
     /// The edits lack the values of records that trade places, so the plan is complete only with a stage.
     pub needs_stage: bool,
@@ -121,6 +122,14 @@ pub struct CellCopy {
     pub column: Column,
     pub to: PlannedRow,
     pub from: PlannedRow,
+}
+
+/// Adjacent rows trade places.
+#[derive(Clone, Debug)]
+pub struct Sort {
+    pub top: Row,
+    /// Each row from `top` on ends this far below `top`.
+    pub places: Vec<u32>,
 }
 
 /// The new range of the Table that holds the records.
@@ -175,6 +184,7 @@ impl Plan {
             tags: Vec::new(),
             header: tab.map.outline.header,
             deleted_rows: Vec::new(),
+            sort: None,
             state: TabState {
                 name: stream.tab.clone(),
                 version: stream.version_field().map(Into::into),
@@ -200,6 +210,7 @@ impl Plan {
     pub fn writes_by_position(&self) -> bool {
         let changes_cells = !(self.edits.is_empty() && self.inserted.is_empty() && self.deleted_rows.is_empty());
         changes_cells
+            || self.sort.is_some()
             || !(self.tags.is_empty() && self.formats.is_empty() && self.restyled.is_empty())
             || !self.stores_changes()
             || matches!(self.header, Header::Untagged(_))

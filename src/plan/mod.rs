@@ -5,7 +5,7 @@
 //! 2. [`classify`] finds where the records end, and which rows are vacant.
 //! 3. [`resolve`] sorts the changes into appends, updates and deletes.
 //! 4. [`compact`] closes the holes that deletes leave, with donated appends and tail swaps. In mode `replace`,
-//!    [`replace`] does this step and the one before it. With `new_rows: top`, [`top`] does this step.
+//!    [`replace`] or [`reorder`] does this step and the one before it. With `new_rows: top`, [`top`] does this step.
 //! 5. [`render`] turns the new layout into cell edits, and ends with the passes in [`people`].
 
 pub mod classify;
@@ -20,13 +20,14 @@ pub mod layout;
 pub mod people;
 pub mod renames;
 pub mod render;
+pub mod reorder;
 pub mod replace;
 pub mod resolve;
 pub mod row_edits;
 pub mod top;
 pub mod window;
 
-pub use self::edits::{CellCopy, Difference, Edit, FormatRange, Plan, Purpose, Tab, TableResize, Tally};
+pub use self::edits::{CellCopy, Difference, Edit, FormatRange, Plan, Purpose, Sort, Tab, TableResize, Tally};
 pub use self::header::adopt;
-pub use self::replace::{record_count, staged_rows};
+pub use self::replace::{staged_rows, whole_records};
 pub use self::window::{MAX_GAPS, Window, chains_that_fit, is_current, rows_for_appends, rows_to_read};

@@ -12,9 +12,9 @@ use super::resolve::{RowChanges, records};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::batch::Chain;
 use crate::model::cell::Value;
-use crate::model::change::{BLANK_CELL_BYTES, Change, Write};
+use crate::model::change::Write;
 use crate::model::grid::{Position, Row, Span};
-use crate::model::json_scan::needs_escape;
+
 use crate::model::stream::{Compaction, Stream};
 use crate::tab::metadata::TabState;
 use crate::text::list_truncated;
@@ -113,7 +113,7 @@ fn refuse_user_cells(rows: &RowClassifier<'_>, records: &BTreeSet<Row>) -> Resul
 }
 
 /// A stage holds only whole records, since the others need cells that only the tab has.
-fn whole_records(chains: &[Chain]) -> impl Iterator<Item = Write<'_>> {
+pub fn whole_records(chains: &[Chain]) -> impl Iterator<Item = Write<'_>> {
     records(chains).filter(|write| write.whole)
 }
 
@@ -127,26 +127,12 @@ pub fn must_move_by_stage(stream: &Stream, changes: &RowChanges<'_>, layout: &La
         && values.filter(|field| !field.value.is_blank()).count() * MIN_CELL_BYTES > max_bytes
 }
 
-pub fn record_count(chains: &[Chain]) -> u32 {
-    whole_records(chains).count() as u32
-}
-
-/// Gives the cells of each record after the `skipped` ones in the order of `state`'s columns, with about how many bytes they take in a request.
-pub fn staged_rows<'a>(
+/// Gives the cells of each record in the order of `state`'s columns.
+pub fn staged_rows<'a, I: Iterator<Item = Write<'a>>>(
     stream: &'a Stream,
     state: &TabState,
-    chains: &'a [Chain],
-    skipped: usize,
-) -> impl Iterator<Item = (Vec<Value>, usize)> + use<'a> {
+    records: I,
+) -> impl Iterator<Item = Vec<Value>> + use<'a, I> {
     let columns = Columns::side_by_side(state);
-    whole_records(chains).skip(skipped).map(move |write| {
-        let values: Vec<_> = columns.values(stream, write).into_iter().map(|(_, value)| value).collect();
-        let bytes = write.changes.iter().map(Change::weight).sum::<usize>()
-            + values.iter().map(|value| BLANK_CELL_BYTES + escapes(value)).sum::<usize>();
-        (values, bytes)
-    })
-}
-
-fn escapes(value: &Value) -> usize {
-    if let Value::Text(text) = value { text.bytes().filter(|&byte| needs_escape(byte)).count() } else { 0 }
+    records.map(move |write| columns.values(stream, write).into_iter().map(|(_, value)| value).collect())
 }

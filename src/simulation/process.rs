@@ -41,8 +41,7 @@ pub fn flusher(wire: Arc<dyn Transport>, calls_per_minute: u32, start: Instant, 
 }
 
 pub fn spreadsheet(flusher: Flusher, interval: Duration) -> Spreadsheet {
-    let policy =
-        FlushPolicy { interval, max_request_bytes: flusher.store.settings().max_request_bytes, at_checkpoints: false };
+    let policy = FlushPolicy::new(interval, flusher.store.settings());
     Spreadsheet::new(flusher, Alerts::default(), policy, Rejects::new(PathBuf::new(), OnBadRecord::Fail))
 }
 
@@ -58,7 +57,7 @@ pub async fn run(
     let observer = move |_: &Flushed, lines: &[String]| {
         Ok(_ = released.send(lines.iter().map(|line| line.parse().unwrap()).collect()))
     };
-    let options = RunOptions { observer: Some(Box::new(observer)), ..RunOptions::default() };
+    let options = RunOptions { observer: Some(Box::new(observer)), starts_from_cache: true, ..RunOptions::default() };
     let run = Run::new(sheet, streams.to_vec(), Arc::new(Mutex::new(options)));
     let inbox = &*run.inbox;
     let read = async {

@@ -75,20 +75,10 @@ impl Transport for Service {
     }
 }
 
-fn events(writer: u32) -> Vec<SourceChange> {
-    let event = |serial| {
-        let key = format!("k{}", writer * KEYS_PER_WRITER + fastrand::u32(0..KEYS_PER_WRITER));
-        SourceChange {
-            stream: 0,
-            key,
-            serial,
-            version: serial,
-            is_left_out: false,
-            is_patch: false,
-            deletes: fastrand::u8(0..10) == 0,
-        }
-    };
-    (0..CHECKPOINTS as u32).map(event).collect()
+fn change(writer: u32, serial: u32) -> SourceChange {
+    let key = format!("k{}", writer * KEYS_PER_WRITER + fastrand::u32(0..KEYS_PER_WRITER));
+    let deletes = fastrand::u8(0..10) == 0;
+    SourceChange { stream: 0, key, serial, version: serial, is_left_out: false, is_patch: false, deletes }
 }
 
 /// Returns how long each checkpoint waited for its release.
@@ -115,13 +105,52 @@ async fn write(service: Service, budget: u32, stream: Arc<Stream>, events: Vec<S
 
 /// `budget` is each writer's `reads_per_minute` and `writes_per_minute`.
 fn check(writer_count: u32, tab_count: u32, budget: u32) {
-    for seed in super::seeds(0..1) {
-        fastrand::seed(seed);
-        process::on_paused_clock(play(writer_count, tab_count, budget));
+    check_beside(Crowd::default(), writer_count, tab_count, budget);
+}
+
+/// What the first tab has besides the writers' records.
+#[derive(Clone, Copy, Debug, Default)]
+struct Crowd {
+    rows: u32,
+    /// A person sorts it this often on average.
+    sorts_every: Option<Duration>,
+}
+
+/// Sorts the tab by its keys, up and down in turn.
+async fn keep_sorting(sheets: Emulator, sheet: i32, interval: Duration) {
+    for order in ["DESCENDING", "ASCENDING"].into_iter().cycle() {
+        sleep(interval.mul_f64(0.5 + fastrand::f64())).await;
+        let range = json!({"sheetId": sheet, "startRowIndex": 1});
+        sheets.edit(BOOK, json!([{"sortRange": {"range": range, "sortSpecs": [{"sortOrder": order}]}}])).unwrap();
     }
 }
 
-async fn play(writer_count: u32, tab_count: u32, budget: u32) {
+async fn fill(service: &Service, stream: &Arc<Stream>, history: &mut History, rows: u32) {
+    let settings = Settings::new(9_000_000, Options::unmetered().max_cells, None);
+    let flusher = process::flusher(Arc::new(service.clone()), QUOTA, service.start, settings);
+    let source = async |source: ScriptedInput<'_>| {
+        for number in 0..rows {
+            let event = SourceChange { key: format!("old{number}"), deletes: false, ..change(0, 0) };
+            history.send(&event);
+            history.acknowledge(&event, 0);
+            source.push(stream, &event, None)?;
+        }
+        Ok(())
+    };
+    process::run(&process::spreadsheet(flusher, FLUSH_INTERVAL), std::slice::from_ref(stream), source, drop)
+        .await
+        .unwrap();
+    sleep(Duration::from_secs(60)).await;
+}
+
+fn check_beside(crowd: Crowd, writer_count: u32, tab_count: u32, budget: u32) {
+    for seed in super::seeds(0..1) {
+        fastrand::seed(seed);
+        process::on_paused_clock(play(crowd, writer_count, tab_count, budget));
+    }
+}
+
+async fn play(crowd: Crowd, writer_count: u32, tab_count: u32, budget: u32) {
     let service = Service { sheets: Emulator::new(Options::unmetered()), start: Instant::now(), usage: Arc::default() };
     service.sheets.add_spreadsheet(BOOK);
     let stream = |tab| Stream {
@@ -129,9 +158,18 @@ async fn play(writer_count: u32, tab_count: u32, budget: u32) {
         ..Stream::new(format!("t{tab}"), Mode::FullCdc, vec!["id".into()])
     };
     let mut tabs: Vec<_> = (0..tab_count).map(|tab| (Arc::new(stream(tab)), History::default())).collect();
+    if crowd.rows > 0 {
+        let (stream, history) = &mut tabs[0];
+        fill(&service, stream, history, crowd.rows).await;
+        let sheet = service.sheets.tabs(BOOK).iter().find(|tab| tab.title == stream.tab).unwrap().id;
+        crowd
+            .sorts_every
+            .map(|interval| tokio::task::spawn_local(keep_sorting(service.sheets.clone(), sheet, interval)));
+    }
     let mut writers = Vec::new();
     for writer in 0..writer_count {
-        let ((stream, history), events) = (&mut tabs[(writer % tab_count) as usize], events(writer));
+        let (stream, history) = &mut tabs[(writer % tab_count) as usize];
+        let events: Vec<_> = (0..CHECKPOINTS as u32).map(|serial| change(writer, serial)).collect();
         for event in &events {
             history.send(event);
             history.acknowledge(event, 0);
@@ -147,7 +185,7 @@ async fn play(writer_count: u32, tab_count: u32, budget: u32) {
     let [median, p99, worst] = [50, 99, 100].map(|percent| waits[(waits.len() * percent).div_ceil(100) - 1]);
     let Usage { calls, throttled, refused, .. } = *service.usage.lock().unwrap();
     println!(
-        "{writer_count} writers on {tab_count} tab(s) at {budget} a minute: median {median:.1?}, 99% {p99:.1?}, \
+        "{writer_count} writers on {tab_count} tab(s) at {budget} a minute, {crowd:?}: median {median:.1?}, 99% {p99:.1?}, \
          worst {worst:.1?}; {calls} calls, {throttled} throttled, {refused} refused"
     );
     assert_eq!(waits.len(), writer_count as usize * CHECKPOINTS);
@@ -185,4 +223,18 @@ fn three_writers_with_a_third_of_the_quota_each_on_their_own_tabs() {
 #[test]
 fn three_writers_with_a_third_of_the_quota_each_on_one_tab() {
     check(3, 1, 20);
+}
+
+#[test]
+fn one_writer_beside_a_person_who_keeps_sorting() {
+    for seconds in [2, 3, 5] {
+        check_beside(Crowd { rows: 100, sorts_every: Some(Duration::from_secs(seconds)) }, 1, 1, 60);
+    }
+}
+
+#[test]
+#[ignore = "needs a release build"]
+fn writers_and_a_person_who_sorts_on_a_large_tab() {
+    check_beside(Crowd { rows: 30_000, sorts_every: None }, 4, 1, 60);
+    check_beside(Crowd { rows: 30_000, sorts_every: Some(Duration::from_secs(3)) }, 1, 1, 60);
 }

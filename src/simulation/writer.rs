@@ -60,6 +60,10 @@ pub fn start(world: &Arc<World>, writer: usize, cache: Option<&Path>, kill: Arc<
     settings.without = world.setup.without;
     // A script with small requests reads in small pages too.
     settings.page_bytes = 2 * world.script.max_request_bytes;
+    // Half of the scripts treat their few rows as a large load is treated.
+    if world.script.flush_interval.as_millis().is_multiple_of(2) {
+        (settings.min_compared_rows, settings.max_request_bytes) = (2, 4 * world.script.max_request_bytes);
+    }
     process::flusher(Arc::new(Wire { world: world.clone(), writer, kill }), 600, world.start, settings)
 }
 

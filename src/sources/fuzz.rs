@@ -78,7 +78,7 @@ fn apply(input: Vec<u8>, (position, edit): (Index, Edit)) -> Vec<u8> {
 }
 
 fn read(format: Format, input: &[u8]) -> crate::error::Result<()> {
-    let policy = FlushPolicy { interval: Duration::from_secs(1), max_request_bytes: 1 << 30, at_checkpoints: false };
+    let policy = FlushPolicy::new(Duration::from_secs(1), &crate::store::Settings::new(1 << 30, u64::MAX, None));
     let handle = Inbox::new(Vec::new(), policy, Rejects::new("unused".into(), OnBadRecord::Fail), Warnings::default());
     let no_tabs = serde_json::from_str(r#"{"sheets": []}"#).unwrap();
     handle.tabs.get_or_init(|| SpreadsheetState::from_tab_list(&no_tabs, tokio::time::Instant::now()).unwrap());

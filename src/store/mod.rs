@@ -13,6 +13,7 @@ mod cache;
 mod guard;
 mod limits;
 mod read;
+mod recall;
 mod records;
 mod retry;
 mod row_maps;

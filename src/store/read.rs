@@ -90,7 +90,7 @@ impl Transaction<'_> {
             listed = SpreadsheetState::from_tab_list(&self.get(reply::metadata_fields()).await?, Instant::now())?;
         }
         listed.reinterpret(self.known.reinterpretation.filter(|_| self.is_read_only()));
-        (self.store.known, self.store.is_stale) = (listed, false);
+        (self.store.known, self.store.is_stale, self.store.is_recalled) = (listed, false, false);
         Ok(())
     }
 
@@ -123,7 +123,7 @@ impl Transaction<'_> {
             let json = self.read_grid(filters).await?;
             (reply::parse(&json)?, json.len())
         };
-        self.store.known.merge(&reply, Instant::now())?;
+        self.merge(&reply)?;
         // Google does not promise a tab's metadata in this reply, so the list of tabs has the last word.
         if reply.sheets.iter().any(|sheet| self.known.is_state_missing(sheet)) {
             let sequence = self.known.metadata.sequence;

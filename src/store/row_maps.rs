@@ -25,7 +25,7 @@ use crate::text::{count, list_truncated};
 
 pub const RESYNC_ADVICE: &str = "To resync, send every record again, run the stream once in mode `mirror`, or pass `--resync` to a command that has it.";
 /// A map is rebuilt this often, so that duplicates and vanished rows are found where no change touches the tab.
-const MAP_TTL_SECONDS: i64 = 3600;
+pub const MAP_TTL_SECONDS: i64 = 3600;
 
 /// Tabs are named by sheet id.
 pub struct RowMaps {
@@ -44,6 +44,7 @@ pub struct RowUpdate {
     pub inserted: Insertion,
     pub keys: Vec<(PlannedRow, Option<Key>)>,
     pub deleted_rows: Vec<PlannedRow>,
+    pub sort: Option<plan::Sort>,
     pub header: Option<Row>,
     pub height: u32,
     pub end: Row,
@@ -87,6 +88,7 @@ impl RowMaps {
             map.outline.gaps_unchecked = update.closed_gaps && map.gaps().nth(plan::MAX_GAPS).is_some();
         }
         map.apply(update.inserted, update.keys, &update.deleted_rows);
+        update.sort.into_iter().for_each(|sort| map.rearrange(sort.top, &sort.places));
         map.outline.header = update.header.map_or(Header::Missing, Header::Tagged);
         (map.outline.stamp, map.outline.height, map.outline.end) = (stamp, update.height, update.end);
         if map.outline != before {
@@ -170,6 +172,9 @@ impl Transaction<'_> {
             if !self.has_usable_map(binding) {
                 unmapped.push((binding, (0..binding.state.mapped_columns()).collect()));
             }
+        }
+        if self.is_recalled && !unmapped.is_empty() {
+            return Err(self.restart_with_tab_list(Reason::TabListIsStale));
         }
         let read = self.read_columns(&unmapped, Render::Entered).await?;
         for (index, keys) in read.into_iter().enumerate() {

@@ -1,16 +1,16 @@
 //! Stages: hidden tabs that are filled ahead with what does not fit in one commit, and cleared away afterwards.
+//! They are filled with plain values, which can carry no marker. Each is used once, so a late write harms nothing.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::retry::{Interrupt, Recovery, Retry, Step};
+use super::retry::{Interrupt, Reason, Recovery, Retry, Step};
 use super::{Store, Transaction, transact};
-use crate::google::requests::Requests;
 use crate::google::state::{new_sheet_id, same_title};
+use crate::google::{ranges, requests};
 use crate::model::cell::Value;
-use crate::model::grid::{Column, Row};
+use crate::model::grid::{Position, Row};
 use crate::tab::metadata::Stage;
 
 const FILL_TRIES: u32 = 9;
@@ -21,75 +21,80 @@ const STAGE_SECONDS: i64 = 1800;
 /// A removal, which follows no read, lists the tabs first if the last read is older than this.
 const BOOKKEEPING_TTL: Duration = Duration::from_secs(45);
 
-/// A row's values, and about how many bytes they take in a request.
-pub type SizedRow = (Vec<Value>, usize);
-
 impl Transaction<'_> {
-    /// Makes a stage for the tab named `tab`, and writes `rows` from its top. Returns its sheet id.
-    pub async fn stage(&mut self, tab: &str, size: (u32, u32), mut rows: impl Iterator<Item = SizedRow>) -> Step<i32> {
-        let (sheet, mut top, mut unsent) = (self.add_stage(tab, size).await?, Some(Row::FIRST), VecDeque::new());
+    /// Makes a stage for the tab named `tab`, and fills it as `fill_stage` does. Returns its sheet id.
+    pub async fn stage<I>(&mut self, tab: &str, size: (u32, u32), rows_after: impl Fn(usize) -> I) -> Step<i32>
+    where
+        I: Iterator<Item = Vec<Value>>,
+    {
+        let (sheet, mut top) = (self.add_stage(tab, size).await?, Some(Row::FIRST));
         while let Some(next) = top {
-            top = self.fill_stage(sheet, next, &mut unsent, &mut rows).await?;
+            top = self.fill_stage(sheet, next, &rows_after).await?;
         }
         Ok(sheet)
     }
 
-    /// Makes an empty stage for the tab named `tab`. Returns its sheet id.
+    /// Makes an empty stage for the tab named `tab`, or takes the spare one. Returns its sheet id.
     pub async fn add_stage(&mut self, tab: &str, size: (u32, u32)) -> Step<i32> {
-        let sheet = new_sheet_id();
-        let stage = Stage { sheet, tab: tab.into(), time: self.now().as_second() };
-        // The stage is cleared away if its commit lands and seems to fail.
-        self.discard_stage(sheet);
-        let why = format!("tab {tab:?} is written at once, from a temporary hidden copy of its new data");
-        self.commit(|draft| draft.add_stage(stage, size).map_err(|over_the_cap| over_the_cap.at(why))).await?;
+        let spare = self.store.spare_stage.take().and_then(|spare| self.known.sheet(spare));
+        let is_for_tab = |id| self.known.metadata.stages.iter().any(|stage| stage.sheet == id && stage.tab == tab);
+        let sheet = match spare.filter(|it| is_for_tab(it.id) && it.height >= size.0 && it.width >= size.1) {
+            Some(spare) => spare.id,
+            None => {
+                let stage = self.new_stage(tab);
+                let why = format!("tab {tab:?} is written at once, from a temporary hidden copy of its new data");
+                self.commit(|draft| draft.add_stage(stage.clone(), size).map_err(|no_room| no_room.at(why))).await?;
+                stage.sheet
+            }
+        };
         self.store.unwanted_stages.remove(&sheet);
         Ok(sheet)
     }
 
-    /// Writes one request's worth of rows at `top`: those left `unsent` by the last call, and then more of `rows`.
-    /// Returns where the next ones go, unless these were the last. A stage that cannot be filled is discarded.
-    pub async fn fill_stage(
-        &mut self,
-        sheet: i32,
-        top: Row,
-        unsent: &mut VecDeque<SizedRow>,
-        rows: &mut impl Iterator<Item = SizedRow>,
-    ) -> Step<Option<Row>> {
-        let count = self.send_chunk(sheet, top, unsent, rows).await.inspect_err(|_| self.discard_stage(sheet))?;
-        unsent.drain(..count);
-        Ok((!unsent.is_empty()).then_some(top + count as u32))
+    /// Names a stage that a commit may add on its way, so that the next `add_stage` needs no call.
+    pub fn new_spare_stage(&mut self, tab: &str) -> Stage {
+        let stage = self.new_stage(tab);
+        self.store.spare_stage = Some(stage.sheet);
+        stage
     }
 
-    async fn send_chunk(
-        &mut self,
-        sheet: i32,
-        top: Row,
-        unsent: &mut VecDeque<SizedRow>,
-        rows: &mut impl Iterator<Item = SizedRow>,
-    ) -> Step<usize> {
+    /// A stage is unwanted until it is taken, so it is cleared away even if its commit lands and seems to fail.
+    fn new_stage(&mut self, tab: &str) -> Stage {
+        let sheet = new_sheet_id();
+        self.discard_stage(sheet);
+        Stage { sheet, tab: tab.into(), time: self.now().as_second() }
+    }
+
+    /// Writes one request's worth of rows at `top`. `rows_after` gives the stage's rows, less so many of the first.
+    /// Returns where the next ones go, unless these were the last. A stage that cannot be filled is discarded.
+    pub async fn fill_stage<I>(&mut self, sheet: i32, top: Row, rows_after: impl Fn(usize) -> I) -> Step<Option<Row>>
+    where
+        I: Iterator<Item = Vec<Value>>,
+    {
+        let Some(anchor) = self.known.sheet(sheet).map(|stage| ranges::a1_start_of(&stage.title, top)) else {
+            return Err(Reason::TabListIsStale.into());
+        };
         let mut retry = Retry::up_to(FILL_TRIES);
-        loop {
-            let count = next_chunk(unsent, rows, self.max_bytes() / 20 * 19);
-            if count == 0 {
-                return Ok(0);
-            }
-            let mut requests = Requests::default();
-            requests.values(sheet, top, Column::FIRST, unsent.iter().take(count).map(|(values, _)| values));
-            match self.send_idempotent(requests.finish(&[])).await {
+        let interrupt = loop {
+            let (body, taken) =
+                requests::plain_values(&anchor, rows_after(top.index() as usize), self.max_plain_bytes());
+            match self.send_unmarked("/values:batchUpdate", body).await {
                 Ok(()) => {
                     self.store.size.note_success();
-                    return Ok(count);
+                    return Ok(taken.map(|count| top + count));
                 }
                 Err(Interrupt::Transient(error)) => {
                     match retry.decide(Interrupt::Transient(error.clone()), Instant::now()) {
                         Recovery::BackOff(wait) => sleep(wait).await,
-                        _ => return Err(error.into()),
+                        _ => break error.into(),
                     }
                 }
-                // A refusal means that a rival which replaced the same tab has cleared our stage away.
-                Err(other) => return Err(other),
+                // A refusal means that a rival which wrote to the same tab has cleared our stage away.
+                Err(other) => break other,
             }
-        }
+        };
+        self.discard_stage(sheet);
+        Err(interrupt)
     }
 
     /// Whether a stage still exists, and is not about to be removed.
@@ -129,22 +134,6 @@ impl Store {
             transact!(self.begin(), Retry::up_to(REMOVAL_TRIES), |tx| tx.remove_unwanted_stages().await).await
         {
             self.warnings.warn(format!("a hidden tab is left for the next run to remove: {}", error.message));
-        }
-    }
-}
-
-/// How many rows from the front of `unsent` fit in `room` bytes, but at least one. It is topped up from `rows`.
-fn next_chunk(unsent: &mut VecDeque<SizedRow>, rows: &mut impl Iterator<Item = SizedRow>, mut room: usize) -> usize {
-    let mut count = 0;
-    loop {
-        if count == unsent.len() {
-            unsent.extend(rows.next());
-        }
-        match unsent.get(count) {
-            Some((_, bytes)) if *bytes <= room || count == 0 => {
-                (count, room) = (count + 1, room.saturating_sub(*bytes))
-            }
-            _ => return count,
         }
     }
 }

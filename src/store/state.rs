@@ -35,6 +35,8 @@ pub struct Store {
     pub(super) known: SpreadsheetState,
     /// The tabs must be listed again before `known` is used.
     pub(super) is_stale: bool,
+    /// `known` comes from the cache, and no read has borne it out yet.
+    pub(super) is_recalled: bool,
     pub(super) maps: RowMaps,
     pub(super) protection: Protection,
     pub(super) size: CommitSize,
@@ -44,6 +46,10 @@ pub struct Store {
     pub(super) turns: Turns,
     /// The hidden tabs that the next commit deletes.
     pub(super) unwanted_stages: BTreeSet<i32>,
+    /// One of those is still empty, and may be taken for the next stage.
+    pub(super) spare_stage: Option<i32>,
+    /// A commit that pasted a stage has failed, so only a batch that must be staged is.
+    pub(super) avoids_pastes: bool,
     /// The lowest sequence number to use, past one whose id belongs to someone else's metadata.
     pub(super) min_sequence: u64,
     pub(super) has_warned_of_budget: bool,
@@ -60,12 +66,15 @@ impl Store {
             warnings: Warnings::default(),
             known: SpreadsheetState::blank(Instant::now()),
             is_stale: true,
+            is_recalled: false,
             protection: Protection::default(),
             size: CommitSize::default(),
             omissions: Omissions::default(),
             refuses_comments: false,
             turns: Turns::new(),
             unwanted_stages: BTreeSet::new(),
+            spare_stage: None,
+            avoids_pastes: false,
             min_sequence: 0,
             has_warned_of_budget: false,
         }
@@ -143,7 +152,8 @@ impl Store {
         &self.turns
     }
 
-    pub fn save_maps(&mut self) {
+    pub fn save_cache(&mut self) {
+        self.save_state();
         self.maps.save(&self.known, &self.warnings);
     }
 
@@ -165,6 +175,11 @@ impl Store {
 #[derive(Clone)]
 pub struct Settings {
     pub max_request_bytes: usize,
+    /// A commit is smaller, since Google takes twice as long over its typed cells as over plain values.
+    pub max_commit_bytes: usize,
+    /// Below this many rows, a read of their plain values costs more than it saves.
+    pub min_compared_rows: usize,
+
     /// A large read comes in replies of about this size, which Google sends in some ten seconds.
     pub page_bytes: usize,
     pub max_cells: u64,
@@ -200,6 +215,9 @@ impl Settings {
     pub fn new(max_request_bytes: usize, max_cells: u64, cache_dir: Option<PathBuf>) -> Self {
         Self {
             max_request_bytes,
+            max_commit_bytes: max_request_bytes.min(4_000_000),
+            min_compared_rows: 500,
+
             page_bytes: 8_000_000,
             max_cells,
             cache_dir,

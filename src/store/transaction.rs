@@ -111,7 +111,7 @@ impl Transaction<'_> {
     /// Lists the tabs if that is due, migrates older bookkeeping, and settles every commit whose soundness is open.
     pub async fn catch_up(&mut self) -> Step<()> {
         // A view that was only reinterpreted must not be taken for what the spreadsheet holds.
-        if self.is_stale || (self.known.reinterpretation.is_some() && !self.is_read_only) {
+        if self.is_stale || self.is_recalled || (self.known.reinterpretation.is_some() && !self.is_read_only) {
             self.list_tabs().await?;
         }
         self.store.turns.note_first_read(&self.store.known);
@@ -212,6 +212,7 @@ impl Transaction<'_> {
             Written::NotApplied(error) => Err(Interrupt::Transient(error)),
             Written::Unknown { error, is_internal_error } => {
                 self.store.size.note_failure(commit.body.len(), sent_at.elapsed());
+                self.store.avoids_pastes |= !commit.contents.pasted.0.is_empty();
                 self.limits.pastes.note(&commit.contents.pasted, sent_at.elapsed(), &error, is_internal_error);
                 Err(Interrupt::Transient(error))
             }
@@ -220,11 +221,15 @@ impl Transaction<'_> {
 
     /// Sends a `batchUpdate` that has no marker, since it does no harm if it lands twice or late.
     pub async fn send_idempotent(&mut self, body: Bytes) -> Step<()> {
+        self.send_unmarked(":batchUpdate", body).await
+    }
+
+    pub(super) async fn send_unmarked(&mut self, method: &'static str, body: Bytes) -> Step<()> {
         if self.is_read_only {
             return Ok(());
         }
         let (bytes, sent_at) = (body.len(), Instant::now());
-        let call = self.call(":batchUpdate", Some("spreadsheetId".into()), Some(body));
+        let call = self.call(method, Some("spreadsheetId".into()), Some(body));
         match self.client.write(&call, sent_at + MAX_WRITE_DELAY).await? {
             Written::Applied(_) => Ok(()),
             Written::Refused(error) => Err(Interrupt::Refused(error)),
@@ -297,6 +302,10 @@ impl Transaction<'_> {
 
     /// Does what the retry policy says, and returns once it is worth starting again.
     pub async fn recover(&mut self, retry: &mut Retry, interrupt: Interrupt) -> Result<()> {
+        if self.is_recalled && !self.is_stale && !self.is_unreachable() {
+            self.store.mark_stale();
+            return Ok(());
+        }
         match retry.decide(interrupt, Instant::now()) {
             Recovery::GiveUp(error) => return Err(error),
             Recovery::Nothing => {}
@@ -363,12 +372,13 @@ impl Transaction<'_> {
     }
 
     /// Waits for a writer that has asked for a turn, and for the budget, so that no read goes stale before its write.
-    pub async fn wait_for_turn(&mut self) {
+    /// A round that `finds_rows` first takes two reads.
+    pub async fn wait_for_turn(&mut self, finds_rows: bool) {
         let now = self.now().as_second();
         if let Some(pause) = self.store.turns.pause_for_request(&self.store.known, now) {
             sleep(pause).await;
         }
-        let ready_at = self.client.ready_at();
+        let ready_at = if finds_rows { self.client.ready_for_two_reads_at() } else { self.client.ready_at() };
         if ready_at > Instant::now() {
             // The budgets of writers that started together refill in step, and their commits would collide.
             sleep_until(ready_at + self.turns.random_delay(self.has_rivals().into())).await;
@@ -381,7 +391,17 @@ impl Transaction<'_> {
     }
 
     pub fn max_bytes(&self) -> usize {
+        self.size.bytes(self.settings.max_commit_bytes)
+    }
+
+    /// The size of a request of plain values.
+    pub fn max_plain_bytes(&self) -> usize {
         self.size.bytes(self.settings.max_request_bytes)
+    }
+
+    /// Whether rows that could be written in place may be pasted from a stage instead.
+    pub fn may_paste_by_choice(&self) -> bool {
+        !(self.avoids_pastes || self.is_simplified() || self.is_falling_back() || self.is_dry_run())
     }
 
     pub fn max_requests(&self) -> usize {

@@ -48,7 +48,11 @@ impl Turns {
     pub fn is_rivals(&self, stamp: &CommitStamp) -> bool {
         stamp.sequence > 0
             && !self.is_ours(&stamp.commit_id)
-            && Some(metadata::marker_id(stamp.sequence)) > self.first_seen
+            && self.is_since_start(metadata::marker_id(stamp.sequence))
+    }
+
+        fn is_since_start(&self, marker: i32) -> bool {
+        self.first_seen.is_some_and(|first| marker > first)
     }
 
     pub fn note_first_read(&mut self, spreadsheet: &SpreadsheetState) {
@@ -71,7 +75,7 @@ impl Turns {
     pub fn rivals(&self, spreadsheet: &SpreadsheetState, now: i64) -> u32 {
         let is_recent = |time: i64| now - time < RIVAL_SECONDS;
         let markers =
-            spreadsheet.markers.iter().filter(|marker| Some(marker.id) > self.first_seen && is_recent(marker.time));
+            spreadsheet.markers.iter().filter(|marker| self.is_since_start(marker.id) && is_recent(marker.time));
         let committing = markers.filter_map(|marker| marker.commit_id.get(..WRITER_ID_LEN));
         let asking = spreadsheet.turn.iter().filter(|turn| is_recent(turn.time)).map(|turn| turn.writer.as_str());
         committing.chain(asking).filter(|writer| *writer != self.writer).collect::<BTreeSet<_>>().len() as u32

@@ -195,7 +195,7 @@ impl SpreadsheetMetadata {
 }
 
 /// Proof that a commit landed. Its id is unique, so a repeat or a rival with the same id fails whole.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marker {
     pub id: i32,
     pub time: i64,

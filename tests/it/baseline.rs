@@ -223,7 +223,7 @@ fn the_same_file_after_a_clean_run_is_added_again_unless_existing_rows_are_skipp
         &sync_input(&sandbox, flags, "day,fare\nmon,3.20\n").exits(0).stderr,
         &["added again", "--skip-existing"],
     );
-    let overlapping = "fare,day\n3.20,mon\n3.2,mon\n3.20,mon\n3.20,tue\n";
+    let overlapping = "fare,day\n3.20,mon\n3.200,mon\n3.20,mon\n3.20,tue\n";
     let skipping =
         |more: &str| sync_input(&sandbox, &format!("{flags} --skip-existing{more}"), overlapping).exits(0).stdout;
     assert_mentions(&skipping(" --dry-run"), &["2 added, 2 unchanged"]);

@@ -48,7 +48,7 @@ fn a_poll_costs_the_same_in_a_tab_ten_times_as_large() {
         load(&sandbox, rows);
         poll(&sandbox)
     });
-    assert_eq!([small.calls, small.writes, large.calls, large.writes], [3, 1, 3, 1]);
+    assert_eq!([small.calls, small.writes, large.calls, large.writes], [2, 1, 2, 1]);
     assert!(large.bytes * 10 <= small.bytes * 11, "{} bytes, then {}", small.bytes, large.bytes);
 }
 

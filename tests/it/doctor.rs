@@ -37,7 +37,7 @@ fn a_spreadsheet_in_use_passes_within_a_minutes_quota_and_is_left_as_it_was() {
     assert_eq!(unwell(&examine(&sandbox, 0)), [""; 0]);
     let calls = sandbox.emulator.take_calls();
     let writes = calls.iter().filter(|call| call.is_write).count();
-    assert!(writes <= 30 && calls.len() - writes <= 30, "{writes} writes in {} calls", calls.len());
+    assert!(writes <= 35 && calls.len() - writes <= 35, "{writes} writes in {} calls", calls.len());
     assert_mentions(&sandbox.run(&["doctor"], "").exits(0).stdout, &["sheetsync 0.", "ok      a leading apostrophe"]);
 }
 
@@ -70,7 +70,9 @@ const MISBEHAVIOURS: &[Misbehaviour] = &[
         1,
         &["a column and a row"],
     ),
-        (r#"("ONE_OF_LIST".*)"numberValue":7"#, r#"$1"stringValue":"7""#, 0, &["a dropdown"]),
+    (r#"("ONE_OF_LIST".*)"numberValue":7"#, r#"$1"stringValue":"7""#, 0, &["a dropdown"]),
+    (r#""RAW""#, r#""USER_ENTERED""#, 1, &["plain values"]),
+    ("ASCENDING", "DESCENDING", 0, &["a sort"]),
     ("#N/A", "n/a", 0, &["error value"]),
     ("=COUNTIF", "COUNTIF", 0, &["structured reference"]),
     (r#"(\{"setBasicFilter".*),\{"setBasicFilter".*\]\}$"#, "$1]}", 0, &["longer range"]),
@@ -82,7 +84,7 @@ const MISBEHAVIOURS: &[Misbehaviour] = &[
     ("PASTE_NORMAL", "PASTE_FORMAT", 0, &["note", "error value"]),
     (r#"("PASTE_VALUES"\}\}),\{"setBasicFilter".*\]\}$"#, "$1]}", 0, &["lifted and restored"]),
     (r#""duplicateSheet""#, r#""unknown""#, 0, &["duplicate of the tab", "set aside"]),
-    (r#""deleteDimension""#, r#""unknown""#, 0, &["deleted under a filter", "comment thread"]),
+    (r#""deleteDimension""#, r#""unknown""#, 0, &["a sort", "deleted under a filter", "comment thread"]),
     ("DEFAULT_FOR_CURRENT_ACCESS", "OMITTED", 0, &["comment thread"]),
     (r#""fields":"userEnteredFormat""#, r#""fields":"note""#, 0, &["inherits formats"]),
     (r#"(_\d+)\.id""#, r#"${1}_dot""#, 0, &["a dot"]),

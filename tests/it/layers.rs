@@ -38,7 +38,8 @@ const LAYERS: [&str; 26] = [
 ];
 
 /// These parts of a feature are pure, and call nothing above the layer that imports them.
-const EARLY_PARTS: [(&str, &str); 9] = [
+const EARLY_PARTS: [(&str, &str); 10] = [
+    ("flush", "load::room"),
     ("flush", "write_back::columns"),
     ("flush", "write_back::rows"),
     ("flush", "selection::hidden"),

@@ -18,6 +18,7 @@ mod emulator;
 mod export;
 mod files;
 mod finance;
+mod large_loads;
 mod layers;
 mod library;
 mod login;

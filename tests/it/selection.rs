@@ -106,7 +106,7 @@ fn records_that_are_left_out_cost_few_calls_and_a_reload_writes_nothing() {
     assert_eq!(ids(&sandbox), "012");
     calls(&sandbox);
     write(&sandbox, records);
-    assert_eq!(calls(&sandbox), (2, 0));
+    assert_eq!(calls(&sandbox), (1, 0));
 }
 
 #[test]

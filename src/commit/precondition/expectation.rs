@@ -122,7 +122,7 @@ impl Expectation {
 
 /// Whether the plan adds or removes a record, or gives one another row.
 fn moves_rows(plan: &Plan) -> bool {
-    plan.rows_changing_hands().next().is_some() || !plan.inserted.is_empty()
+    plan.rows_changing_hands().next().is_some() || !plan.inserted.is_empty() || plan.sort.is_some()
 }
 
 /// Lists the rows to compare, and how much of each matters.

@@ -27,7 +27,7 @@ use crate::plan::people::copies::{self, CopyLimits};
 use crate::plan::people::{protected, tables};
 use crate::plan::render::{self, RowWriting};
 use crate::plan::resolve::{self, Overruled, RowChanges};
-use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, replace, top};
+use crate::plan::{column_changes, compact, currency_formats, describe, header, renames, reorder, replace, top};
 use crate::removed::{self, Archive, Fates, Returning};
 use crate::selection::hidden::Hidden;
 use crate::selection::rows as selected;
@@ -55,6 +55,8 @@ pub struct Options<'a> {
     pub max_bytes: usize,
     pub run: Option<RunMark>,
     pub orders: Option<&'a Orders>,
+    /// All of a `replace`, if the chains are only those that change something.
+    pub whole_load: Option<&'a [Chain]>,
     /// What the `Removed` tab holds for records that have no row.
     pub returning: &'a Returning,
     /// The chains are the last of their batch.
@@ -107,7 +109,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     if !matches!(options.intent, Intent::Upkeep | Intent::Review(_)) {
         ownership::claim(stream, chains, &mut plan.state)?;
     }
-    let columns = column_changes::plan_columns(stream, options.intent, tab, chains, header, &mut plan)?;
+    // The rows that a plan leaves as they are keep their columns' types.
+    let intent = if options.whole_load.is_some() { Intent::Mirror } else { options.intent };
+    let columns = column_changes::plan_columns(stream, intent, tab, chains, header, &mut plan)?;
     track_editable(stream, &columns, options.orders.is_some(), &mut plan);
     let mut baseline =
         Baseline::new(options.baseline, options.origin, stream, options.intent, tab, &plan.state, &columns);
@@ -123,7 +127,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     let Some((changes, mut layout)) = lay_out(stream, &rows, &baseline, chains, options, &mut plan.warnings)? else {
         return Ok(None);
     };
-    if protected::would_refuse_stage(&rows, &layout, &plan) {
+    // The stage of bulk appends has a row for each chain.
+    let is_bulk = options.stage_above.is_some() && layout.placed.len() == chains.len() + replayed;
+    if !(is_bulk || options.intent.is_atomic()) || protected::would_refuse_stage(&rows, &layout, &plan) {
         layout.placed.clear();
     }
 
@@ -155,8 +161,11 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         plan.differences = describe::differences(stream, &rows, &changes, &layout);
     }
     merged.record(&layout, options.describe, &mut plan);
-    if options.intent.is_atomic() {
-        plan.placed = layout.placed;
+    plan.placed = layout.placed;
+    if let Some(load) = options.whole_load
+        && reorder::sort(tab.map, load, &mut plan).is_none()
+    {
+        return Ok(None);
     }
     let is_filled = stored_rows == 0 || (completes && options.intent.is_full_load());
     selected::track(stream, options.origin, options.now, is_filled, &mut plan);
@@ -181,6 +190,9 @@ fn lay_out<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Option<(RowChanges<'a>, Layout)>> {
     let limits = CopyLimits { can_paste: options.copy_rows, free_cells: options.free_cells.unwrap_or(0) };
+    if let Some(load) = options.whole_load {
+        return Ok(reorder::lay_out(rows, chains, load, limits).ok());
+    }
     if options.intent == Intent::Replace {
         replace::refuse_strange_header(stream, rows.tab, chains)?;
         let (changes, ordered) = replace::lay_out(rows, chains)?;

@@ -69,6 +69,7 @@ impl Fixture {
             max_bytes: 1000,
             run: None,
             orders: None,
+            whole_load: None,
             describe: false,
             copy_rows,
             rewrite_unchanged,

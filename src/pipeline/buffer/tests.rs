@@ -12,7 +12,7 @@ use crate::model::stream::Mode;
 #[track_caller]
 fn check(script: &str) {
     let interval = Duration::from_secs(10);
-    let mut buffer = Buffer::new(FlushPolicy { interval, max_request_bytes: 1000, at_checkpoints: false });
+    let mut buffer = Buffer::new(FlushPolicy::new(interval, &Settings::new(140, u64::MAX, None)));
     let start = Instant::now();
     let mut now = start;
     for line in script.trim().lines().map(str::trim) {
@@ -26,7 +26,10 @@ fn check(script: &str) {
             "checkpoint" => buffer.checkpoint(rest.into(), || now),
             "retract" => buffer.retract(&stream("s"), change(&format!("delete {rest}")), now),
             "due" => result = buffer.due_at().map_or("never".into(), |due| (due - start).as_secs().to_string()),
-            "take" => result = describe(buffer.take(now)),
+            "take" => {
+                result = describe(buffer.take(now));
+                buffer.end_flush();
+            }
             "end" => result = describe(buffer.take_last(true)),
             "interrupt" => result = describe(buffer.take_last(false)),
             "fail" => {

@@ -178,6 +178,12 @@ impl RowMap {
         }
     }
 
+    /// Moves the key of each row from `top` on to its place, counted from `top`.
+    pub fn rearrange(&mut self, top: Row, places: &[u32]) {
+        let moved = (0..).zip(places).map(|(offset, &place)| (top + place, self.key(top + offset).map(Key::owned)));
+        self.rewrite(moved.collect());
+    }
+
     fn rewrite(&mut self, written: Vec<(Row, Option<Key>)>) {
         written.iter().for_each(|(row, _)| self.unlink(*row));
         // Left to grow by itself, the table would visit the keys in random order, with a cache miss for each.
