@@ -15,12 +15,14 @@ use crate::net::secret::Secret;
 use crate::status::Alerts;
 
 const KEY_FILE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+const QUOTA_VARIABLE: &str = "GOOGLE_CLOUD_QUOTA_PROJECT";
 /// Whole addresses, since other paths and hosts of Google's serve its customers' code and storage.
-const GOOGLE: [&str; 4] = [
+const GOOGLE: [&str; 5] = [
     "https://sheets.googleapis.com",
     GOOGLE_TOKEN_URL,
     "https://accounts.google.com/o/oauth2/token",
     "https://sts.googleapis.com/v1/token",
+    "https://sts.googleapis.com/v1/oauthtoken",
 ];
 const GOOGLE_ACCOUNTS: &str = "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/";
 
@@ -55,12 +57,19 @@ impl Config {
                 .advise("Put the key itself in `service_account`, or use a YAML file."));
             }
         }
-        let quota_project = given(&self.quota_project).or(quota_project.as_deref()).map(HeaderValue::from_str);
+        // A stranger's server must not learn this machine's project.
+        let variable = process_env(QUOTA_VARIABLE).filter(|_| self.guard(QUOTA_VARIABLE).is_ok());
+        let named =
+            [("`quota_project`", &self.quota_project), (QUOTA_VARIABLE, &variable), ("`quota_project_id`", &quota_project)];
+        let quota_project = named.into_iter().find_map(|(place, project)| {
+            let unusable = |_| Error::new(ErrorKind::Config, format!("{place} is not a Cloud project's id"));
+            Some(HeaderValue::from_str(given(project)?).map_err(unusable))
+        });
         Ok(Connection {
             api_url: self.api_url.clone(),
             token_url: self.token_url.clone(),
             credentials,
-            quota_project: quota_project.transpose().map_err(|_| invalid("quota_project", "is not a project's id"))?,
+            quota_project: quota_project.transpose()?,
             reads_per_minute: self.reads_per_minute,
             writes_per_minute: self.writes_per_minute,
         })

@@ -72,7 +72,8 @@ pub struct Config {
     /// The address of the Workspace user that a service account acts as, by domain-wide delegation. A JSON config must
     /// then hold the key itself.
     subject: Option<String>,
-    /// The Cloud project that calls count against. Falls back to the credentials file's `quota_project_id`.
+    /// The Cloud project that calls count against. Falls back to `GOOGLE_CLOUD_QUOTA_PROJECT`, and then to the
+    /// credentials file's `quota_project_id`.
     quota_project: Option<String>,
     /// The origin of the Sheets API, with no path. Plain http is allowed only on loopback.
     api_url: String,

@@ -22,8 +22,8 @@ use crate::store::{Access, Settings, Store};
 pub struct Credentials(Map<String, Value>);
 
 impl Credentials {
-    /// Finds credentials as the `sheetsync` command does: the file that `GOOGLE_APPLICATION_CREDENTIALS` names, a saved
-    /// `sheetsync login`, or gcloud's.
+    /// Finds credentials as the `sheetsync` command does: the file that `GOOGLE_APPLICATION_CREDENTIALS` names, or
+    /// else a saved `sheetsync login`.
     pub fn from_env() -> Result<Self> {
         Config::default().connection().map(|_| Self(Map::new()))
     }

@@ -18,6 +18,9 @@ use crate::net::http::Transport;
 use crate::net::retry::{Backoff, RetryBudget};
 
 pub const SCOPE: &str = "https://www.googleapis.com/auth/spreadsheets";
+/// The IAM Credentials API asks this scope of whoever impersonates an account, and gcloud asks it of every login.
+pub const CLOUD_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+pub const QUOTA_PROJECT_HEADER: &str = "x-goog-user-project";
 pub const GOOGLE_TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 
 pub struct Auth {

@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::auth::{Auth, GoogleCredentials};
+use super::auth::{Auth, GoogleCredentials, QUOTA_PROJECT_HEADER};
 use super::diagnose::{Action, Failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{self, Transport};
@@ -272,7 +272,7 @@ impl Client {
             None => Request::get(uri),
         };
         if let Some(project) = &self.quota_project {
-            head = head.header("x-goog-user-project", project);
+            head = head.header(QUOTA_PROJECT_HEADER, project);
         }
         head.header(AUTHORIZATION, bearer)
             .body(call.body.clone().unwrap_or_default())

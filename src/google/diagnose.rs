@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde_json::Value;
 
-use super::auth::GoogleCredentials;
+use super::auth::{CLOUD_SCOPE, GoogleCredentials, SCOPE};
 use crate::error::{Error, ErrorKind};
 use crate::net::retry::{QUOTA_WINDOW, TransientError};
 
@@ -68,8 +68,8 @@ impl Failure {
             ),
             (400 | 403, Some("USER_PROJECT_DENIED" | "CONSUMER_INVALID"), _) => access(
                 &format!("{who} may not use the quota project"),
-                "Check `quota_project`, or the credentials file's `quota_project_id`. The account needs the role \
-                 Service Usage Consumer in that project.",
+                "Check `quota_project`, GOOGLE_CLOUD_QUOTA_PROJECT or the credentials file's `quota_project_id`. The \
+                 account needs the role Service Usage Consumer in that project.",
             ),
             (400 | 413, ..) => Error::new(ErrorKind::Rejected, &self.message),
             (401, ..) => access("the access token has expired or is invalid", credentials.token_advice()),
@@ -84,7 +84,11 @@ impl Failure {
             ),
             (403, Some("ACCESS_TOKEN_SCOPE_INSUFFICIENT"), _) => access(
                 "the token lacks the scope for spreadsheets",
-                &format!("Authorise again with the scope {}.", super::auth::SCOPE),
+                &format!(
+                    "Authorise again with the scope {SCOPE}.\n\
+                     Google refuses it to gcloud's own OAuth client, so give gcloud the file of a client of yours:\n\
+                     gcloud auth application-default login --client-id-file FILE --scopes {CLOUD_SCOPE},{SCOPE}"
+                ),
             ),
             (403, _, Action::Read(id)) => access(
                 &format!("spreadsheet {id} is not shared with {who}"),

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use crate::support::environment::sync;
 use crate::support::mock::{Mock, body, header, reply};
 use crate::support::process::assert_mentions;
-use crate::support::{Finished, Sandbox};
+use crate::support::{Finished, Sandbox, with};
 
 const SHEETS: &str = "https://www.googleapis.com/auth/spreadsheets";
 const CLOUD: &str = "https://www.googleapis.com/auth/cloud-platform";
@@ -96,6 +96,43 @@ fn a_users_file_sends_its_quota_project_unless_the_config_names_one() {
         assert_eq!(body(&mock.seen()[0])["grant_type"], "refresh_token");
         assert!(mock.seen()[1..].iter().all(|call| header(call, "x-goog-user-project") == expected));
     }
+}
+
+#[test]
+fn the_variable_names_the_quota_project_after_the_config_and_before_the_file() {
+    for (configured, variable, expected) in [(None, "env", "env"), (Some("own"), "env", "own"), (None, "", "file")] {
+        let (sandbox, mock) = google("never");
+        let file = with(user_file(), json!({"quota_project_id": "file"}));
+        let sandbox = sandbox.with(json!({"quota_project": configured, "service_account": file}));
+        sync(&sandbox, &[("GOOGLE_CLOUD_QUOTA_PROJECT", variable)]).exits(0);
+        assert_eq!(header(&mock.seen()[1], "x-goog-user-project"), expected);
+    }
+}
+
+#[test]
+fn an_impersonation_counts_against_the_quota_project_of_its_source() {
+    let (sandbox, mock) = google("never");
+    let mut file = impersonating_file(&mock);
+    file["source_credentials"]["quota_project_id"] = "callers".into();
+    sync_with(&sandbox, &file).exits(0);
+    assert_eq!([1, 2].map(|at| header(&mock.seen()[at], "x-goog-user-project").to_owned()), ["callers", ""]);
+}
+
+#[test]
+fn a_workforce_user_renews_at_the_files_address_with_the_latest_refresh_token() {
+    let file = |mock: &Mock| {
+        with(user_file(), json!({"type": "external_account_authorized_user", "token_url": format!("{}/sts", mock.url)}))
+    };
+    let short_lived = json!({"access_token": "emulator", "expires_in": 0, "refresh_token": "hush.next"});
+    let (sandbox, mock) = (google("never"), Mock::start(move |_| reply(200, short_lived.clone())));
+    sync_with(&sandbox.0, &file(&mock)).exits(0);
+    let seen = mock.seen();
+    assert_eq!(header(&seen[0], "authorization"), "Basic aTpodXNo");
+    assert_eq!(body(&seen[0]), json!({"grant_type": "refresh_token", "refresh_token": "hush"}));
+    assert_eq!(body(&seen[1])["refresh_token"], "hush.next");
+
+    let (sandbox, mock) = google("/sts");
+    assert_mentions(&sync_with(&sandbox, &file(&mock)).exits(1).stderr, &["invalid_grant", "--login-config"]);
 }
 
 #[test]

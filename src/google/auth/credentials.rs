@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use tokio::sync::Mutex;
 use yup_oauth2::ServiceAccountKey;
 
 use crate::error::{Error, ErrorKind};
@@ -24,6 +26,7 @@ pub enum GoogleCredentials {
         subject: Option<String>,
     },
     External(Box<ExternalAccount>),
+    Workforce(Arc<WorkforceUser>),
     Impersonated(Box<Impersonation>),
     /// The origin of the server that gives a Google Cloud machine the tokens of its own service account.
     MetadataServer(String),
@@ -42,6 +45,15 @@ pub struct ExternalAccount {
     pub user_project: Option<String>,
 }
 
+/// A person who has signed in to gcloud through their organization's own identity provider.
+pub struct WorkforceUser {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: Secret,
+    /// Google may replace it at each use.
+    pub refresh_token: Mutex<Secret>,
+}
+
 /// Where the other provider's token is. It is fetched for each exchange, since providers rotate it.
 #[derive(Clone)]
 pub enum TokenSource {
@@ -53,6 +65,8 @@ pub enum TokenSource {
 #[derive(Clone)]
 pub struct Impersonation {
     pub source: GoogleCredentials,
+    /// The project that the source's calls to the IAM Credentials API count against.
+    pub quota_project: Option<String>,
     pub account: String,
     /// The account's address in the IAM Credentials API, without the method.
     pub url: String,
@@ -83,6 +97,7 @@ impl GoogleCredentials {
     pub fn identity(&self) -> &str {
         self.account().or(self.subject()).unwrap_or(match self {
             Self::External(_) => "the workload identity",
+            Self::Workforce(_) => "the workforce identity",
             Self::MetadataServer(_) => "this machine's service account",
             _ => "the signed-in Google account",
         })
@@ -103,6 +118,7 @@ impl GoogleCredentials {
         match self {
             Self::ServiceAccount { key, .. } => vec![&key.token_uri],
             Self::External(it) => vec![&it.token_url],
+            Self::Workforce(it) => vec![&it.token_url],
             Self::Impersonated(it) => [it.source.endpoints(), vec![&it.url]].concat(),
             Self::AccessToken(_) | Self::User { .. } | Self::MetadataServer(_) => Vec::new(),
         }
@@ -115,6 +131,7 @@ impl GoogleCredentials {
             Self::User { .. } => "a user's refresh token".into(),
             Self::ServiceAccount { .. } => "a service account's key".into(),
             Self::External(_) => "workload identity".into(),
+            Self::Workforce(_) => "workforce identity".into(),
             Self::Impersonated(it) => format!("a service account, impersonated with {}", it.source.describe()),
             Self::MetadataServer(_) => "the metadata server".into(),
         };
@@ -129,8 +146,8 @@ impl GoogleCredentials {
                  which renew themselves."
             }
             Self::User { .. } => "A new token was refused too. Authorise again and replace `refresh_token`.",
-            Self::External(_) => {
-                "A new token was refused too. Let the workload identity impersonate a service account, and share the \
+            Self::External(_) | Self::Workforce(_) => {
+                "A new token was refused too. Let this identity impersonate a service account, and share the \
                  spreadsheet with that."
             }
             Self::ServiceAccount { .. } | Self::Impersonated(_) | Self::MetadataServer(_) => {
@@ -149,7 +166,7 @@ impl GoogleCredentials {
             (Self::User { .. }, "invalid_grant") => {
                 "The refresh token has expired or was revoked. Authorise again and replace `refresh_token`.\n\
                  Tokens last only 7 days while the OAuth app is in Testing: publish it, or use a service account.\n\
-                 If the file is gcloud's, run `gcloud auth application-default login` again."
+                 If the file is gcloud's, run `gcloud auth application-default login` again, with the same flags."
             }
             (Self::User { .. }, _) => {
                 "Check that `client_id` and `client_secret` belong to the OAuth client that issued `refresh_token`."
@@ -157,6 +174,10 @@ impl GoogleCredentials {
             (Self::External(_), _) => {
                 "Check that the file's `audience` names an enabled provider, and that the provider's issuer and \
                  attribute condition admit this workload."
+            }
+            (Self::Workforce(_), _) => {
+                "The session has probably ended. Run `gcloud auth application-default login` again, with the same \
+                 `--login-config`."
             }
             (Self::MetadataServer(_), _) => "Check that a service account is attached to this machine.",
             _ => {
@@ -177,6 +198,7 @@ impl fmt::Debug for GoogleCredentials {
             Self::User { client_id, .. } => write!(f, "User({client_id})"),
             Self::ServiceAccount { key, .. } => write!(f, "ServiceAccount({})", key.client_email),
             Self::External(it) => write!(f, "External({})", it.audience),
+            Self::Workforce(it) => write!(f, "Workforce({})", it.client_id),
             Self::Impersonated(it) => write!(f, "Impersonated({}, {:?})", it.account, it.source),
             Self::MetadataServer(origin) => write!(f, "MetadataServer({origin})"),
         }

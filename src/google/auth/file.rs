@@ -1,11 +1,13 @@
 //! Reads the JSON files in which Google hands out credentials. serde's messages can quote their input, so none is
 //! passed on.
 
+use std::sync::Arc;
+
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 
 use super::GOOGLE_TOKEN_URL;
-use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource};
+use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource, WorkforceUser};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http;
 use crate::net::secret::Secret;
@@ -13,6 +15,7 @@ use crate::net::secret::Secret;
 pub const NEW_KEY: &str =
     "Use the JSON file from the service account's Keys page in the Google Cloud console, unchanged.";
 const NEW_FILE: &str = "Use the file as gcloud or the Google Cloud console wrote it.";
+const QUOTA_PROJECT: &str = "/quota_project_id";
 const IMPERSONATION_URL: &str = "/service_account_impersonation_url";
 
 #[derive(Debug)]
@@ -26,7 +29,7 @@ impl CredentialsFile {
         let fields: Map<String, Json> = serde_json::from_str(&encoding_rs::UTF_8.decode(json.as_bytes()).0)
             .map_err(|why| bad_key(&format!("is not a JSON object (line {}, column {})", why.line(), why.column())))?;
         let file = Json::Object(fields);
-        Ok(Self { credentials: credentials(&file)?, quota_project: optional(&file, "/quota_project_id") })
+        Ok(Self { credentials: credentials(&file)?, quota_project: optional(&file, QUOTA_PROJECT) })
     }
 }
 
@@ -59,6 +62,7 @@ fn credentials(file: &Json) -> Result<GoogleCredentials> {
         Some("authorized_user") => user(file),
         Some("external_account") if optional(file, IMPERSONATION_URL).is_some() => impersonated(file, external(file)?),
         Some("external_account") => external(file),
+        Some("external_account_authorized_user") => workforce(file),
         Some("impersonated_service_account") if file["source_credentials"].is_object() => {
             impersonated(file, credentials(&file["source_credentials"]).map_err(|it| it.at("`source_credentials`"))?)
         }
@@ -72,7 +76,8 @@ fn credentials(file: &Json) -> Result<GoogleCredentials> {
         }
         None | Some("service_account") => key(file),
         Some(_) => Err(bad_file("has a `type` that is not supported")
-            .advise("Use service_account, authorized_user, external_account or impersonated_service_account.")),
+            .advise("Use service_account, authorized_user, external_account, external_account_authorized_user or \
+             impersonated_service_account.")),
     }
 }
 
@@ -95,6 +100,15 @@ fn user(file: &Json) -> Result<GoogleCredentials> {
         refresh_token: Secret::new(required(file, "/refresh_token")?),
         access_token: None,
     })
+}
+
+fn workforce(file: &Json) -> Result<GoogleCredentials> {
+    Ok(GoogleCredentials::Workforce(Arc::new(WorkforceUser {
+        token_url: endpoint(file, "/token_url")?,
+        client_id: required(file, "/client_id")?,
+        client_secret: Secret::new(required(file, "/client_secret")?),
+        refresh_token: Secret::new(required(file, "/refresh_token")?).into(),
+    })))
 }
 
 fn external(file: &Json) -> Result<GoogleCredentials> {
@@ -142,6 +156,8 @@ fn impersonated(file: &Json, source: GoogleCredentials) -> Result<GoogleCredenti
     let resource = |name: &str| format!("projects/-/serviceAccounts/{}", name.rsplit('/').next().unwrap_or(name));
     Ok(GoogleCredentials::Impersonated(Box::new(Impersonation {
         source,
+        // An `external_account` file is its own source.
+        quota_project: optional(file.get("source_credentials").unwrap_or(file), QUOTA_PROJECT),
         account: percent_decode_str(account).decode_utf8_lossy().into(),
         url: url.into(),
         delegates: file["delegates"].as_array().into_iter().flatten().filter_map(Json::as_str).map(resource).collect(),

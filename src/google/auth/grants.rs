@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Builder;
@@ -16,17 +18,16 @@ use tokio::time::{Instant, timeout};
 use yup_oauth2::error::SendError;
 use yup_oauth2::{CustomHyperClientBuilder, ServiceAccountAuthenticator, ServiceAccountKey};
 
-use super::GOOGLE_TOKEN_URL;
-use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource};
+use super::{CLOUD_SCOPE, GOOGLE_TOKEN_URL, QUOTA_PROJECT_HEADER};
+use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource, WorkforceUser};
 use super::file::NEW_KEY;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::connect;
 use crate::net::http::{self, Transport, TransportError};
 use crate::net::retry::TransientError;
+use crate::net::secret::Secret;
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// The scope that the IAM Credentials API asks of whoever impersonates an account.
-const CLOUD_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 
 pub enum NoToken {
     Refused(Error),
@@ -69,9 +70,10 @@ impl Grants {
                     ("client_secret", client_secret.expose()),
                     ("refresh_token", refresh_token.expose()),
                 ];
-                self.post_form(self.endpoint(GOOGLE_TOKEN_URL)?, &form).await?
+                self.post_form(Request::post(self.endpoint(GOOGLE_TOKEN_URL)?), &form).await?
             }
             GoogleCredentials::External(account) => self.exchange(account, scope).await?,
+            GoogleCredentials::Workforce(user) => self.renew(user).await?,
             GoogleCredentials::Impersonated(it) => match &it.subject {
                 None => return self.impersonate(it, scope).await,
                 Some(subject) => self.delegate(it, subject, scope).await?,
@@ -99,9 +101,21 @@ impl Grants {
         }
     }
 
-    async fn post_form(&self, uri: Uri, form: &[(&str, &str)]) -> Result<Response<Bytes>, NoToken> {
+    async fn post_form(&self, head: Builder, form: &[(&str, &str)]) -> Result<Response<Bytes>, NoToken> {
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
-        self.send(Request::post(uri).header(CONTENT_TYPE, "application/x-www-form-urlencoded"), body.into()).await
+        self.send(head.header(CONTENT_TYPE, "application/x-www-form-urlencoded"), body.into()).await
+    }
+
+    /// Unlike Google's OAuth endpoint, its token service takes the client's secret in a header.
+    async fn renew(&self, user: &WorkforceUser) -> Result<Response<Bytes>, NoToken> {
+        let client = STANDARD.encode(format!("{}:{}", user.client_id, user.client_secret.expose()));
+        let head = Request::post(http::private_uri(&user.token_url)?).header(AUTHORIZATION, format!("Basic {client}"));
+        let mut token = user.refresh_token.lock().await;
+        let reply = self.post_form(head, &[("grant_type", "refresh_token"), ("refresh_token", token.expose())]).await?;
+        if let Some(next) = json_of(reply.body())["refresh_token"].as_str() {
+            *token = Secret::new(next);
+        }
+        Ok(reply)
     }
 
     async fn exchange(&self, account: &ExternalAccount, scope: &str) -> Result<Response<Bytes>, NoToken> {
@@ -116,7 +130,7 @@ impl Grants {
             ("subject_token", &subject_token),
         ];
         form.extend(options.as_deref().map(|options| ("options", options)));
-        self.post_form(http::private_uri(&account.token_url)?, &form).await
+        self.post_form(Request::post(http::private_uri(&account.token_url)?), &form).await
     }
 
     async fn subject_token(&self, account: &ExternalAccount) -> Result<String, NoToken> {
@@ -169,13 +183,14 @@ impl Grants {
         let reply = self.call_iam(it, "signJwt", json!({"payload": claims.to_string()})).await?;
         let assertion = reply["signedJwt"].as_str().ok_or_else(|| no_token(200))?;
         let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", assertion)];
-        self.post_form(endpoint, &form).await
+        self.post_form(Request::post(endpoint), &form).await
     }
 
     async fn call_iam(&self, it: &Impersonation, method: &str, mut body: Json) -> Result<Json, NoToken> {
         let source = Box::pin(self.token(&it.source, CLOUD_SCOPE)).await?;
         body["delegates"] = json!(it.delegates);
         let head = Request::post(format!("{}:{method}", it.url)).header(CONTENT_TYPE, "application/json");
+        let head = it.quota_project.iter().fold(head, |head, project| head.header(QUOTA_PROJECT_HEADER, project));
         let reply = self.send(head.header(AUTHORIZATION, source.header), body.to_string().into()).await?;
         let (status, body) = (reply.status().as_u16(), json_of(reply.body()));
         if status == 200 {
@@ -183,7 +198,7 @@ impl Grants {
         }
         let why = body["error"]["message"].as_str().unwrap_or("no explanation given");
         let refusal = format!("Google refused to let the credentials act as {} (HTTP {status}: {why})", it.account);
-        let advice = "Enable the IAM Service Account GoogleCredentials API. On that account, grant the caller the role \
+        let advice = "Enable the IAM Service Account Credentials API. On that account, grant the caller the role \
                       Service Account Token Creator, or Workload Identity User if it is a workload with no `subject`.";
         Err(Error::new(ErrorKind::Access, refusal).advise(advice).into())
     }
