@@ -110,6 +110,16 @@ impl Error {
         Self { source: Some(Arc::new(source)), ..self }
     }
 
+    /// Joins two problems, so that a person can mend both before the next try.
+    #[must_use]
+    pub(crate) fn and(self, other: Option<Self>) -> Self {
+        let Some(other) = other else { return self };
+        let [own, others] = [&self, &other].map(|it| it.summary.as_ref().unwrap_or(&it.message));
+        let summary = Some(format!("{own}; {others}"));
+        let advice = self.advice.into_iter().chain(other.advice).reduce(|first, second| format!("{first}\n{second}"));
+        Self { message: format!("{}; {}", self.message, other.message), summary, advice, ..self }
+    }
+
     /// Says where the problem is, such as a line or a stream.
     #[must_use]
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {

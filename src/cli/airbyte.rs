@@ -7,7 +7,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::{connector, stdio};
+use super::{connector, output, stdio};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{Flusher, KeyChange, describe_key};
@@ -80,7 +80,7 @@ async fn check(config: &str) -> Result<()> {
     };
     let status = match outcome.await {
         Ok(()) => json!({"status": "SUCCEEDED"}),
-        Err(error) => json!({"status": "FAILED", "message": error.to_string()}),
+        Err(error) => json!({"status": "FAILED", "message": output::advised(&error).to_string()}),
     };
     say(&json!({"type": "CONNECTION_STATUS", "connectionStatus": status}))
 }
@@ -165,7 +165,7 @@ fn error_trace(error: &Error) -> Json {
         ErrorKind::Input | ErrorKind::Record | ErrorKind::Rejected | ErrorKind::Io => "system_error",
     };
     let now = jiff::Timestamp::now().as_millisecond() as f64;
-    let error = json!({"message": error.to_string(), "internal_message": error.message, "failure_type": failure_type});
+    let error = json!({"message": output::advised(error).to_string(), "internal_message": error.message, "failure_type": failure_type});
     json!({"type": "TRACE", "trace": {"type": "ERROR", "emitted_at": now, "error": error}})
 }
 
@@ -178,7 +178,8 @@ impl<S: Subscriber> Layer<S> for LogMessages {
         match *event.metadata().level() {
             Level::ERROR => eprintln!("error: {}", printable(&message)),
             level => {
-                let log = json!({"type": "LOG", "log": {"level": level.as_str(), "message": message}});
+                let log =
+                    json!({"type": "LOG", "log": {"level": level.as_str(), "message": output::logged(level, message)}});
                 stdio::print([log.to_string()]).ok();
             }
         }

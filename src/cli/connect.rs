@@ -1,17 +1,28 @@
-//! The flags that name a spreadsheet.
+//! The flags that name a config and a spreadsheet.
 
+use std::path::Path;
+
+use super::report;
 use crate::config::Config;
+use crate::config::starter::USUAL_FILE;
 use crate::error::{Error, Result};
 use crate::model::stream::Stream;
 use crate::pipeline::Spreadsheet;
-use crate::store::Access;
+use crate::store::{Access, Settings};
+
+/// The config of a person's command. A connector's verb never looks for one.
+#[derive(clap::Args)]
+pub struct ConfigFlag {
+    /// Inline JSON, or the path of a JSON or YAML file; by default sheetsync.yaml, if this folder has one
+    #[arg(long, value_name = "JSON|FILE")]
+    config: Option<String>,
+}
 
 /// The flags that name a spreadsheet and the way to reach it.
 #[derive(clap::Args)]
 pub struct Named {
-    /// Inline JSON, or the path of a JSON or YAML file
-    #[arg(long, value_name = "JSON|FILE")]
-    config: Option<String>,
+    #[command(flatten)]
+    config: ConfigFlag,
     /// The spreadsheet's id, or its URL
     #[arg(long, value_name = "ID|URL")]
     spreadsheet: Option<String>,
@@ -27,9 +38,19 @@ pub struct Target {
     create: bool,
 }
 
+impl ConfigFlag {
+    fn argument(&self) -> Option<&str> {
+        self.config.as_deref().or_else(|| Path::new(USUAL_FILE).exists().then_some(USUAL_FILE))
+    }
+
+    pub fn load(&self) -> Result<Config> {
+        Config::load(self.argument())
+    }
+}
+
 impl Named {
     pub fn config(&self) -> Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
+        let mut config = self.config.load()?;
         if let Some(named) = &self.spreadsheet {
             config.set_spreadsheet(named)?;
         }
@@ -42,8 +63,38 @@ impl Target {
         self.named.config()
     }
 
-    pub async fn spreadsheet(&self, config: &Config, access: Access) -> Result<Spreadsheet> {
-        if self.create { config.spreadsheet_or_new(access).await } else { config.spreadsheet(access) }
+    /// What keeps the spreadsheet from being opened. A command adds it to its own errors, so that one names them all.
+    pub fn lacks(&self, config: &Config) -> Option<Error> {
+        if self.create || config.spreadsheet_id.is_some() {
+            return config.connection().err();
+        }
+        let mut error = config.client_and_id().err()?;
+        if !config.connection().is_ok_and(|it| it.credentials.account().is_some()) {
+            let create = "With your own login, `--create` makes a new spreadsheet.";
+            error.advice = error.advice.map(|advice| format!("{advice}\n{create}"));
+        }
+        Some(error)
+    }
+
+    /// Opens the spreadsheet, or makes one that has this title and is for these streams.
+    pub async fn open(
+        &self,
+        config: &Config,
+        settings: Settings,
+        title: &str,
+        streams: &[Stream],
+    ) -> Result<Spreadsheet> {
+        self.lacks(config).map_or(Ok(()), Err)?;
+        config.spreadsheet_or_new(settings, title, streams).await.inspect(report::opened)
+    }
+
+    /// A command that is run again and again must not make a spreadsheet each time, so a new one goes into the config.
+    pub fn remember(&self, config: &Config, sheet: &Spreadsheet) {
+        match self.named.config.argument() {
+            _ if config.spreadsheet_id.is_some() => {}
+            Some(path) if config.record_spreadsheet(path, sheet.id()) => tracing::info!("added its id to {path}"),
+            _ => tracing::warn!("set `spreadsheet_id` to {} in the config, or the next run makes another", sheet.id()),
+        }
     }
 }
 

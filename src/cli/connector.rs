@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use super::{report, stdio};
+use super::{output, report, stdio};
 use crate::config::Config;
+use crate::config::create::STRIPE_TITLE;
 use crate::error::{Error, Result};
 use crate::model::batch::Batch;
 use crate::model::stream::Stream;
@@ -49,7 +50,7 @@ impl WithCatalog {
     async fn open(&self) -> Result<(Vec<CatalogStream>, Spreadsheet)> {
         let config = self.config.load()?;
         let catalog = config.catalog(&self.catalog)?;
-        let sheet = config.spreadsheet_or_new(Access::Write).await?;
+        let sheet = config.spreadsheet_or_new(config.store_settings(), STRIPE_TITLE, &streams(&catalog)).await?;
         if config.spreadsheet_id.is_none() {
             say(
                 "control",
@@ -65,7 +66,7 @@ fn say(kind: &str, payload: Json) -> Result<()> {
 }
 
 fn say_failed(error: &Error) {
-    say("connection_status", json!({"status": "failed", "message": error.to_string()})).ok();
+    say("connection_status", json!({"status": "failed", "message": output::advised(error).to_string()})).ok();
 }
 
 pub fn streams(catalog: &[CatalogStream]) -> Vec<Stream> {

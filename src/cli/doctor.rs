@@ -4,7 +4,7 @@ use std::env::consts::{ARCH, OS};
 
 use serde_json::json;
 
-use super::{connect, stdio};
+use super::{connect, output, stdio};
 use crate::doctor::{self, Finding, State};
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::count;
@@ -15,32 +15,30 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Args {
     #[command(flatten)]
     named: connect::Named,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = args.named.config()?;
     if config.has_sources() {
         // A schedule or a source that `run` would refuse must not pass.
-        config.jobs()?;
+        config.jobs().map_err(|error| error.and(config.client_and_id().err()))?;
     }
     let target = config.client_and_id()?;
-    let mut printed = stdio::print((!args.json).then(|| format!("sheetsync {VERSION} on {OS} {ARCH}")));
+    let mut printed = output::say([format!("sheetsync {VERSION} on {OS} {ARCH}")]);
     let mut findings = Vec::new();
     // A closed stdout must not keep the scratch tabs from being removed, so its error waits.
     let found = |finding: Finding| {
-        if printed.is_ok() && !args.json {
-            printed = stdio::print([line(&finding)]);
+        if printed.is_ok() {
+            let lines = [line(&finding)];
+            printed = if finding.state == State::Ok { output::say(lines) } else { output::insist(lines) };
         }
         findings.push(finding);
+        output::show_progress(format!("{} made", count(findings.len(), "check")));
     };
     doctor::examine(&config, target, stdio::stop_signal()?.cancelled_owned(), found).await;
     printed?;
     let failures = findings.iter().filter(|finding| finding.state == State::Failed).count();
-    let report = json!({"version": VERSION, "os": OS, "arch": ARCH, "ok": failures == 0, "checks": findings});
-    stdio::print(args.json.then(|| report.to_string()))?;
+    output::record(&json!({"version": VERSION, "os": OS, "arch": ARCH, "checks": findings}));
     if failures == 0 {
         Ok(())
     } else {

@@ -1,11 +1,13 @@
 //! `sheetsync export`: a tab's records, with people's cells, on stdout.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use super::{connect, stdio};
+use super::{connect, output, stdio};
 use crate::error::{Error, ErrorKind, Result};
 use crate::export::{Changes, CsvLines, Record};
 use crate::store::Access;
+use crate::text::count;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -36,9 +38,11 @@ pub async fn run(args: Args) -> Result<()> {
     let stream = args.stream.as_ref().or(only_configured).ok_or_else(|| {
         Error::new(ErrorKind::Config, "no stream is named")
             .advise("Pass `--stream`, with a stream or the title of its tab.")
+            .and(config.client_and_id().err())
     })?;
     let (tab, exclude) = config.exported(stream)?;
     let sheet = config.spreadsheet(Access::DryRun)?;
+    output::show_progress("reading the tab");
     let mut changes = args.changes.map(|path| Changes::open(path, sheet.id())).transpose()?;
     let mut records = sheet.records_of(stream, tab, exclude.clone()).await?;
     let mut names = records.export.headers();
@@ -55,6 +59,10 @@ pub async fn run(args: Args) -> Result<()> {
         names = changes.names.register_all(&names);
     }
 
+    if std::io::stdout().is_terminal() {
+        // The records themselves show the progress.
+        output::end_progress();
+    }
     let csv = (args.format == Format::Csv).then(|| records.export.csv_lines(names));
     stdio::print(csv.as_ref().map(CsvLines::header))?;
     let follows_changes = changes.is_some();
@@ -63,8 +71,12 @@ pub async fn run(args: Args) -> Result<()> {
         Some(csv) => stdio::queue(&csv.line(&record)?),
         None => stdio::queue(&serde_json::to_string(&record).expect("a record is JSON")),
     };
-    while let Some(record) = records.next().await? {
+    for read in 1_u64.. {
+        let Some(record) = records.next().await? else { break };
         print(record)?;
+        if read % 1000 == 0 {
+            output::show_progress(format!("{} read", count(read, "record")));
+        }
     }
     if follows_changes {
         records.departed().await?.into_iter().try_for_each(print)?;

@@ -16,8 +16,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::stdio;
-use crate::config::Config;
+use super::{connect, stdio};
 use crate::error::{Error, ErrorKind, Result};
 use crate::google::login::{self, AGAIN, Attempt};
 use crate::net::http::{self, Https, Transport};
@@ -35,9 +34,8 @@ pub struct Args {
     /// Its secret; else the config's, or GOOGLE_CLIENT_SECRET
     #[arg(long, value_name = "SECRET")]
     client_secret: Option<String>,
-    /// Inline JSON, or the path of a JSON or YAML file
-    #[arg(long, value_name = "JSON|FILE")]
-    config: Option<String>,
+    #[command(flatten)]
+    config: connect::ConfigFlag,
     /// Only print the consent page's address
     #[arg(long)]
     no_browser: bool,
@@ -47,7 +45,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = Config::load(args.config.as_deref())?;
+    let config = args.config.load()?;
     let (client, token_url) = config.oauth_client(args.client_id, args.client_secret.map(Secret::new))?;
     http::private_uri(&args.consent_url).map_err(|error| error.at("--consent-url"))?;
     let token_url = http::private_uri(token_url)?;

@@ -7,7 +7,9 @@ mod demo;
 mod doctor;
 mod emulator;
 mod export;
+mod init;
 mod login;
+mod output;
 mod refresh;
 mod report;
 mod singer;
@@ -18,8 +20,9 @@ mod sync;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::output::Manner;
 use crate::error::{Error, ErrorKind, Result};
 
 macro_rules! examples {
@@ -29,7 +32,7 @@ macro_rules! examples {
 /// Keeps tabs of a shared Google spreadsheet in step with Stripe-style records and other change streams.
 #[derive(Parser)]
 #[command(name = "sheetsync", version)]
-#[command(after_help = examples!("demo --serve", "login", "sync orders.csv --create --mode full_cdc --key id", "help sync"))]
+#[command(after_help = examples!("demo --serve", "login", "init orders.csv", "run --once --create", "help sync"))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -40,12 +43,21 @@ enum Command {
     /// Sync sample records into a built-in emulator, with no account
     #[command(after_help = examples!("demo", "demo --serve --port 8085"))]
     Demo(demo::Args),
+    /// Write sheetsync.yaml for a file, a PostgreSQL table or Stripe
+    #[command(after_help = examples!(
+        "init orders.csv",
+        "init postgres://me@localhost/shop --table orders --spreadsheet URL",
+        "init stripe"
+    ))]
+    #[command(args = output::flags())]
+    Init(init::Args),
     /// Fill tabs from a Stripe account, and keep them current
     #[command(after_help = examples!(
         "stripe --spreadsheet URL --preset finance --since 2026-01-01 --follow",
         "stripe --spreadsheet URL --streams customers,subscriptions,invoices --follow",
         "stripe --config sheets.yaml --resync"
     ))]
+    #[command(args = output::flags())]
     Stripe(stripe::Args),
     /// Store a file or stdin in a tab
     #[command(after_help = examples!(
@@ -53,6 +65,7 @@ enum Command {
         "sync plans.jsonl --spreadsheet URL --mode mirror --key id --dry-run",
         "sync report.csv --create --mode replace"
     ))]
+    #[command(args = output::flags())]
     Sync(sync::Args),
     /// Print a tab's records with the cells that people added
     #[command(after_help = examples!(
@@ -60,18 +73,23 @@ enum Command {
         "export --config sheets.yaml --stream invoices --changes seen.json",
         "export --spreadsheet URL --stream invoices --format csv > invoices.csv"
     ))]
+    #[command(arg = output::quiet_flag())]
     Export(export::Args),
     /// Keep tabs fresh from files and commands, on a schedule
-    #[command(after_help = examples!("run --config sheets.yaml", "run --config sheets.yaml --once"))]
+    #[command(after_help = examples!("run", "run --once --create", "run --config sheets.yaml --once"))]
+    #[command(args = output::flags())]
     Run(refresh::RunArgs),
     /// Refresh one scheduled tab now
     #[command(after_help = examples!("refresh orders --config sheets.yaml --cascade"))]
+    #[command(args = output::flags())]
     Refresh(refresh::RefreshArgs),
     /// Show how each tab stands; exits 1 if one is failed or overdue
     #[command(after_help = examples!("status --spreadsheet URL", "status --config sheets.yaml --json"))]
+    #[command(args = output::flags())]
     Status(status::Args),
     /// Try the set-up, and what sheetsync assumes of Google; exits 1 if a sync could not work
     #[command(after_help = examples!("doctor --spreadsheet URL", "doctor --config sheets.yaml --json"))]
+    #[command(args = output::flags())]
     Doctor(doctor::Args),
     /// Sign in with a Google account, for later commands to use
     #[command(after_help = examples!(
@@ -116,6 +134,7 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Demo(args) => demo::run(args).await,
+            Self::Init(args) => init::run(args).await,
             Self::Stripe(args) => stripe::run(args).await,
             Self::Sync(args) => sync::run(args).await,
             Self::Export(args) => export::run(args).await,
@@ -144,10 +163,24 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 
 /// Runs the `sheetsync` command with the process's arguments.
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
+    let mut cli = Cli::command();
+    let given = cli.try_get_matches_from_mut(std::env::args_os()).unwrap_or_else(|error| refuse(&error));
+    let (name, flags) = given.subcommand().expect("a command is required");
+    Manner::of(cli.find_subcommand(name).expect("it was just parsed"), flags).adopt();
+    match Cli::from_arg_matches(&given).unwrap_or_else(|error| refuse(&error)).command {
         Command::Airbyte(args) => finish_as_airbyte(args),
         command => finish(command.run()),
     }
+}
+
+/// A script that asks for JSON gets it for a wrong call too.
+fn refuse(error: &clap::Error) -> ! {
+    if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+        Manner { is_json: true, ..Manner::default() }.adopt();
+        output::logged(tracing::Level::ERROR, error.to_string().trim_start_matches("error: ").trim_end().into());
+        output::conclude(false).ok();
+    }
+    error.exit()
 }
 
 /// Runs the `destination-sheetsync` command with the process's arguments.
@@ -176,13 +209,14 @@ fn finish(command: impl Future<Output = Result<()>>) -> ExitCode {
         }
         Err(cause) => Err(Error::new(ErrorKind::Io, format!("cannot start: {cause}"))),
     };
-    outcome.map_or_else(
-        |error| {
-            tracing::error!("{error}");
-            ExitCode::from(error.exit_code())
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    output::end_progress();
+    let fail = |error: Error| {
+        tracing::error!("{}", output::advised(&error));
+        ExitCode::from(error.exit_code())
+    };
+    let failure = outcome.err().map(fail);
+    let unprinted = output::conclude(failure.is_none()).err().map(fail);
+    failure.or(unprinted).unwrap_or(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -6,21 +6,17 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{report, stdio};
+use super::connect::Target;
+use super::{output, report, stdio};
+use crate::config::create::title_for;
 use crate::config::{Config, Jobs};
 use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::Spreadsheet;
 use crate::schedule::lease::Leases;
 use crate::schedule::run_loop;
 use crate::schedule::runner::{Outcome, Runner, stopped};
 use crate::store::{Access, Settings};
 use crate::write_back::Consent;
-
-#[derive(clap::Args)]
-pub struct Declared {
-    /// A YAML or JSON file whose streams have a `source`
-    #[arg(long, value_name = "FILE")]
-    config: String,
-}
 
 #[derive(clap::Args)]
 pub struct Overrides {
@@ -57,7 +53,7 @@ impl HeldEdits {
 #[derive(clap::Args)]
 pub struct RunArgs {
     #[command(flatten)]
-    declared: Declared,
+    target: Target,
     /// Do what is due and exit, for cron, CI or Airflow
     #[arg(long)]
     once: bool,
@@ -70,7 +66,7 @@ pub struct RefreshArgs {
     /// The stream
     name: String,
     #[command(flatten)]
-    declared: Declared,
+    target: Target,
     /// Refresh its dependencies first
     #[arg(long)]
     cascade: bool,
@@ -78,41 +74,47 @@ pub struct RefreshArgs {
     #[arg(long)]
     full: bool,
     /// Run the source, list the rows that would change, and write nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "create")]
     dry_run: bool,
     #[command(flatten)]
     overrides: Overrides,
 }
 
-impl Declared {
-    fn runner(&self, overrides: &Overrides, access: Access) -> Result<Runner> {
-        let config = Config::load(Some(&self.config))?;
-        if config.preset.is_some() {
-            tracing::warn!(
-                "`preset` applies only to `sheetsync stripe`, so this makes none of its tabs or reports. To keep those \
-                 current, run that command with `--follow`, or from cron"
-            );
-        }
-        let mut all = config.jobs()?;
-        all.jobs.iter_mut().for_each(|job| job.stream.options.allow_mass_delete |= overrides.allow_mass_delete);
-        let cancel = stdio::stop_signal()?;
-        Ok(Runner {
-            cancel,
-            consent: overrides.edits.consent(),
-            allow_mode_change: overrides.allow_mode_change,
-            ..runner(all, config, access)?
-        })
+async fn start(target: &Target, overrides: &Overrides, access: Access) -> Result<Runner> {
+    let config = target.config()?;
+    if config.preset.is_some() {
+        tracing::warn!(
+            "`preset` applies only to `sheetsync stripe`, so this makes none of its tabs or reports. To keep those \
+             current, run that command with `--follow`, or from cron"
+        );
     }
-}
+    let mut all = config.jobs().map_err(|error| error.and(target.lacks(&config)))?;
+    if let Some(error) = target.lacks(&config) {
+        return Err(error.and(config.reads_stripe().then(|| config.stripe_streams(&[], false).err()).flatten()));
+    }
+    all.jobs.iter_mut().for_each(|job| job.stream.options.allow_mass_delete |= overrides.allow_mass_delete);
+    let cancel = stdio::stop_signal()?;
 
-/// A runner that no signal stops, and that has no consent to any change.
-pub fn runner(all: Jobs, config: Config, access: Access) -> Result<Runner> {
     let leases = Leases::new(config.cache_dir());
     let renewing = leases.clone();
     let renewal = Arc::new(move |note: &_, now| renewing.renewed(note, now));
-    let sheet = config.spreadsheet_with(Settings { access, renewal: Some(renewal), ..config.store_settings() })?;
-    let (storing, cancel) = (Mutex::new(()), CancellationToken::new());
+    let settings = Settings { access, renewal: Some(renewal), ..config.store_settings() };
+    let streams: Vec<_> = all.jobs.iter().map(|job| job.stream.clone()).collect();
+    output::show_progress("refreshing what is due");
+    let sheet = target.open(&config, settings, &title_for(&streams).unwrap_or_default(), &streams).await?;
+    target.remember(&config, &sheet);
     Ok(Runner {
+        cancel,
+        consent: overrides.edits.consent(),
+        allow_mode_change: overrides.allow_mode_change,
+        ..runner(all, config, sheet, leases)
+    })
+}
+
+/// A runner that no signal stops, and that has no consent to any change.
+pub fn runner(all: Jobs, config: Config, sheet: Spreadsheet, leases: Leases) -> Runner {
+    let (storing, cancel) = (Mutex::new(()), CancellationToken::new());
+    Runner {
         config,
         all,
         sheet,
@@ -123,7 +125,8 @@ pub fn runner(all: Jobs, config: Config, access: Access) -> Result<Runner> {
         is_full: false,
         cancel,
         on_success: report::summarise_briefly,
-    })
+        on_flush: report::count_flush,
+    }
 }
 
 pub async fn run(args: RunArgs) -> Result<()> {
@@ -134,7 +137,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
         )
         .advise("Pass them to `sheetsync refresh STREAM`, or add `--once`."));
     }
-    let runner = args.declared.runner(&args.overrides, Access::Write)?;
+    let runner = start(&args.target, &args.overrides, Access::Write).await?;
     for entry in runner.all.entries.iter().filter(|entry| entry.cadence.is_none() && entry.depends_on.is_empty()) {
         tracing::info!("{:?} has no `refresh`, so only `sheetsync refresh` fills it", entry.name);
     }
@@ -143,7 +146,7 @@ pub async fn run(args: RunArgs) -> Result<()> {
 
 pub async fn refresh(args: RefreshArgs) -> Result<()> {
     let access = if args.dry_run { Access::DryRun } else { Access::Write };
-    let runner = Runner { is_full: args.full, ..args.declared.runner(&args.overrides, access)? };
+    let runner = Runner { is_full: args.full, ..start(&args.target, &args.overrides, access).await? };
     let target = runner.all.position(&args.name)?;
     let mut dependencies = BTreeSet::new();
     for (at, entry) in runner.all.entries.iter().enumerate().rev() {
@@ -155,6 +158,7 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
     let mut unsent = None;
     for at in dependencies.into_iter().filter(|_| args.cascade).chain([target]) {
         let name = &runner.all.entries[at].name;
+        output::show_progress(format!("refreshing {name}"));
         let outcome = match args.dry_run {
             true => preview(&runner, at).await,
             false => Ok(runner.refresh(at, None, runner.sheet.turn().await).await),
@@ -183,6 +187,6 @@ pub async fn refresh(args: RefreshArgs) -> Result<()> {
 
 async fn preview(runner: &Runner, index: usize) -> Result<Outcome> {
     let Some(receipt) = runner.preview(index).await? else { return Ok(Outcome::Stopped) };
-    report::summarise(&runner.sheet, &receipt, false)?;
+    report::summarise(&runner.sheet, &receipt)?;
     Ok(Outcome::Done)
 }

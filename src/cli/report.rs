@@ -3,35 +3,20 @@
 use std::fs::{File, OpenOptions};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use indexmap::IndexMap;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::stdio;
+use super::{output, stdio};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed};
 use crate::model::spelling::Spelt;
 use crate::pipeline::{Receipt, RunOptions, Spreadsheet};
 use crate::plan::{Difference, Tally};
 use crate::text::{count, in_seconds};
-
-/// The bar shows only on a terminal. With no `bytes` to read up to, it spins.
-pub fn progress(bytes: Option<u64>) -> ProgressBar {
-    let (bar, template) = match bytes {
-        Some(bytes) => (ProgressBar::new(bytes), "{bar:30} {percent:>3}% read, {msg}"),
-        None => (ProgressBar::new_spinner(), "{spinner} {msg}"),
-    };
-    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.set_message("connecting");
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(120));
-    }
-    bar
-}
 
 pub struct Changelog {
     path: PathBuf,
@@ -117,39 +102,76 @@ fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("every key is text")
 }
 
-pub fn summarise(sheet: &Spreadsheet, receipt: &Receipt, as_json: bool) -> Result<()> {
+/// What the command has stored so far.
+#[derive(Default)]
+struct Totals {
+    /// The receipts of the runs that have ended well.
+    ended: Receipt,
+    /// What the other runs have flushed. A run that fails gives no receipt.
+    unfinished: IndexMap<String, Tally>,
+    records: u64,
+}
+
+impl Totals {
+    fn lock() -> MutexGuard<'static, Self> {
+        static TOTALS: LazyLock<Mutex<Totals>> = LazyLock::new(Mutex::default);
+        TOTALS.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn record_streams(&self) {
+        let mut streams = self.ended.tallies.clone();
+        self.unfinished.iter().for_each(|(stream, tally)| *streams.entry(stream.clone()).or_default() += *tally);
+        output::record(&json!({"streams": streams}));
+    }
+}
+
+pub fn opened(sheet: &Spreadsheet) {
+    output::record(
+        &json!({"spreadsheet_id": sheet.id(), "url": sheet.url(), "dry_run": sheet.is_dry_run(), "streams": {}}),
+    );
+}
+
+/// Shows how many records are stored, and counts them for the JSON of a run that fails later.
+pub fn count_flush(flushed: &Flushed) {
+    let Some(latest) = flushed.last() else { return };
+    let mut totals = Totals::lock();
+    totals.records += flush::total(flushed).records();
+    flushed.iter().for_each(|it| *totals.unfinished.entry(it.stream.clone()).or_default() += it.tally);
+    totals.record_streams();
+    output::show_progress(format!("{} stored, lately {}", count(totals.records, "record"), latest.stream));
+}
+
+fn count_receipt(receipt: &Receipt, is_dry_run: bool) {
     #[derive(Serialize)]
     struct Summary<'a> {
-        spreadsheet_id: &'a str,
-        url: &'a str,
-        dry_run: bool,
-        streams: IndexMap<&'a str, Tally>,
         rejected: u64,
         #[serde(skip_serializing_if = "Option::is_none")]
         changes: Option<Vec<ShownChange<'a>>>,
     }
-    let (url, dry_run, rejected) = (sheet.url(), sheet.is_dry_run(), receipt.rejected());
-    if as_json {
-        let changes = receipt.planned.iter().map(|(stream, it)| ShownChange {
-            stream: Some(stream),
-            row: Some(it.row_number),
-            ..ShownChange::new(it)
-        });
-        let (streams, changes) = (receipt.tallies().collect(), dry_run.then(|| changes.collect()));
-        return stdio::say([to_json(&Summary {
-            spreadsheet_id: sheet.id(),
-            url,
-            dry_run,
-            streams,
-            rejected,
-            changes,
-        })]);
+    if !output::manner().is_json {
+        return;
     }
-    stdio::say(receipt.planned.iter().map(|(stream, difference)| line(stream, difference)))?;
-    stdio::say(receipt.tallies().map(|(stream, tally)| format!("{stream}: {tally}")))?;
-    stdio::say(receipt.tallies().next().is_none().then_some("The input had no records."))?;
-    stdio::say((rejected > 0).then(|| format!("{} skipped.", count(rejected, "bad record"))))?;
-    stdio::say([if dry_run { format!("Nothing was written to {url}") } else { url.into() }])
+    let mut totals = Totals::lock();
+    totals.unfinished.retain(|stream, _| !receipt.tallies.contains_key(stream));
+    totals.ended.add(receipt.clone());
+    totals.record_streams();
+    let changes = totals.ended.planned.iter().map(|(stream, it)| ShownChange {
+        stream: Some(stream),
+        row: Some(it.row_number),
+        ..ShownChange::new(it)
+    });
+    output::record(&Summary { rejected: totals.ended.rejected(), changes: is_dry_run.then(|| changes.collect()) });
+}
+
+pub fn summarise(sheet: &Spreadsheet, receipt: &Receipt) -> Result<()> {
+    let (url, dry_run, rejected) = (sheet.url(), sheet.is_dry_run(), receipt.rejected());
+    count_receipt(receipt, dry_run);
+    output::end_progress();
+    output::say(receipt.planned.iter().map(|(stream, difference)| line(stream, difference)))?;
+    output::say(receipt.tallies().map(|(stream, tally)| format!("{stream}: {tally}")))?;
+    output::say(receipt.tallies().next().is_none().then_some("The input had no records."))?;
+    output::say((rejected > 0).then(|| format!("{} skipped.", count(rejected, "bad record"))))?;
+    output::say([if dry_run { format!("Nothing was written to {url}") } else { url.into() }])
 }
 
 /// Logs what a flush has stored, for a run that may go on for days.
@@ -172,15 +194,12 @@ pub fn as_connector() -> RunOptions {
     RunOptions { observer: Some(Box::new(release)), ..RunOptions::default() }
 }
 
-/// Shows on the bar how many records are stored. A run with no end in sight `logs` each flush too.
-pub fn with_progress(bar: &ProgressBar, logs: bool) -> RunOptions {
-    let (bar, mut records) = (bar.clone(), 0);
+/// Counts each flush. A run with no end in sight `logs` it too.
+pub fn with_progress(logs: bool) -> RunOptions {
     let show = move |flushed: &Flushed, _: &[String]| {
-        records += flush::total(flushed).records();
-        let latest = flushed.last().map(|stored| format!(", lately {}", stored.stream)).unwrap_or_default();
-        bar.set_message(format!("{} stored{latest}", count(records, "record")));
+        count_flush(flushed);
         if logs {
-            bar.suspend(|| log_flush(flushed));
+            log_flush(flushed);
         }
         Ok(())
     };
@@ -190,7 +209,8 @@ pub fn with_progress(bar: &ProgressBar, logs: bool) -> RunOptions {
 /// One line, for a run that goes on.
 pub fn summarise_briefly(stream: &str, receipt: &Receipt) -> Result<()> {
     let tally = receipt.tally(stream);
-    stdio::say([format!("{} {stream}: {tally}", in_seconds(jiff::Timestamp::now()))])
+    count_receipt(receipt, false);
+    output::say([format!("{} {stream}: {tally}", in_seconds(jiff::Timestamp::now()))])
 }
 
 const MAX_CELL_WIDTH: usize = 22;

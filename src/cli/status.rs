@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{connect, report, stdio};
+use super::{connect, output, report};
 use crate::config::Jobs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::edit::EditTally;
+use crate::schedule::lease::Leases;
 use crate::schedule::scheduler::{Decision, Pass, Scheduler};
 use crate::status::{self, Shown};
 use crate::store::Access;
@@ -19,15 +20,14 @@ use crate::text::{in_seconds, list_truncated};
 pub struct Args {
     #[command(flatten)]
     named: connect::Named,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let config = args.named.config()?;
     let all = if config.has_sources() { config.jobs()? } else { Jobs::default() };
-    let runner = super::refresh::runner(all, config, Access::DryRun)?;
+    let (sheet, leases) = (config.spreadsheet(Access::DryRun)?, Leases::new(config.cache_dir()));
+    let runner = super::refresh::runner(all, config, sheet, leases);
+    output::show_progress("reading the spreadsheet");
     let mut session = runner.sheet.session().await;
     session.store().reload().await?;
     let known = session.known();
@@ -54,11 +54,9 @@ pub async fn run(args: Args) -> Result<()> {
         let problem = "the config has no stream with a `source`, and sheetsync fills no tab of the spreadsheet";
         return Err(Error::new(ErrorKind::Config, problem).advise("Add one under `streams`, or sync a tab first."));
     }
-    if args.json {
-        stdio::say([json!({"url": runner.sheet.url(), "streams": streams}).to_string()])?;
-    } else {
-        print(&streams)?;
-    }
+    output::end_progress();
+    output::record(&json!({"url": runner.sheet.url(), "streams": streams}));
+    print(&streams)?;
     let unwell = streams.iter().filter(|stream| stream["state"] != "ok" && stream["state"] != "running");
     match list_truncated(unwell.map(|stream| format!("{} is {}", stream["stream"], text(&stream["state"])))) {
         names if names.is_empty() => Ok(()),
@@ -96,13 +94,13 @@ fn print(streams: &[Json]) -> Result<()> {
     let columns = ["stream", "state", "last_success", "rows", "next_run"];
     let cells: Vec<_> = streams.iter().map(|stream| columns.map(|column| text(&stream[column]))).collect();
     let rows = cells.iter().map(|row| row.iter().map(String::as_str).collect());
-    stdio::say(report::table(&[columns.to_vec()].into_iter().chain(rows).collect::<Vec<_>>()))?;
+    output::say(report::table(&[columns.to_vec()].into_iter().chain(rows).collect::<Vec<_>>()))?;
     let edits = |stream: &Json| {
         Some(format!("\n{}: {}", text(&stream["stream"]), EditTally::deserialize(stream.get("edits")?).ok()?))
     };
-    stdio::say(streams.iter().filter_map(edits))?;
+    output::say(streams.iter().filter_map(edits))?;
     let failed = streams.iter().filter(|stream| !stream["last_error"].is_null());
-    stdio::say(failed.map(|it| {
+    output::say(failed.map(|it| {
         let when = it["last_error_at"].as_str().map(|time| format!(" at {time}")).unwrap_or_default();
         format!("\n{} failed{when}: {}", text(&it["stream"]), text(&it["last_error"]))
     }))

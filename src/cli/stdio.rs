@@ -14,6 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use super::output;
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::printable;
 
@@ -97,6 +98,7 @@ pub fn stop_signal() -> Result<CancellationToken> {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         stop.cancel();
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        output::end_progress();
         tracing::error!("stopped by a second signal, before the last flush was known to be stored");
         std::process::exit(1)
     };
@@ -121,10 +123,11 @@ pub fn log_to_stderr() {
             })?;
             let mut message = String::new();
             context.format_fields(Writer::new(&mut message), event)?;
-            writeln!(writer, "{}", printable(&message))
+            writeln!(writer, "{}", printable(&output::logged(*event.metadata().level(), message)))
         }
     }
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
-    let layer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(io::stderr);
+    let level = if output::manner().is_quiet { LevelFilter::WARN } else { LevelFilter::INFO };
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let layer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(|| output::Log);
     tracing_subscriber::registry().with(layer).with(ours).try_init().ok();
 }

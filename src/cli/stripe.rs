@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::refresh::HeldEdits;
-use super::{connect, report, stdio};
+use super::{connect, output, report, stdio};
 use crate::config::Preset;
+use crate::config::create::STRIPE_TITLE;
 use crate::error::{Error, Result, invalid};
 use crate::finance::{Finance, derived};
 use crate::pipeline::Receipt;
@@ -12,7 +13,7 @@ use crate::plan::{Difference, Tally};
 use crate::sources::stripe::Scope;
 use crate::sources::stripe::objects::VERSION;
 use crate::sources::stripe::pull::Pull;
-use crate::store::Access;
+use crate::store::{Access, Settings};
 use crate::write_back;
 
 #[derive(clap::Args)]
@@ -49,9 +50,6 @@ pub struct Args {
     /// Print the rows that would change, and write nothing
     #[arg(long, conflicts_with_all = ["follow", "create"])]
     dry_run: bool,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -59,9 +57,10 @@ pub async fn run(args: Args) -> Result<()> {
     config.preset = args.preset.or(config.preset);
     config.since = args.since.or(config.since);
     config.stripe_account = args.stripe_account.or(config.stripe_account);
-    let streams = config.stripe_streams(&args.streams, args.allow_mass_delete)?;
-    let edited: Vec<_> =
-        streams.iter().filter(|it| !it.stream.editable.is_empty()).map(|it| it.stream.clone()).collect();
+    let streams = config.stripe_streams(&args.streams, args.allow_mass_delete);
+    let streams = streams.map_err(|error| error.and(args.target.lacks(&config)))?;
+    let stored: Vec<_> = streams.iter().map(|it| it.stream.clone()).collect();
+    let edited: Vec<_> = stored.iter().filter(|stream| !stream.editable.is_empty()).collect();
     if let Some(stream) = edited.iter().find(|stream| config.has_write_back(&stream.name)) {
         return Err(invalid(
             &format!("streams.{}.write_back", stream.name),
@@ -74,10 +73,12 @@ pub async fn run(args: Args) -> Result<()> {
     let (names, reports) =
         (streams.iter().map(|it| (it.stream.name.clone(), Tally::default())).collect(), config.reports(&streams)?);
     let signal = stdio::stop_signal()?;
-    let sheet = args.target.spreadsheet(&config, if args.dry_run { Access::DryRun } else { Access::Write }).await?;
+    let access = if args.dry_run { Access::DryRun } else { Access::Write };
+    output::show_progress("reading Stripe");
+    let sheet =
+        args.target.open(&config, Settings { access, ..config.store_settings() }, STRIPE_TITLE, &stored).await?;
 
-    let progress = if args.follow { indicatif::ProgressBar::hidden() } else { report::progress(None) };
-    let options = report::with_progress(&progress, args.follow);
+    let options = report::with_progress(args.follow);
     let consent = args.edits.consent();
     let outcome = match reports {
         Some(reports) => {
@@ -88,7 +89,6 @@ pub async fn run(args: Args) -> Result<()> {
             sheet.run_with(pull, signal, options).await
         }
     };
-    progress.finish_and_clear();
     // A stream that had no change is listed too.
     let mut receipt = outcome?;
     let stored = std::mem::replace(&mut receipt.tallies, names);
@@ -98,7 +98,7 @@ pub async fn run(args: Args) -> Result<()> {
     for stream in &edited {
         sent = sent.and(write_back::conclude(&sheet, stream, &mut receipt).await);
     }
-    report::summarise(&sheet, &receipt, args.json)?;
+    report::summarise(&sheet, &receipt)?;
     if receipt.was_cancelled() && !args.follow {
         return Err(Error::stopped("it had caught up").advise("What was read is stored. Run it again to carry on."));
     }

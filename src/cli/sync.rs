@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::report::{self, Changelog};
-use super::{connect, stdio};
+use super::{connect, output, stdio};
+use crate::config::create::title_for;
 use crate::config::{Choices, Config};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::stream::{Mode, Stream};
 use crate::pipeline::{Receipt, Spreadsheet, blocking};
-use crate::sources::format::{self, Format, unpacked_name};
+use crate::sources::format::{self, Format, stream_name};
 use crate::sources::records::{RecordSink, StreamResolver};
 use crate::sources::stripe::objects::WITH_CHOSEN_IDS;
-use crate::store::Access;
+use crate::store::{Access, Settings};
 use crate::text::count;
 
 #[derive(clap::Args)]
@@ -53,9 +54,6 @@ pub struct Args {
     /// Append the net changes to FILE, as Debezium events
     #[arg(long, value_name = "FILE")]
     changelog: Option<PathBuf>,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
     csv: crate::sources::csv::Options,
 }
@@ -97,8 +95,7 @@ impl Args {
     fn resolver(&self, config: &Config, format: Format) -> Result<StreamResolver> {
         let choices = self.choices(format);
         let only_configured = config.streams.keys().next().filter(|_| config.streams.len() == 1).cloned();
-        let by_file =
-            self.path().and_then(|path| Some(unpacked_name(path).file_stem()?.to_string_lossy().into_owned()));
+        let by_file = self.path().and_then(stream_name);
         if let (None, Some(stream), Some(file)) = (&self.stream, &only_configured, &by_file)
             && !format.routes()
             && self.path().is_some_and(|path| path.is_file() && !path.starts_with("/dev"))
@@ -127,9 +124,12 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let config = args.target.config()?;
-    let format = args.format()?;
-    let resolver = args.resolver(&config, format)?;
-    let streams = known_streams(&config, &resolver, format)?;
+    let planned = args.format().and_then(|format| {
+        let resolver = args.resolver(&config, format)?;
+        Ok((format, known_streams(&config, &resolver, format)?, resolver))
+    });
+    let absent = || open(args.path().filter(|path| !path.exists())).err();
+    let (format, streams, resolver) = planned.map_err(|error| error.and(absent()).and(args.target.lacks(&config)))?;
     if args.check {
         check_comparable(streams.iter().map(|stream| stream.mode))?;
     }
@@ -141,7 +141,7 @@ pub async fn run(args: Args) -> Result<()> {
     if args.check {
         check_comparable(modes.iter().copied())?;
     }
-    report::summarise(&sheet, &receipt, args.json)?;
+    report::summarise(&sheet, &receipt)?;
     let mirrors = receipt.tallies.values().zip(modes).filter(|(_, mode)| *mode == Mode::Mirror);
     let stale = mirrors.map(|(tally, _)| tally.stale).sum();
     warn_of_stale(stale);
@@ -186,7 +186,7 @@ async fn sync(
     let (input, size) = match open(args.path()) {
         Err(error) if !args.is_dry() => {
             connect::report_early_failure(config, &streams, &error).await;
-            return Err(error);
+            return Err(error.and(args.target.lacks(config)));
         }
         opened => opened?,
     };
@@ -197,20 +197,19 @@ async fn sync(
         None if args.is_dry() => Access::DryRun,
         None => Access::Write,
     };
-    let sheet = args.target.spreadsheet(config, access).await?;
+    let title = title_for(&streams).or_else(|| resolver.fallback.clone()).unwrap_or_else(|| "Synced records".into());
+    output::show_progress("connecting");
+    let sheet = args.target.open(config, Settings { access, ..config.store_settings() }, &title, &streams).await?;
 
-    let progress = report::progress(size);
-    let input = BufReader::with_capacity(1 << 16, progress.wrap_read(input));
+    let input = BufReader::with_capacity(1 << 16, output::metered(input, size));
     let csv = args.csv.clone();
     let source = blocking(streams, move |sink| {
         let mut records = RecordSink::new(sink, resolver);
         format::read(format, input, &csv, &mut records)?;
         records.complete()
     });
-    let outcome =
-        sheet.run_with(source, signal, report::with_progress(&progress, size.is_none() && !args.is_dry())).await;
-    progress.finish_and_clear();
-    Ok((sheet, outcome?))
+    let receipt = sheet.run_with(source, signal, report::with_progress(size.is_none() && !args.is_dry())).await?;
+    Ok((sheet, receipt))
 }
 
 /// Warns of the records that a mirror left alone because the tab's were newer.

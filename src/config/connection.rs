@@ -59,8 +59,11 @@ impl Config {
         }
         // A stranger's server must not learn this machine's project.
         let variable = process_env(QUOTA_VARIABLE).filter(|_| self.guard(QUOTA_VARIABLE).is_ok());
-        let named =
-            [("`quota_project`", &self.quota_project), (QUOTA_VARIABLE, &variable), ("`quota_project_id`", &quota_project)];
+        let named = [
+            ("`quota_project`", &self.quota_project),
+            (QUOTA_VARIABLE, &variable),
+            ("`quota_project_id`", &quota_project),
+        ];
         let quota_project = named.into_iter().find_map(|(place, project)| {
             let unusable = |_| Error::new(ErrorKind::Config, format!("{place} is not a Cloud project's id"));
             Some(HeaderValue::from_str(given(project)?).map_err(unusable))

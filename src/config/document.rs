@@ -33,6 +33,14 @@ impl Document {
         Ok(Self { origin, text, yaml })
     }
 
+    pub(super) fn yaml(origin: &str, text: &str) -> Self {
+        Self { origin: origin.into(), text: text.into(), yaml: true }
+    }
+
+    pub(super) fn followed_by(self, more: &str) -> Self {
+        Self { text: self.text + more, ..self }
+    }
+
     pub(super) fn is_yaml(&self) -> bool {
         self.yaml
     }
@@ -83,14 +91,13 @@ fn parse_yaml(text: &str) -> Result<Value> {
 
 /// Replaces `${NAME}` in every string. It runs after parsing, so a variable cannot add keys.
 pub(super) fn expand(value: &mut Value, path: &str, env: Env) -> Result<()> {
-    match value {
-        Value::String(text) => expand_text(text, path, env).map(|expanded| *text = expanded),
-        Value::Array(items) => items.iter_mut().try_for_each(|item| expand(item, path, env)),
-        Value::Object(object) => {
-            object.iter_mut().try_for_each(|(key, value)| expand(value, &child_path(path, key), env))
-        }
-        Value::Null | Value::Bool(_) | Value::Number(_) => Ok(()),
-    }
+    let outcomes: Vec<_> = match value {
+        Value::String(text) => vec![expand_text(text, path, env).map(|expanded| *text = expanded)],
+        Value::Array(items) => items.iter_mut().map(|item| expand(item, path, env)).collect(),
+        Value::Object(object) => object.iter_mut().map(|(key, it)| expand(it, &child_path(path, key), env)).collect(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => Vec::new(),
+    };
+    outcomes.into_iter().filter_map(Result::err).reduce(|all, next| all.and(Some(next))).map_or(Ok(()), Err)
 }
 
 fn expand_text(mut rest: &str, path: &str, env: Env) -> Result<String> {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cadence::{Cadence, Length};
-use super::{Choices, Config};
+use super::{Choices, Config, check};
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::model::stream::{Mode, Stream, distinct_tabs};
 use crate::net::secret::Secret;
@@ -16,7 +16,7 @@ use crate::sources::csv;
 use crate::sources::format::Format;
 use crate::sources::postgres::Relation;
 use crate::sources::stripe::Resource;
-use crate::text::grouped;
+use crate::text::{grouped, list_truncated};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_MAX_BYTES: u64 = 1 << 30;
@@ -288,8 +288,9 @@ impl Config {
             }
         }
         if order.is_empty() {
-            return Err(Error::new(ErrorKind::Config, "the config has no stream with a `source`")
-                .advise("Add one under `streams`."));
+            return Err(Error::new(ErrorKind::Config, "the config has no stream with a `source`").advise(
+                "Add one under `streams`, name a config with `--config`, or write one with `sheetsync init`.",
+            ));
         }
         Ok(order)
     }
@@ -421,10 +422,11 @@ impl Jobs {
     }
 }
 
-fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let mut known: Vec<_> = known.collect();
-    known.sort_by_key(|other| strsim::damerau_levenshtein(name, other));
-    format!("Did you mean `{}`?", known.first().unwrap_or(&""))
+fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    match check::nearest(name, known.clone()) {
+        Some(near) => format!("Did you mean `{near}`?"),
+        None => format!("The streams with a `source` are {}.", list_truncated(known)),
+    }
 }
 
 #[cfg(test)]

@@ -2,10 +2,12 @@
 //! reference tables. No error quotes the config's text or one of its credentials.
 
 mod address;
+pub mod advice;
 mod airbyte;
 pub mod cadence;
 mod check;
 mod connection;
+pub mod create;
 mod document;
 mod jobs;
 mod open;
@@ -13,6 +15,7 @@ mod preset;
 #[cfg(test)]
 mod reference;
 mod singer;
+pub mod starter;
 mod streams;
 mod stripe;
 #[cfg(test)]
@@ -50,8 +53,9 @@ pub(crate) const MAX_CELLS: u64 = 20_000_000;
 pub struct Config {
     /// The spreadsheet's id, or its URL. With none, `setup` and `write` create a spreadsheet and report its id.
     pub spreadsheet_id: Option<String>,
-    /// The title of a spreadsheet that is created.
-    pub spreadsheet_title: String,
+    /// The title of a spreadsheet that is created. By default it is named after its tabs, or is `Stripe Sync` under
+    /// `stripe` and the sync engine.
+    spreadsheet_title: Option<String>,
     /// A service account's key, or a credentials file from gcloud: its path, or its JSON as text or as an object.
     #[schemars(with = "Option<Value>", extend("type" = ["string", "object"], "writeOnly" = true))]
     service_account: Option<ServiceAccount>,
@@ -147,7 +151,7 @@ impl Default for Config {
         Self {
             spreadsheet_id: None,
             gid: None,
-            spreadsheet_title: "Stripe Sync".into(),
+            spreadsheet_title: None,
             service_account: None,
             client_id: None,
             client_secret: None,

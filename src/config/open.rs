@@ -183,28 +183,16 @@ impl Config {
         self.assemble(client, id, settings)
     }
 
-    /// As `spreadsheet`, but it makes a spreadsheet if the config names none.
-    pub async fn spreadsheet_or_new(&self, access: Access) -> Result<Spreadsheet> {
-        if self.spreadsheet_id.is_some() {
-            return self.spreadsheet(access);
-        }
-        let client = self.google_client()?;
-        let id = client.create(&self.spreadsheet_title).await?;
-        let sheet = self.assemble(client, id, Settings { access, ..self.store_settings() })?;
-        tracing::info!("created the spreadsheet {:?}: {}", self.spreadsheet_title, sheet.url());
-        Ok(sheet)
-    }
-
     pub fn client_and_id(&self) -> Result<(Client, String)> {
-        let id = self.spreadsheet_id.clone().ok_or_else(|| self.unnamed())?;
+        let id = self.spreadsheet_id.clone().ok_or_else(|| self.unnamed().and(self.connection().err()))?;
         Ok((self.google_client()?, id))
     }
 
-    fn google_client(&self) -> Result<Client> {
+    pub(super) fn google_client(&self) -> Result<Client> {
         Ok(Client::new(self.connection()?, Arc::new(Https::new())))
     }
 
-    fn assemble(&self, client: Client, id: String, settings: Settings) -> Result<Spreadsheet> {
+    pub(super) fn assemble(&self, client: Client, id: String, settings: Settings) -> Result<Spreadsheet> {
         let flusher = Flusher::new(Store::new(client, id, settings, migrate::run), self.gid);
         let interval = Duration::from_millis(self.flush_interval_ms);
         let policy = FlushPolicy { interval, max_request_bytes: self.max_request_bytes, at_checkpoints: false };
@@ -213,7 +201,7 @@ impl Config {
     }
 
     fn unnamed(&self) -> Error {
-        let name_it = "Set `spreadsheet_id`, or pass `--spreadsheet` where the command has it, with its id or its URL.";
+        let name_it = "To name the spreadsheet by its id or its URL, pass `--spreadsheet` or set `spreadsheet_id`.";
         match self.connection().ok().as_ref().and_then(|connection| connection.credentials.account()) {
             None => Error::new(ErrorKind::Config, "no spreadsheet is named").advise(name_it),
             Some(account) => Error::new(

@@ -193,8 +193,10 @@ impl Config {
     pub fn command_stream(&self, name: &str, choices: &Choices) -> Result<Stream> {
         let own = self.streams.get(name).cloned().unwrap_or_default();
         let mode = choices.mode.or(own.mode).ok_or_else(|| {
-            refusal(name, "a mode is required, and has no default")
-                .advise("Pass `--mode` or set the stream's `mode`: full_cdc, append_only, mirror or replace.")
+            refusal(name, "a mode is required, and has no default").advise(format!(
+                "Pass `--mode`, or set `streams.{name}.mode`: full_cdc, append_only, mirror or replace. \
+                 With full_cdc or mirror, pass `--key` too."
+            ))
         })?;
         let mut key = choices
             .key

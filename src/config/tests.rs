@@ -39,7 +39,7 @@ fn a_config_of_the_typescript_connector_loads_and_is_given_back() {
     let mut given = json!({"client_id": "id", "client_secret": "hush", "access_token": null, "refresh_token": "hush",
         "spreadsheet_id": "", "batch_size": 0.5});
     let config = Config::load(Some(&given.to_string())).unwrap();
-    assert_eq!((config.spreadsheet_id.as_deref(), &*config.spreadsheet_title), (None, "Stripe Sync"));
+    assert_eq!((config.spreadsheet_id.as_deref(), config.spreadsheet_title.as_deref()), (None, None));
     assert!(!format!("{config:?}").contains("hush"));
     given["spreadsheet_id"] = "new".into();
     assert_eq!(config.with_spreadsheet_id("new"), given);
@@ -49,10 +49,10 @@ fn a_config_of_the_typescript_connector_loads_and_is_given_back() {
 fn only_yaml_reads_the_environment() {
     let text = r#"{"spreadsheet_title": "${TITLE} $${TITLE} $5"}"#;
     for name in ["c.json", "c"] {
-        assert_eq!(file(name, &format!("\u{feff}{text}")).unwrap().spreadsheet_title, "${TITLE} $${TITLE} $5");
+        assert_eq!(file(name, &format!("\u{feff}{text}")).unwrap().spreadsheet_title.unwrap(), "${TITLE} $${TITLE} $5");
     }
     let config = yaml(&format!("\u{feff}{text}")).unwrap();
-    assert_eq!(config.spreadsheet_title, "a: ${b} ${TITLE} $5");
+    assert_eq!(config.spreadsheet_title.as_ref().unwrap(), "a: ${b} ${TITLE} $5");
     assert_eq!(config.with_spreadsheet_id("x")["spreadsheet_title"], "${TITLE} $${TITLE} $5");
 }
 

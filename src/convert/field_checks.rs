@@ -17,6 +17,8 @@ use crate::selection::exclude::Exclusions;
 use crate::tab::metadata::{self, ColumnState, Stop};
 use crate::text::{count, grouped};
 
+/// A field that is less like a path than this would only mislead as a suggestion.
+const MIN_LIKENESS: f64 = 0.5;
 /// The nearest field is looked for among this many paths, from this many records, down to this depth.
 const MAX_FIELDS: usize = 2000;
 const SAMPLED_RECORDS: u64 = 100;
@@ -149,7 +151,7 @@ impl UnknownPaths {
             // `country` is near to `address.country`, though less so than to `county`.
             to(&field).max(0.8 * field.rsplit('.').next().map_or(0.0, to))
         };
-        let scored = self.fields.iter().rev().map(|field| (likeness(field), field));
+        let scored = self.fields.iter().rev().map(|field| (likeness(field), field)).filter(|it| it.0 >= MIN_LIKENESS);
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, field)| field)
     }
 }

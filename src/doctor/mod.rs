@@ -5,6 +5,7 @@ mod comments;
 mod edits;
 mod probes;
 mod scratch;
+mod sources;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
@@ -99,6 +100,7 @@ async fn access(config: &Config, api: &Api, found: &mut impl FnMut(Finding)) -> 
     if config.has_stripe_key() || config.reads_stripe() {
         examine_stripe(config).await.into_iter().for_each(&mut *found);
     }
+    sources::examine(config, found).await;
     edits::examine(config).await.into_iter().for_each(&mut *found);
     let mut passes = |check, outcome: Result<(), Trouble>| {
         let finding = Finding::required(check, outcome.map_err(Error::from));

@@ -182,9 +182,10 @@ impl Client {
         self.calls_per_minute
     }
 
-    /// Makes a spreadsheet and returns its id.
-    pub async fn create(&self, title: &str) -> Result<String> {
-        let body = Some(json!({"properties": {"title": title}}).to_string().into());
+    /// Makes a spreadsheet and returns its id. Google names its one tab, unless `tab` does.
+    pub async fn create(&self, title: &str, tab: Option<&str>) -> Result<String> {
+        let sheets = Vec::from_iter(tab.map(|tab| json!({"properties": {"title": tab}})));
+        let body = Some(json!({"properties": {"title": title}, "sheets": sheets}).to_string().into());
         let call = Call { spreadsheet: String::new(), suffix: "", fields: Some("spreadsheetId".into()), body };
         let unknown = |why: &str| {
             Error::new(ErrorKind::Unavailable, format!("spreadsheet {title:?} may or may not have been created: {why}"))

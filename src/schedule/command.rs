@@ -35,19 +35,29 @@ pub async fn run_with(program: &Program, limits: Limits, stdin: File, stdout: &F
 pub fn find(program: &Program) -> Result<()> {
     let path = path_of(program).map_err(|cause| cannot_run(program, cause))?;
     let folders = std::env::var_os("PATH").unwrap_or_default();
-    let is_file = |path: &Path| path.is_file() || path.with_extension(std::env::consts::EXE_EXTENSION).is_file();
     // Joining an absolute path gives that path.
-    if std::env::split_paths(&folders).any(|folder| is_file(&folder.join(&path))) {
-        return Ok(());
+    let places = std::env::split_paths(&folders).map(|folder| folder.join(&path));
+    let is_exe = |path: &Path| cfg!(windows) && path.with_extension("exe").is_file();
+    let found: Vec<_> = places.filter(|path| path.is_file() || is_exe(path)).collect();
+    if found.is_empty() {
+        return Err(cannot_run(program, io::ErrorKind::NotFound.into()));
     }
-    Err(cannot_run(program, io::ErrorKind::NotFound.into()))
+    #[cfg(unix)]
+    if !found
+        .iter()
+        .filter_map(|path| path.metadata().ok())
+        .any(|it| std::os::unix::fs::MetadataExt::mode(&it) & 0o111 != 0)
+    {
+        return Err(cannot_run(program, io::ErrorKind::PermissionDenied.into()).advise("Make it executable."));
+    }
+    Ok(())
 }
 
 /// The arguments may hold secrets, so only the program is ever named.
 fn cannot_run(program: &Program, cause: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot run {:?}: {cause}", program.words[0]))
         .shareable()
-        .advise("It runs without a shell, so give it as a list of words.")
+        .advise("Check that it is installed and on PATH. It runs without a shell, so give it as a list of words.")
 }
 
 /// A path is made absolute, since the program is looked for only after the change of folder.

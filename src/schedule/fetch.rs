@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
@@ -55,9 +56,7 @@ impl Outset {
 pub async fn fetch(job: &Job, source: &Fetch, outset: &Outset) -> Result<Fetched> {
     let untyped = |data, stderr, pass| Fetched { data, stderr, pass, shape: None, is_surely_empty: false };
     match source {
-        Fetch::File(path) => File::open(path).map(|data| untyped(data, String::new(), None)).map_err(|cause| {
-            Error::io(ErrorKind::Io, format_args!("cannot read {}", path.display()), cause).shareable()
-        }),
+        Fetch::File(path) => open(path).map(|data| untyped(data, String::new(), None)),
         Fetch::Command(program, limits) => {
             let pass = outset.pass(job, &command::queries(program));
             let cursor = pass.as_ref().map(|pass| pass.since().unwrap_or_default());
@@ -65,13 +64,40 @@ pub async fn fetch(job: &Job, source: &Fetch, outset: &Outset) -> Result<Fetched
             Ok(untyped(data, stderr, pass))
         }
         Fetch::Postgres { url, relation, limits } => {
-            let reading = tokio::time::timeout(limits.timeout, from_postgres(job, url, relation, *limits, outset));
-            reading.await.map_err(|_| {
-                Error::new(ErrorKind::Unavailable, format!("reading PostgreSQL timed out after {:?}", limits.timeout))
-                    .advise("The tab is as it was. Make the query faster, or raise the source's `timeout`.")
-            })?
+            in_time(*limits, from_postgres(job, url, relation, *limits, outset)).await
         }
     }
+}
+
+/// Fails if a fetch could not even start, and fetches nothing. It returns a table's primary key.
+pub async fn check(job: &Job, source: &Fetch) -> Result<Vec<String>> {
+    match source {
+        // Opening a pipe would wait for its writer.
+        Fetch::File(path) if path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) => Ok(Vec::new()),
+        Fetch::File(path) => open(path).map(|_| Vec::new()),
+        Fetch::Command(program, _) => command::find(program).map(|()| Vec::new()),
+        Fetch::Postgres { url, relation, limits } => {
+            let reader = in_time(*limits, Reader::open(url, relation, &job.stream.zone, limits.timeout)).await?;
+            job.cursor.iter().try_for_each(|cursor| reader.shape.check_cursor(&cursor.field))?;
+            Ok(reader.shape.primary_key)
+        }
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    let opened = if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { File::open(path) };
+    opened.map_err(|cause| {
+        Error::io(ErrorKind::Io, format_args!("cannot read {}", path.display()), cause)
+            .shareable()
+            .advise("Check `source.file`, which is relative to the config's folder.")
+    })
+}
+
+async fn in_time<T>(limits: Limits, reading: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limits.timeout, reading).await.map_err(|_| {
+        Error::new(ErrorKind::Unavailable, format!("reading PostgreSQL timed out after {:?}", limits.timeout))
+            .advise("The tab is as it was. Make the query faster, or raise the source's `timeout`.")
+    })?
 }
 
 async fn from_postgres(

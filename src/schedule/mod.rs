@@ -5,7 +5,7 @@
 pub mod command;
 mod cursor;
 mod delivery;
-mod fetch;
+pub mod fetch;
 pub mod lease;
 pub mod run_loop;
 pub mod runner;

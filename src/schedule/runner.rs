@@ -13,10 +13,10 @@ use super::fetch::{self, Outset};
 use super::lease::{self, Claim, Leases};
 use super::scheduler::ScheduleView;
 use super::targets::JobTarget;
-use crate::config::{Config, Fetch, Job, JobSource, Jobs, StripeSource};
+use crate::config::{Config, Fetch, Job, JobSource, Jobs, StripeSource, advice};
 use crate::error::{Error, ErrorKind, Result};
 use crate::finance::derived;
-use crate::flush::KeyChange;
+use crate::flush::{Flushed, KeyChange};
 use crate::google::state::SpreadsheetState;
 use crate::model::batch::Intent;
 use crate::model::stream::{Mode, Stream};
@@ -48,6 +48,7 @@ pub struct Runner {
     pub cancel: CancellationToken,
     /// This function is given the name and the receipt of each stream that has been refreshed.
     pub on_success: fn(&str, &Receipt) -> Result<()>,
+    pub on_flush: fn(&Flushed),
 }
 
 #[derive(Clone, Debug)]
@@ -116,8 +117,13 @@ struct Refresh<'a> {
 }
 
 impl Refresh<'_> {
-    fn options(&self) -> RunOptions {
-        RunOptions { is_scheduled: true, turn: Some(self.turn.clone()), ..RunOptions::default() }
+    fn options(&self, on_flush: fn(&Flushed)) -> RunOptions {
+        let observe = move |flushed: &Flushed, _: &[String]| {
+            on_flush(flushed);
+            Ok(())
+        };
+        let turn = Some(self.turn.clone());
+        RunOptions { is_scheduled: true, turn, observer: Some(Box::new(observe)), ..RunOptions::default() }
     }
 }
 
@@ -318,7 +324,8 @@ impl Runner {
             }
             Ok::<_, Error>(())
         };
-        tokio::try_join!(working, renewing)?.0
+        // The advice is stored in the spreadsheet too, so it is reworded here.
+        tokio::try_join!(working, renewing)?.0.map_err(|error| advice::advised(error, &["allow-mass-delete"]))
     }
 
     /// Sends people's edits, and then reads the source.
@@ -387,7 +394,7 @@ impl Runner {
                 .warn(format!("stream {:?}: its source printed nothing, and said: {stderr}", keyed.name));
         }
         let source = delivery::source(job, stream, fetched, outset, &refresh.run_id);
-        let stored = self.sheet.run_with(source, CancellationToken::new(), refresh.options()).await;
+        let stored = self.sheet.run_with(source, CancellationToken::new(), refresh.options(self.on_flush)).await;
         stored.map(Some).map_err(|error| match error.kind {
             ErrorKind::Input | ErrorKind::Record if !stderr.is_empty() => {
                 error.quoting(&format!("its source said: {stderr}"))
@@ -476,7 +483,7 @@ impl Runner {
             std::future::pending().await
         };
         let receipt = tokio::select! {
-            receipt = self.sheet.run_with(pull, cancel.clone(), refresh.options()) => receipt?,
+            receipt = self.sheet.run_with(pull, cancel.clone(), refresh.options(self.on_flush)) => receipt?,
             never = time_out => never,
         };
         match receipt.was_cancelled() {

@@ -61,6 +61,11 @@ pub fn unpacked_name(path: &Path) -> &Path {
     path.file_stem().filter(|_| is_packed).map_or(path, Path::new)
 }
 
+/// The stream that a file is named for.
+pub fn stream_name(path: &Path) -> Option<String> {
+    Some(unpacked_name(path).file_stem()?.to_string_lossy().into_owned())
+}
+
 impl Format {
     pub fn of_file(path: &Path) -> Result<Self> {
         match unpacked_name(path).extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
@@ -72,6 +77,11 @@ impl Format {
             _ => Err(Error::new(ErrorKind::Config, format!("the name of {} does not tell its format", path.display()))
                 .advise("Name it with `--format`: jsonl, csv, xlsx, parquet, debezium, ducklake or stripe.")),
         }
+    }
+
+    /// Whether the input is a series of changes, and so may lack records that still exist.
+    pub fn is_feed(self) -> bool {
+        matches!(self, Self::Stripe | Self::Debezium | Self::Ducklake)
     }
 
     /// Whether the input names its own streams.

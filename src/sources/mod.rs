@@ -20,5 +20,6 @@ pub mod records;
 mod repeats;
 pub mod schema;
 pub mod stripe;
+pub mod survey;
 pub mod table;
 mod workbook;

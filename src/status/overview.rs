@@ -23,6 +23,7 @@ use crate::model::stream::{Stream, Style};
 use crate::tab::metadata::Section;
 use crate::text::grouped;
 
+pub const TITLE: &str = "Overview";
 const HEADER: [(&str, u32); 4] =
     [("Stream", 200), ("Rows", 90), ("Last successful sync (UTC)", 200), ("Last error", 620)];
 /// The share of the cap, a blank row and the header.
@@ -72,6 +73,19 @@ pub fn add_if_missing(draft: &mut Draft<'_>, parts: &[TabCommit<'_>]) {
     if has_room && parts.iter().any(|part| part.origin == Origin::New && draft.is_styled(part)) {
         draft.add_extra(Extra::overview(), create);
     }
+}
+
+/// Puts the Overview in place of the blank tab of a spreadsheet that we have just made.
+pub fn replace_only_tab(draft: &mut Draft<'_>) {
+    let ([Sheet { id: blank, .. }], None) = (&draft.spreadsheet.sheets[..], sheet_id(&draft.spreadsheet)) else {
+        return;
+    };
+    let blank = *blank;
+    draft.add_extra(Extra::overview(), |requests, spreadsheet| {
+        create(requests, spreadsheet);
+        requests.delete_sheet(blank);
+        spreadsheet.remove(blank);
+    });
 }
 
 /// Shows how many rows each plan leaves in its tab, and when.
@@ -167,7 +181,7 @@ fn create(requests: &mut Requests, spreadsheet: &mut SpreadsheetState) {
         return;
     }
     let id = new_sheet_id();
-    let title = spreadsheet.free_title("Overview");
+    let title = spreadsheet.free_title(TITLE);
     let height = TOP_ROWS + 1;
     let width = HEADER.len() as u32;
     let first_stream = Row::FIRST + TOP_ROWS;

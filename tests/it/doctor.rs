@@ -70,7 +70,7 @@ const MISBEHAVIOURS: &[Misbehaviour] = &[
         1,
         &["a column and a row"],
     ),
-        (r#"("ONE_OF_LIST".*)"numberValue":7"#, r#"$1"stringValue":"7""#, 0, &["a dropdown"]),
+    (r#"("ONE_OF_LIST".*)"numberValue":7"#, r#"$1"stringValue":"7""#, 0, &["a dropdown"]),
     ("#N/A", "n/a", 0, &["error value"]),
     ("=COUNTIF", "COUNTIF", 0, &["structured reference"]),
     (r#"(\{"setBasicFilter".*),\{"setBasicFilter".*\]\}$"#, "$1]}", 0, &["longer range"]),

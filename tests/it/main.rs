@@ -18,6 +18,7 @@ mod emulator;
 mod export;
 mod files;
 mod finance;
+mod first_run;
 mod layers;
 mod library;
 mod login;

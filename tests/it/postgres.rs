@@ -430,3 +430,24 @@ fn postgres_takes_an_edit_of_each_type() {
     let expected = types.map(|it| it.3).join("|") + "\n";
     assert_eq!(sql(&sandbox, &format!("select {} from edited", names.join(", "))), expected);
 }
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_gives_init_its_tables_and_their_keys_and_doctor_checks_them() {
+    let sandbox = Sandbox::default();
+    sql(&sandbox, "drop database if exists sheetsync_init");
+    sql(&sandbox, "create database sheetsync_init");
+    let url = "postgres:///sheetsync_init";
+    let sql = |text: &str| finish(sandbox.program("psql").args(["-Xq", url, "-c", text])).exits(0);
+    let init = |more: &[&str]| finish(sandbox.bare(&["init", url, "--json"]).args(more));
+
+    sql("create schema shop; create table shop.lines (a int, b int, primary key (b, a)); create table notes (n int)");
+    assert_mentions(&init(&[]).exits(2).stderr, &["notes, shop.lines", "`--table`"]);
+    sql("drop table notes");
+    assert_eq!(init(&[]).exits(0).messages()[0]["key"], json!(["b", "a"]));
+
+    for (table, code) in [("shop.lines", 0), ("notes", 1)] {
+        let sandbox = reading(json!({"postgres": url, "table": table}), json!({}));
+        finish(&mut sandbox.bare(&["doctor", "--config", &sandbox.config.to_string()])).exits(code);
+    }
+}

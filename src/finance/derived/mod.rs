@@ -243,7 +243,7 @@ async fn fetch(client: &mut Client, request: &str, warnings: &Warnings) -> Resul
 
 fn warn_of(refusal: &Error, request: &str, warnings: &Warnings) {
     let effect = if request.starts_with("tax_rates") { "Tax shows ids for places" } else { "MRR may be wrong" };
-    warnings.warn(format!("{effect}, since {}. Grant it, and run once with `--resync`", refusal.message));
+    warnings.warn(format!("{effect}, since {}. Grant it, and run `sheetsync stripe --resync` once", refusal.message));
 }
 
 /// After this many customers have been fetched singly, the rest are listed, at a hundred to a request.

@@ -75,9 +75,10 @@ fn credentials(file: &Json) -> Result<GoogleCredentials> {
                 .advise("Run `sheetsync login` with its `client_id` and `client_secret`, and leave this file out."))
         }
         None | Some("service_account") => key(file),
-        Some(_) => Err(bad_file("has a `type` that is not supported")
-            .advise("Use service_account, authorized_user, external_account, external_account_authorized_user or \
-             impersonated_service_account.")),
+        Some(_) => Err(bad_file("has a `type` that is not supported").advise(
+            "Use service_account, authorized_user, external_account, external_account_authorized_user or \
+             impersonated_service_account.",
+        )),
     }
 }
 

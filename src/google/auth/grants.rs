@@ -18,9 +18,9 @@ use tokio::time::{Instant, timeout};
 use yup_oauth2::error::SendError;
 use yup_oauth2::{CustomHyperClientBuilder, ServiceAccountAuthenticator, ServiceAccountKey};
 
-use super::{CLOUD_SCOPE, GOOGLE_TOKEN_URL, QUOTA_PROJECT_HEADER};
 use super::credentials::{ExternalAccount, GoogleCredentials, Impersonation, TokenSource, WorkforceUser};
 use super::file::NEW_KEY;
+use super::{CLOUD_SCOPE, GOOGLE_TOKEN_URL, QUOTA_PROJECT_HEADER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::connect;
 use crate::net::http::{self, Transport, TransportError};

@@ -185,10 +185,10 @@ async fn every_attempt_is_charged_and_a_late_write_is_not_sent() {
 #[tokio::test(start_paused = true)]
 async fn create_is_repeated_only_when_surely_not_applied() {
     let rig = Rig::plain(&[(NOT_SENT, ""), (429, ""), (200, r#"{"spreadsheetId":"new"}"#)]);
-    assert_eq!(rig.client.create("Books").await, Ok("new".into()));
+    assert_eq!(rig.client.create("Books", None).await, Ok("new".into()));
     for reply in [(503, ""), (LOST, ""), OK] {
         let rig = Rig::plain(&[reply]);
-        assert!(rig.client.create("Books").await.unwrap_err().message.contains("may or may not"));
+        assert!(rig.client.create("Books", None).await.unwrap_err().message.contains("may or may not"));
         assert_eq!(rig.tokens().len(), 1);
     }
 }

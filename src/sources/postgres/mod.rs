@@ -17,6 +17,7 @@ use jiff::tz::TimeZone;
 use self::connection::{Connection, failure};
 pub use self::select::{Order, Relation, Shape};
 use self::settings::Settings;
+pub use self::settings::is_url;
 pub use self::update::Table;
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::secret::Secret;
@@ -32,6 +33,17 @@ const PRIMARY_KEY: &str = "
     from pg_constraint, unnest(conkey) with ordinality as part (number, position), pg_attribute
     where conrelid = $1::text::regclass and contype = 'p' and attrelid = conrelid and attnum = part.number
     order by part.position";
+
+const TABLES: &str = "
+    select case when table_schema = current_schema() then '' else table_schema || '.' end || table_name
+    from information_schema.tables where table_schema not in ('pg_catalog', 'information_schema') order by 1";
+
+/// The tables and views that the user may see, as `source.table` names them.
+pub async fn tables(url: &Secret, timeout: Duration) -> Result<Vec<String>> {
+    let reader = Reader::open(url, &Relation::Query(TABLES.into()), &TimeZone::UTC, timeout).await?;
+    let rows = reader.connection.client.query(TABLES, &[]).await.map_err(failure)?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
+}
 
 async fn set_up(client: &tokio_postgres::Client, zone: &TimeZone, timeout: Duration) -> Result<()> {
     let (zone, timeout) = (zone.iana_name().unwrap_or("UTC"), timeout.as_millis().min(i32::MAX as u128));

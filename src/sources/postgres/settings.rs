@@ -31,6 +31,7 @@ const VARIABLES: [(&str, &str); 17] = [
     ("service", "PGSERVICE"),
 ];
 const DEFAULTS: [(&str, &str); 2] = [("application_name", "sheetsync"), ("connect_timeout", "10")];
+const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
 const SOCKET_FOLDER: &str = "/var/run/postgresql";
 
 type Options = BTreeMap<String, String>;
@@ -79,9 +80,13 @@ fn unusable(problem: &str) -> Error {
         .advise("Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode punctuation in the password.")
 }
 
+pub fn is_url(text: &str) -> bool {
+    SCHEMES.iter().any(|scheme| text.starts_with(scheme))
+}
+
 /// Splits a URL into libpq's options, and leaves out the empty ones.
 fn options_of(url: &str) -> Option<Options> {
-    let rest = ["postgres://", "postgresql://"].iter().find_map(|scheme| url.trim().strip_prefix(scheme))?;
+    let rest = SCHEMES.iter().find_map(|scheme| url.trim().strip_prefix(scheme))?;
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));

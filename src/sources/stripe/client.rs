@@ -315,7 +315,7 @@ impl StripeCredentials {
             _ => return Ok(Self { account: account.map(Into::into), ..self }),
         };
         Err(Error::new(ErrorKind::Config, format!("`stripe_account` {problem}"))
-            .advise("Set it, or `--stripe-account`, to the account's id, which starts with acct_."))
+            .advise("Give `--stripe-account` the account's id, which starts with acct_."))
     }
 
     pub fn is_live(&self) -> bool {

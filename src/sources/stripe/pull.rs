@@ -110,7 +110,7 @@ impl Pull {
         for (stream, _) in streams.iter().filter(|(_, intent)| *intent == Intent::Changes) {
             if session.known().cursor(stream).is_none() && session.store().records(stream, &[]).await?.count() > 0 {
                 out.sheet().warnings().warn(format!(
-                    "tab {:?} has rows from before this backfill. Those that Stripe has deleted stay until `--resync`",
+                    "tab {:?} has rows from before this backfill. Those that Stripe has deleted stay until `sheetsync stripe --resync`",
                     stream.tab
                 ));
             }
