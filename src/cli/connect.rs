@@ -84,7 +84,10 @@ impl Target {
         title: &str,
         streams: &[Stream],
     ) -> Result<Spreadsheet> {
-        self.lacks(config).map_or(Ok(()), Err)?;
+        // Credentials may come through a pipe, so a command that goes on reads them only once.
+        if !self.create && config.spreadsheet_id.is_none() {
+            self.lacks(config).map_or(Ok(()), Err)?;
+        }
         config.spreadsheet_or_new(settings, title, streams).await.inspect(report::opened)
     }
 

@@ -89,9 +89,6 @@ async fn start(target: &Target, overrides: &Overrides, access: Access) -> Result
         );
     }
     let mut all = config.jobs().map_err(|error| error.and(target.lacks(&config)))?;
-    if let Some(error) = target.lacks(&config) {
-        return Err(error.and(config.reads_stripe().then(|| config.stripe_streams(&[], false).err()).flatten()));
-    }
     all.jobs.iter_mut().for_each(|job| job.stream.options.allow_mass_delete |= overrides.allow_mass_delete);
     let cancel = stdio::stop_signal()?;
 
@@ -101,7 +98,9 @@ async fn start(target: &Target, overrides: &Overrides, access: Access) -> Result
     let settings = Settings { access, renewal: Some(renewal), ..config.store_settings() };
     let streams: Vec<_> = all.jobs.iter().map(|job| job.stream.clone()).collect();
     output::show_progress("refreshing what is due");
-    let sheet = target.open(&config, settings, &title_for(&streams).unwrap_or_default(), &streams).await?;
+    let sheet = target.open(&config, settings, &title_for(&streams).unwrap_or_default(), &streams).await;
+    let stripe_lacks = || config.reads_stripe().then(|| config.stripe_streams(&[], false).err()).flatten();
+    let sheet = sheet.map_err(|error| error.and(stripe_lacks()))?;
     target.remember(&config, &sheet);
     Ok(Runner {
         cancel,
