@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::auth::{Auth, GoogleCredentials};
+use super::auth::{Auth, GoogleCredentials, QUOTA_PROJECT_HEADER};
 use super::diagnose::{Action, Failure};
 use crate::error::{Error, ErrorKind, Result};
 use crate::net::http::{self, Transport};
@@ -187,9 +187,10 @@ impl Client {
         self.calls_per_minute
     }
 
-    /// Makes a spreadsheet and returns its id.
-    pub async fn create(&self, title: &str) -> Result<String> {
-        let body = Some(json!({"properties": {"title": title}}).to_string().into());
+    /// Makes a spreadsheet and returns its id. Google names its one tab, unless `tab` does.
+    pub async fn create(&self, title: &str, tab: Option<&str>) -> Result<String> {
+        let sheets = Vec::from_iter(tab.map(|tab| json!({"properties": {"title": tab}})));
+        let body = Some(json!({"properties": {"title": title}, "sheets": sheets}).to_string().into());
         let call = Call { spreadsheet: String::new(), suffix: "", fields: Some("spreadsheetId".into()), body };
         let unknown = |why: &str| {
             Error::new(ErrorKind::Unavailable, format!("spreadsheet {title:?} may or may not have been created: {why}"))
@@ -277,7 +278,7 @@ impl Client {
             None => Request::get(uri),
         };
         if let Some(project) = &self.quota_project {
-            head = head.header("x-goog-user-project", project);
+            head = head.header(QUOTA_PROJECT_HEADER, project);
         }
         head.header(AUTHORIZATION, bearer)
             .body(call.body.clone().unwrap_or_default())

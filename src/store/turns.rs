@@ -51,7 +51,7 @@ impl Turns {
             && self.is_since_start(metadata::marker_id(stamp.sequence))
     }
 
-        fn is_since_start(&self, marker: i32) -> bool {
+    fn is_since_start(&self, marker: i32) -> bool {
         self.first_seen.is_some_and(|first| marker > first)
     }
 

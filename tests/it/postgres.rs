@@ -469,3 +469,24 @@ fn postgres_shows_what_it_made_of_an_edit_and_no_row_holds_up_another() {
     );
     assert_eq!(sandbox.by_id("s", "price")["2"], "1.01");
 }
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_gives_init_its_tables_and_their_keys_and_doctor_checks_them() {
+    let sandbox = Sandbox::default();
+    sql(&sandbox, "drop database if exists sheetsync_init");
+    sql(&sandbox, "create database sheetsync_init");
+    let url = "postgres:///sheetsync_init";
+    let sql = |text: &str| finish(sandbox.program("psql").args(["-Xq", url, "-c", text])).exits(0);
+    let init = |more: &[&str]| finish(sandbox.bare(&["init", url, "--json"]).args(more));
+
+    sql("create schema shop; create table shop.lines (a int, b int, primary key (b, a)); create table notes (n int)");
+    assert_mentions(&init(&[]).exits(2).stderr, &["notes, shop.lines", "`--table`"]);
+    sql("drop table notes");
+    assert_eq!(init(&[]).exits(0).messages()[0]["key"], json!(["b", "a"]));
+
+    for (table, code) in [("shop.lines", 0), ("notes", 1)] {
+        let sandbox = reading(json!({"postgres": url, "table": table}), json!({}));
+        finish(&mut sandbox.bare(&["doctor", "--config", &sandbox.config.to_string()])).exits(code);
+    }
+}
