@@ -37,6 +37,8 @@ pub struct EditableColumn {
     pub field: String,
     /// A column that is deleted and added again gets a new mark, so that its blank cells do not pass for edits.
     pub mark: u32,
+    /// The column was empty when it got its mark, so whatever an older row has in it was typed.
+    pub began_blank: bool,
     pub style: Option<InputStyle>,
     /// The digest of the choices in its dropdown.
     pub choices: Option<u32>,
@@ -60,6 +62,7 @@ impl Section for EditableColumns {
 pub struct Tracked {
     pub ordinal: usize,
     mark: u32,
+    began_blank: bool,
 }
 
 impl EditableColumns {
@@ -71,9 +74,17 @@ impl EditableColumns {
         known.own_tab(stream).map(|(_, state)| Self::of(state)).unwrap_or_default()
     }
 
+    /// Rows that are taken into the baseline may have the source's values in any column.
+    pub(super) fn start_as_they_stand(state: &mut TabState) {
+        let mut editable = state.sections.get::<Self>();
+        editable.iter_mut().flat_map(|it| &mut it.columns).for_each(|column| column.began_blank = false);
+        state.sections.set(editable);
+    }
+
     pub fn tracked(&self, state: &TabState) -> Vec<Tracked> {
-        let tracked =
-            |column: &EditableColumn| Some(Tracked { ordinal: state.ordinal(&column.field)?, mark: column.mark });
+        let tracked = |&EditableColumn { ref field, mark, began_blank, .. }| {
+            Some(Tracked { ordinal: state.ordinal(field)?, mark, began_blank })
+        };
         self.columns.iter().filter_map(tracked).collect()
     }
 
@@ -204,7 +215,7 @@ impl Fact {
     }
 
     /// Drops the values of the columns that are not `tracked`. The row's digest covers them again, so an edit that was
-    /// not sent shows as any other typing does.
+    /// not sent shows as any other typing does. A column that was added after the row was written has a blank.
     #[must_use]
     pub fn only(mut self, tracked: &[Tracked]) -> Self {
         if let Self::Written { cells, editable, .. } = &mut self
@@ -215,6 +226,12 @@ impl Fact {
             }
             editable.take_if(|kept| kept.cells.is_empty());
         }
+        if let Self::Written { editable, .. } = &mut self {
+            for column in tracked.iter().filter(|column| column.began_blank) {
+                editable.get_or_insert_default().take_in(std::slice::from_ref(column), |_| &Value::Blank);
+            }
+        }
+
         self
     }
 

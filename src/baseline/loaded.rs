@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::BufRead;
 
+use super::editable::EditableColumns;
 use super::fact::{Fact, Id, day_of};
 use super::home::{self, Home, Summary, TITLE, Update};
 use super::log::{Facts, Log, Revision, Room, SEGMENT_BYTES, Segment};
@@ -205,7 +206,7 @@ impl Baselines {
             let facts = StoredRows::new(&records, &shape.state).facts(self.get(sheet));
             let revision = self.get(sheet).revise(facts, day_of(tx.now()), Room::for_requests_of(tx.max_bytes()));
             summary = Summary { unread: (rows.end < end).then_some(rows.end), ..summary.after(&revision) };
-            self.commit(tx, sheet, summary.clone(), revision).await?;
+            self.commit(tx, sheet, summary.clone(), revision, EditableColumns::start_as_they_stand).await?;
         }
         Ok(())
     }
@@ -222,7 +223,7 @@ impl Baselines {
                 page.insert(id, fact);
             }
             let revision = self.get(sheet).revise(page, day_of(tx.now()), room);
-            self.commit(tx, sheet, summary_of(tx, sheet), revision).await?;
+            self.commit(tx, sheet, summary_of(tx, sheet), revision, |_| {}).await?;
         }
         Ok(())
     }
@@ -231,14 +232,24 @@ impl Baselines {
     pub async fn rewrite(&mut self, tx: &mut Transaction<'_>, sheet: i32, change: impl Fn(Fact) -> Fact) -> Step<()> {
         let room = Room::for_requests_of(tx.max_bytes());
         while let Some(revision) = self.get(sheet).rewrite(&change, day_of(tx.now()), room) {
-            self.commit(tx, sheet, summary_of(tx, sheet), revision).await?;
+            self.commit(tx, sheet, summary_of(tx, sheet), revision, |_| {}).await?;
         }
         Ok(())
     }
 
-    async fn commit(&mut self, tx: &mut Transaction<'_>, sheet: i32, summary: Summary, revision: Revision) -> Step<()> {
+    async fn commit(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        sheet: i32,
+        summary: Summary,
+        revision: Revision,
+        also: fn(&mut TabState),
+    ) -> Step<()> {
         tx.commit(|draft| {
-            draft.update_tab(sheet, |state| state.sections.set(Some(summary.after(&revision))));
+            draft.update_tab(sheet, |state| {
+                state.sections.set(Some(summary.after(&revision)));
+                also(state);
+            });
             home::write(draft, &[Update { tab: sheet, revision: &revision, stage: None }])
         })
         .await?;

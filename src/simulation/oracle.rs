@@ -83,7 +83,7 @@ fn check_formulas(before: &View, after: &View, stream: &Stream, history: &Histor
         let KeyHistory { copies, may_lack_formula, .. } = history.keys[key];
         // Without a key a formula belongs to its row, and a copy of a row had none.
         let is_due = is_filled_down || (had_one && !stream.key.is_empty() && copies == 0);
-        let is_new_row = !had_one || row >= before.end();
+        let is_new_row = !had_one || row >= before.end() || (stream.key.is_empty() && before.id(row).is_none());
         ensure(!is_due || (is_new_row && (may_lack_formula || may_be_hidden)), || {
             format!("{key} lacks its formula in row {}", row + 1)
         })?;

@@ -29,7 +29,7 @@ const MAX_KILLS: u32 = 30;
 pub async fn supervise(world: Arc<World>, writer: usize) {
     let cache = world.script.has_cache.then(|| tempfile::tempdir().unwrap());
     for run in &world.script.writers[writer] {
-        let resume_at = Cell::new(0);
+        let (resume_at, is_stored) = (Cell::new(0), Cell::new(false));
         for kills in 0.. {
             if kills == MAX_KILLS {
                 let mut state = world.state();
@@ -40,10 +40,18 @@ pub async fn supervise(world: Arc<World>, writer: usize) {
             let kill = Arc::new(Notify::new());
             let cache = cache.as_ref().filter(|_| keeps_cache).map(tempfile::TempDir::path);
             let sheet = process::spreadsheet(start(&world, writer, cache, kill.clone()), world.script.flush_interval);
+            // A kill may come while edits are sent after the read, whose input is then not sent again.
+            let read = async {
+                if !is_stored.get() {
+                    store_run(&world, writer, &sheet, run, &resume_at).await?;
+                }
+                is_stored.set(true);
+                Ok(())
+            };
             let outcome = tokio::select! {
                 biased;
                 () = kill.notified() => None,
-                outcome = with_edits(&world, &sheet, &run.streams, &kill, store_run(&world, writer, &sheet, run, &resume_at)) => Some(outcome),
+                outcome = with_edits(&world, &sheet, &run.streams, &kill, read) => Some(outcome),
             };
             world.end_process(sheet.session().await.store(), outcome.as_ref());
             match outcome {

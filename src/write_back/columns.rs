@@ -45,6 +45,7 @@ pub fn track(stream: &Stream, columns: &Columns, writes_back: bool, plan: &mut P
             editable.columns.push(EditableColumn {
                 field: field.clone(),
                 mark: editable.last_mark,
+                began_blank: plan.tags.iter().any(|tag| Some(tag.1) == position(field)),
                 ..Default::default()
             });
         }

@@ -237,6 +237,30 @@ fn rows_that_may_have_traded_keys_are_held_where_no_other_cell_tells() {
 }
 
 #[test]
+fn what_is_typed_in_a_column_that_was_added_again_is_an_edit() {
+    let mut tickets = Tickets::new(2, json!({"mode": "full_cdc"}));
+    let range = json!({"sheetId": tickets.sandbox.tab("s").id, "dimension": "COLUMNS", "startIndex": 2, "endIndex": 3});
+    tickets.sandbox.edit(json!([{"deleteDimension": {"range": range}}]));
+    tickets.records.truncate(1);
+    tickets.refresh("", 0);
+    let column = tickets.sandbox.tab("s").rows[0].iter().position(|cell| cell.shown.eq_ignore_ascii_case("status"));
+    tickets.enter(2, column.unwrap(), "done");
+    tickets.refresh("", 0);
+    assert_eq!(tickets.afters(), json!([{"status": "done"}]));
+}
+
+#[test]
+fn a_lost_baseline_invents_no_edit() {
+    let mut tickets = Tickets::new(3, json!({"mode": "full_cdc"}));
+    tickets.sandbox.edit(json!([{"deleteSheet": {"sheetId": tickets.sandbox.baseline_tab().unwrap().id}}]));
+    tickets.records.truncate(1);
+    for _ in 0..2 {
+        tickets.refresh("", 0);
+        assert_eq!(tickets.afters(), json!([]));
+    }
+}
+
+#[test]
 fn the_sixteenth_digit_of_a_whole_number_is_an_edit() {
     let mut tickets = Tickets::new(1, json!({}));
     tickets.records[0]["points"] = json!(1234567890123456_u64);
