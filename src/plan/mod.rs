@@ -1,12 +1,5 @@
 //! The steps that turn a tab as it was read, and a batch, into the edits of one commit. None does I/O or reads a clock.
-//! [`crate::flush::planner`] runs them in order:
-//!
-//! 1. [`column_changes`] gives each field a column.
-//! 2. [`classify`] finds where the records end, and which rows are vacant.
-//! 3. [`resolve`] sorts the changes into appends, updates and deletes.
-//! 4. [`compact`] closes the holes that deletes leave, with donated appends and tail swaps. In mode `replace`,
-//!    [`replace`] or [`reorder`] does this step and the one before it. With `new_rows: top`, [`top`] does this step.
-//! 5. [`render`] turns the new layout into cell edits, and ends with the passes in [`people`].
+//! [`crate::flush::planner`] runs them in order.
 
 pub mod classify;
 pub mod column_changes;

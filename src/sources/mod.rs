@@ -1,7 +1,5 @@
 //! Adapters, which turn bytes into events for a [`Sink`](crate::model::event::Sink).
-//!
-//! To add a file format, write a module here whose `read` sends each record to a [`records::RecordSink`], as
-//! [`ducklake`] does, and add a variant to [`format::Format`]. The compiler then asks for its arm in [`format::read`].
+//! `docs/architecture.md` says how to add a format.
 
 mod archive;
 pub mod csv;
