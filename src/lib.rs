@@ -93,3 +93,8 @@ pub use self::model::edit::EditTally;
 pub use self::model::stream::Stream;
 pub use self::pipeline::{Receipt, Records, Source, Spreadsheet, Writer};
 pub use self::plan::Tally;
+
+/// The README's example must compile.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

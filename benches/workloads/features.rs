@@ -191,7 +191,8 @@ impl Feature<'_> {
     }
 
     fn schedule(&mut self, source: Json) {
-        self.rig.config["streams"] = json!({TAB: {"mode": "mirror", "key": "id", "source": source}});
+        self.rig.config["streams"] =
+            json!({TAB: {"mode": "mirror", "key": "id", "source": source, "refresh": "every 1 hour"}});
     }
 
     fn refresh(&self, step: &str) {

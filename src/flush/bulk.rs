@@ -5,6 +5,8 @@ use super::progress::FlushingBatch;
 use super::verify::VerifiedTab;
 use crate::model::batch::Chain;
 use crate::model::change::Op;
+use crate::model::stream::NewRows;
+use crate::plan::top;
 use crate::store::Transaction;
 
 /// One plan takes at most this many cells. With a request's bytes, that keeps its paste below any that is known to fail.
@@ -20,6 +22,14 @@ pub fn appends(tx: &Transaction<'_>, flushing: &FlushingBatch, tab: &VerifiedTab
         return None;
     }
     let map = tx.maps().get(tab.binding.state.sheet);
+    // Rows that go on top come in reverse, unlike those of a stage.
+    if flushing.stream().options.new_rows == NewRows::Top
+        && map.keys().next().is_some()
+        && !top::is_mid_fill(&tab.binding.state)
+    {
+        return None;
+    }
+
     let (mut rows, mut width, mut bytes, mut weight) = (0, tab.binding.state.columns.len(), 0, 0);
     for chain in flushing.remaining().iter().take(MAX_ROWS) {
         width = width.max(chain.last().fields.len());

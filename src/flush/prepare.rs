@@ -57,12 +57,17 @@ pub struct PlannedTab {
 impl Preparer<'_, '_> {
     /// Plans every tab, with fewer chains each time until the commit fits.
     pub fn prepare(mut self, tabs: &mut Vec<VerifiedTab>) -> Step<Prepared> {
+        if let [tab] = &tabs[..]
+            && let Some(state) = self.columns_to_stage(tab)
+        {
+            return Ok(Prepared::StageValues(tab.batch, Box::new(state)));
+        }
         loop {
             let mut plans = tabs.iter().map(|tab| self.plan(tab)).collect::<Step<Vec<_>>>()?;
             let is_too_heavy = |(tab, planned): &(&VerifiedTab, &PlannedTab)| {
                 !self.tx.is_dry_run()
                     && self.wants_stage(tab, planned)
-                    && (tab.is_bulk || planned.plan.needs_stage || planned.plan.min_bytes() > self.tx.max_bytes())
+                    && (planned.plan.needs_stage || planned.plan.min_bytes() > self.tx.max_bytes())
             };
             if let Some((tab, planned)) = tabs.iter().zip(&plans).find(is_too_heavy) {
                 return Ok(Prepared::StageValues(tab.batch, Box::new(planned.plan.state.clone())));
@@ -104,6 +109,15 @@ impl Preparer<'_, '_> {
                 return Ok(prepared);
             }
         }
+    }
+
+    /// Bulk appends are staged before they are planned, since their plan would only have to be made again.
+    fn columns_to_stage(&self, tab: &VerifiedTab) -> Option<TabState> {
+        let flushing =
+            Some(&self.batches[tab.batch]).filter(|it| tab.is_bulk && !it.avoids_bulk && allows_stage(it, tab))?;
+        let (chains, intent) = (&flushing.remaining()[..tab.chains], flushing.batch.intent);
+        let state = planner::columns_for(flushing.stream(), intent, tab.view(self.tx), chains)?;
+        flushing.staging.ready_stage(self.tx.known(), &state, flushing.next(tab.chains)).is_none().then_some(state)
     }
 
     fn plan(&mut self, tab: &VerifiedTab) -> Step<PlannedTab> {

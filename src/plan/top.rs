@@ -25,7 +25,12 @@ impl Section for Filling {
 }
 
 fn is_filling(rows: &RowClassifier<'_>) -> bool {
-    rows.end == rows.header + 1 || rows.tab.state.sections.get::<Filling>().is_some()
+    rows.end == rows.header + 1 || is_mid_fill(rows.tab.state)
+}
+
+/// Whether the tab's first fill has begun and not ended.
+pub fn is_mid_fill(state: &TabState) -> bool {
+    state.sections.get::<Filling>().is_some()
 }
 
 /// Records whether the first fill goes on after this commit. `has_more` says that more of the input is waiting.

@@ -1,4 +1,4 @@
-//! Our bookkeeping in the spreadsheet, as developer metadata. It is a stored format (docs/guarantees.md):
+//! Our bookkeeping in the spreadsheet, as developer metadata. It is a stored format (docs/stored-format.md):
 //! whatever a release has written must stay readable.
 
 use std::collections::BTreeMap;

@@ -1,12 +1,15 @@
 //! What a newcomer and a script meet: `init`, the usual config, a new spreadsheet, advice, `--json` and `--quiet`.
 
+use std::path::Path;
+use std::process::Command;
+
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
 use crate::support::mock::{Mock, body};
 use crate::support::process::assert_mentions;
 use crate::support::schedule::{declare, stream};
-use crate::support::{Finished, Running, SPREADSHEET, Sandbox};
+use crate::support::{Finished, Running, SPREADSHEET, Sandbox, blocks};
 
 const ORDERS: &str = "total,customer_id,order_id\n5,x,a\n7,x,b\n";
 
@@ -205,4 +208,31 @@ fn doctor_checks_each_source_and_starts_none() {
     assert_mentions(&run.stdout, &["not-installed", "Make it executable", "gone.csv", "cannot connect to PostgreSQL"]);
     assert_mentions(&run.stderr, &["4 checks failed"]);
     assert!(!run.stdout.contains("hush") && !sandbox.folder().join("started").exists());
+}
+
+/// A shell that runs commands of the tutorial against the sandbox's emulator.
+pub fn tutorial_step(sandbox: &Sandbox, commands: &str) -> Command {
+    let commands = commands.replace("http://127.0.0.1:8085", &sandbox.url()).replace("demo", SPREADSHEET);
+    let programs = Path::new(env!("CARGO_BIN_EXE_sheetsync")).parent().unwrap().display();
+    let mut shell = sandbox.program("sh");
+    shell.args(["-ec", &commands]).env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+    shell
+}
+
+/// Takes the steps that need neither a database nor Google.
+pub fn follow_tutorial() -> Sandbox {
+    let sandbox = Sandbox::default();
+    let commands = blocks(include_str!("../../docs/tutorial.md"))[2..6].concat();
+    let printed = Running::start(&mut tutorial_step(&sandbox, &commands)).finish().exits(0).stdout;
+    assert_mentions(&printed, &["orders: 2 added", "orders: 1 added, 2 unchanged"]);
+    sandbox
+}
+
+#[test]
+fn the_tutorial_leads_to_a_tab() {
+    let sandbox = follow_tutorial();
+    assert_eq!(
+        sandbox.rows("orders")[1..],
+        ["1,Tidewren Labs,120.5", "2,Mossgate Analytics,75", "3,Quillfern Press,42"]
+    );
 }

@@ -6,9 +6,10 @@ use std::process::Command;
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
 
+use crate::first_run::{follow_tutorial, tutorial_step};
 use crate::support::person::enter;
 use crate::support::process::assert_mentions;
-use crate::support::{Finished, Running, Sandbox, eventually, table, with};
+use crate::support::{Finished, Running, Sandbox, blocks, eventually, table, with};
 
 const DATA: &str = "
     drop table if exists sheetsync_orders cascade;
@@ -43,11 +44,6 @@ fn start(command: &mut Command) -> Running {
 
 fn sql(sandbox: &Sandbox, sql: &str) -> String {
     finish(sandbox.program("psql").args(["-XqAt", "-v", "ON_ERROR_STOP=1", "-c", sql])).exits(0).stdout
-}
-
-/// The text of each code block of a page.
-fn blocks(page: &str) -> Vec<&str> {
-    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect()
 }
 
 /// Saves a documented config, below the sandbox's own settings.
@@ -489,4 +485,16 @@ fn postgres_gives_init_its_tables_and_their_keys_and_doctor_checks_them() {
         let sandbox = reading(json!({"postgres": url, "table": table}), json!({}));
         finish(&mut sandbox.bare(&["doctor", "--config", &sandbox.config.to_string()])).exits(code);
     }
+}
+
+#[test]
+#[ignore = "needs a PostgreSQL server"]
+fn postgres_fills_a_second_tab_as_the_tutorial_says() {
+    let (sandbox, blocks) = (follow_tutorial(), blocks(include_str!("../../docs/tutorial.md")));
+    sql(&sandbox, "drop table if exists parcels");
+    finish(&mut tutorial_step(&sandbox, blocks[6])).exits(0);
+    let config = std::fs::read_to_string(sandbox.folder().join("sheetsync.yaml")).unwrap();
+    sandbox.file("sheetsync.yaml", config.replace("\nstreams:\n", &format!("\nstreams:\n{}", blocks[7])));
+    assert_mentions(&finish(&mut tutorial_step(&sandbox, blocks[8])).exits(0).stdout, &["parcels: 2 added"]);
+    assert_eq!(sandbox.rows("parcels")[1..], ["1,Oslo", "2,Lima"]);
 }

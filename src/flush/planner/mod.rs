@@ -31,6 +31,7 @@ use crate::plan::{column_changes, compact, currency_formats, describe, header, r
 use crate::removed::{self, Archive, Fates, Returning};
 use crate::selection::hidden::Hidden;
 use crate::selection::rows as selected;
+use crate::tab::metadata::TabState;
 use crate::write_back::columns::track as track_editable;
 use crate::write_back::rows::merge_rows;
 
@@ -178,6 +179,14 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     plan.state.stop.take_if(|_| completes);
     plan.state.cursor = options.end.and_then(|end| end.cursor).cloned().or(plan.state.cursor);
     Ok(Some(Planned { plan, archive, restored, revision }))
+}
+
+/// The tab's state with the columns that `plan` will give the chains, which is all that their stage depends on.
+pub fn columns_for(stream: &Stream, intent: Intent, tab: Tab<'_>, chains: &[Chain]) -> Option<TabState> {
+    let mut plan = Plan::new(stream, tab);
+    ownership::claim(stream, chains, &mut plan.state).ok()?;
+    column_changes::plan_columns(stream, intent, tab, chains, tab.map.outline.header.row()?, &mut plan).ok()?;
+    Some(plan.state)
 }
 
 /// Returns `None` if more rows must be read.

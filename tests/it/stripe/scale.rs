@@ -1,4 +1,4 @@
-//! The figures in docs/stripe.md: `cargo test --test it -- --ignored --nocapture scale`.
+//! A figure in docs/performance.md: `cargo test --release --test it -- --ignored --nocapture scale`.
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};

@@ -231,3 +231,8 @@ pub fn check_each_folder(folders: impl Iterator<Item = PathBuf>, check: fn(&Path
     }
     assert!(report.is_empty(), "{report}\nIf a difference is intended, run `UPDATE_EXPECT=1 cargo test`.");
 }
+
+/// The text of each code block of a page.
+pub fn blocks(page: &str) -> Vec<&str> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect()
+}
