@@ -12,13 +12,16 @@ use super::output;
 use crate::config::Config;
 use crate::config::starter::{Origin, Starter, URL_VARIABLE, USUAL_FILE, may_hold_password};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::stream::{Mode, Stream};
 use crate::net::secret::Secret;
 use crate::sources::format::{Format, stream_name};
 use crate::sources::postgres::{self, Reader, Relation};
 use crate::sources::survey;
+use crate::sources::table::Flags;
 use crate::text::list_truncated;
 
 const SCHEDULE: &str = "every 1 hour";
+const NAME_IT: &str = "Name a table or view with `--table`.";
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -40,6 +43,8 @@ pub struct Args {
     /// The file's format; by default from its extension
     #[arg(long)]
     format: Option<Format>,
+    #[command(flatten)]
+    csv: Flags,
 }
 
 /// A source, and the key that it seems to have.
@@ -55,6 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
     for (is_in_vain, problem) in [
         (args.table.is_some() && !is_database, "`--table` is for a PostgreSQL URL"),
         (args.format.is_some() && (is_database || is_stripe), "`--format` is for a file"),
+        (!args.csv.words.is_empty() && (is_database || is_stripe), "the flags for CSV and workbooks are for a file"),
         (args.key.is_some() && is_stripe, "`--key` is not for Stripe, whose records have their own"),
     ] {
         if is_in_vain {
@@ -69,9 +75,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
     output::end_progress();
 
-    let fields = |list: String| list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
     let asked = || output::ask("The fields that identify a record, or a comma for none", &proposed.as_ref()?.join(","));
-    let key = args.key.or_else(asked).map(fields).or(proposed);
+    let key = args.key.or_else(asked).as_deref().map(fields).or(proposed);
     let refresh = args.refresh.or_else(|| output::ask("When to refresh", SCHEDULE)).unwrap_or(SCHEDULE.into());
     let spreadsheet = args.spreadsheet.or_else(|| output::ask("The spreadsheet's URL, or nothing for a new one", ""));
     let starter = Starter { origin, key, refresh, spreadsheet };
@@ -79,6 +84,10 @@ pub async fn run(args: Args) -> Result<()> {
     let written = File::create_new(USUAL_FILE).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|cause| Error::io(ErrorKind::Io, format_args!("cannot write {USUAL_FILE}"), cause))?;
     tell_what_is_next(&starter)
+}
+
+fn fields(list: &str) -> Vec<String> {
+    list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()
 }
 
 fn file(args: &Args) -> Result<Found> {
@@ -96,11 +105,13 @@ fn file(args: &Args) -> Result<Found> {
     let input = File::open(path);
     let input =
         input.map_err(|cause| Error::io(ErrorKind::Config, format_args!("cannot read {}", args.source), cause))?;
-    let key = (args.key.is_none() && !format.is_feed()).then(|| {
-        let found = survey::find_key(&stream, format, BufReader::with_capacity(1 << 16, input));
-        found.inspect_err(|error| tracing::warn!("no key is proposed: {error}")).ok().into_iter().flatten().collect()
-    });
-    Ok((Origin::File { path: args.source.clone(), stream, format: args.format }, key))
+    let Flags { options, words } = &args.csv;
+    options.check(format)?;
+    let key = args.key.as_deref().map(fields).unwrap_or_default();
+    let surveyed = Stream::new(&stream, if key.is_empty() { Mode::AppendOnly } else { Mode::Mirror }, key);
+    let read = || survey::find_key(surveyed, format, options, BufReader::with_capacity(1 << 16, input));
+    let proposed = (!format.is_feed()).then(read).transpose()?.map(Vec::from_iter);
+    Ok((Origin::File { path: args.source.clone(), stream, format: args.format, csv: words.clone() }, proposed))
 }
 
 async fn database(args: &Args) -> Result<Found> {
@@ -112,26 +123,31 @@ async fn database(args: &Args) -> Result<Found> {
     let key = match Reader::open(&url, &Relation::Table(table.clone()), &TimeZone::UTC, DATABASE_TIMEOUT).await {
         Ok(reader) => Some(reader.shape.primary_key),
         Err(error) if error.kind == ErrorKind::Config => return Err(error),
-        // The config may be meant for another machine, from which the database can be reached.
-        Err(error) => {
-            tracing::warn!("the table was not checked: {}", error.message);
-            None
-        }
+        Err(error) => match postgres::tables(&url, DATABASE_TIMEOUT).await {
+            Ok(tables) => return Err(error.advise(format!("{NAME_IT} The database {}.", listing(tables)))),
+            // The config may be meant for another machine, from which the database can be reached.
+            Err(_) => {
+                tracing::warn!("the table was not checked: {}", error.message);
+                None
+            }
+        },
     };
     Ok((Origin::Postgres { url: args.source.clone(), table }, key))
 }
 
 async fn choose_table(url: &Secret) -> Result<String> {
-    const NAME_IT: &str = "Name the table or view with `--table`.";
     let listed = postgres::tables(url, DATABASE_TIMEOUT).await;
     let mut tables = listed.map_err(|error| error.advise(format!("Check the URL and the password. {NAME_IT}")))?;
-    let problem = match tables.len() {
-        1 => return Ok(tables.remove(0)),
-        0 => "the database shows this user no table".into(),
-        _ => format!("the database has {}", list_truncated(tables)),
-    };
+    if tables.len() == 1 {
+        return Ok(tables.remove(0));
+    }
+    let problem = format!("the database {}", listing(tables));
     output::ask(&format!("Which table ({problem})"), "")
         .ok_or_else(|| Error::new(ErrorKind::Config, problem).advise(NAME_IT))
+}
+
+fn listing(tables: Vec<String>) -> String {
+    if tables.is_empty() { "shows this user no table".into() } else { format!("has {}", list_truncated(tables)) }
 }
 
 fn tell_what_is_next(Starter { origin, key, refresh, spreadsheet }: &Starter) -> Result<()> {
@@ -149,8 +165,16 @@ fn tell_what_is_next(Starter { origin, key, refresh, spreadsheet }: &Starter) ->
         }
         _ => None,
     };
-    let sign_in =
-        "Run `sheetsync login`, or set GOOGLE_APPLICATION_CREDENTIALS to the path of a service account's key.";
+    let sign_in = match spreadsheet {
+        Some(_) => {
+            "Set GOOGLE_APPLICATION_CREDENTIALS to the path of a service account's key, or run \
+            `sheetsync login` with an OAuth client of your own."
+        }
+        None => {
+            "Run `sheetsync login` with an OAuth client of your own, as `sheetsync help login` explains. A service \
+            account cannot create a spreadsheet: share one with it, and add its URL as `spreadsheet_id`."
+        }
+    };
     let first: Vec<_> =
         secret.into_iter().chain(Config::default().connection().is_err().then(|| sign_in.into())).collect();
     let next = if spreadsheet.is_some() { "sheetsync run --once" } else { "sheetsync run --once --create" };

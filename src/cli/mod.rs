@@ -83,7 +83,7 @@ enum Command {
     #[command(after_help = examples!("refresh orders --config sheets.yaml --cascade"))]
     #[command(args = output::flags())]
     Refresh(refresh::RefreshArgs),
-    /// Show how each tab stands; exits 1 if one is failed or overdue
+    /// Show how each tab stands; exits 1 if one has failed or is overdue
     #[command(after_help = examples!("status --spreadsheet URL", "status --config sheets.yaml --json"))]
     #[command(args = output::flags())]
     Status(status::Args),

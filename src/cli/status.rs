@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> Result<()> {
     output::record(&json!({"url": runner.sheet.url(), "streams": streams}));
     print(&streams)?;
     let unwell = streams.iter().filter(|stream| stream["state"] != "ok" && stream["state"] != "running");
-    match list_truncated(unwell.map(|stream| format!("{} is {}", stream["stream"], text(&stream["state"])))) {
+    match list_truncated(unwell.map(|stream| format!("{}: {}", stream["stream"], text(&stream["state"])))) {
         names if names.is_empty() => Ok(()),
         names => Err(Error::new(ErrorKind::Sheet, names)),
     }

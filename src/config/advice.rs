@@ -49,11 +49,15 @@ fn as_keys(mentioned: &[(&str, &str)], takes: impl Fn(&str) -> bool) -> Option<S
             "" => format!("--{flag}, …"),
             value => format!("--{flag}, {}", as_yaml(value)),
         });
-        return Some(format!("`source.csv: [{}]`", words.collect::<Vec<_>>().join(", ")));
+        return Some(format!("`csv: [{}]` under `source`", words.collect::<Vec<_>>().join(", ")));
     }
     let as_key = |&(flag, value): &(&str, &str)| {
         let (_, key) = KEYS.iter().find(|(known, _)| *known == flag)?;
-        Some(if value.is_empty() { format!("`{key}`") } else { format!("`{key}: {value}`") })
+        Some(match (key.split_once('.'), value) {
+            (_, "") => format!("`{key}`"),
+            (Some((parent, key)), _) => format!("`{key}: {value}` under `{parent}`"),
+            (None, _) => format!("`{key}: {value}`"),
+        })
     };
     Some(mentioned.iter().map(as_key).collect::<Option<Vec<_>>>()?.join(" and "))
 }
@@ -73,13 +77,13 @@ mod tests {
             ("Pass `--key`, or set `streams.a.key`.", "Set `streams.a.key`."),
             ("Use `--skip-existing` or `skip_existing: true`", "Use `skip_existing: true`"),
             ("Pass `--mode full_cdc` and `--key`.", "Set `mode: full_cdc` and `key`."),
-            ("If so, pass `--format csv`.", "If so, set `source.format: csv`."),
+            ("If so, pass `--format csv`.", "If so, set `format: csv` under `source`."),
             (
                 "`--totals drop` or `--delimiter ','`",
-                "`source.csv: [--totals, drop]` or `source.csv: [--delimiter, ',']`",
+                "`csv: [--totals, drop]` under `source` or `csv: [--delimiter, ',']` under `source`",
             ),
-            ("`--names a,b --header-row 2`", r#"`source.csv: [--names, "a,b", --header-row, 2]`"#),
-            ("Check `--sheet`.", "Check `source.csv: [--sheet, …]`."),
+            ("`--names a,b --header-row 2`", r#"`csv: [--names, "a,b", --header-row, 2]` under `source`"#),
+            ("Check `--sheet`.", "Check `csv: [--sheet, …]` under `source`."),
         ] {
             assert_eq!(super::reworded(advice, &["once"]), expected);
         }

@@ -16,7 +16,7 @@ pub const URL_VARIABLE: &str = "DATABASE_URL";
 
 const TOP: &str = "\
 # sheetsync reads this file when it is run in this folder. `sheetsync doctor` checks it.
-# For Google's credentials, run `sheetsync login`, or set GOOGLE_APPLICATION_CREDENTIALS to a key's path.
+# For Google's credentials, set GOOGLE_APPLICATION_CREDENTIALS to a key's path, or see `sheetsync help login`.
 ";
 const UNNAMED: &str = "\
 # Add `spreadsheet_id: ID-OR-URL`, or let `sheetsync run --create` make a spreadsheet and add it.";
@@ -32,6 +32,7 @@ pub enum Origin {
         path: String,
         stream: String,
         format: Option<Format>,
+        csv: Vec<String>,
     },
     Postgres {
         url: String,
@@ -85,10 +86,12 @@ impl Starter {
     /// The name and the lines of each stream.
     fn streams(&self) -> Vec<(&str, Vec<String>)> {
         match &self.origin {
-            Origin::File { path, stream, format } => {
+            Origin::File { path, stream, format, csv } => {
                 let named =
                     format.and_then(|it| it.to_possible_value()).map(|it| format!(", format: {}", it.get_name()));
-                let source = format!("source: {{file: {}{}}}", quoted(path), named.unwrap_or_default());
+                let words: Vec<_> = csv.iter().map(|word| quoted(word)).collect();
+                let csv = if words.is_empty() { String::new() } else { format!(", csv: [{}]", words.join(", ")) };
+                let source = format!("source: {{file: {}{}{csv}}}", quoted(path), named.unwrap_or_default());
                 vec![(stream, self.with_mode(vec![source], format.is_some_and(Format::is_feed)))]
             }
             Origin::Postgres { url, table } => {

@@ -13,7 +13,7 @@ use crate::model::change::{Change, Field, Op};
 use crate::model::grid::{Position, Row, Span};
 use crate::model::key::Key;
 use crate::plan::Tally;
-use crate::plan::columns::sent_fields;
+use crate::plan::columns::{sent_fields, wanted_fields};
 use crate::plan::edits::MIN_CELL_BYTES;
 use crate::plan::reorder::keys_in_order;
 use crate::plan::resolve::records;
@@ -47,13 +47,26 @@ pub async fn find(tx: &mut Transaction<'_>, baselines: &mut Baselines, batch: &B
     let Some((_, state)) = tx.known().own_tab(stream).filter(|_| is_large && !tx.is_dry_run()) else { return Ok(None) };
     let binding = Binding::ours(state.clone());
     tx.ensure_maps(&[&binding]).await?;
-    let delta = compare(tx, baselines, batch, &binding.state).await?;
-    let map = tx.maps().get(binding.state.sheet);
-    if delta.is_none() && moved_cells(map, batch) * MIN_CELL_BYTES > tx.max_bytes() {
-        let size = (keys_in_order(map, batch.chains()).count() as u64, binding.state.columns.len() as u64);
-        room::check(tx.known(), stream, size, true, tx.settings().max_cells)?;
+    let (state, map) = (&binding.state, tx.maps().get(binding.state.sheet));
+    let moved = moved_cells(map, batch);
+    let size = (keys_in_order(map, batch.chains()).count() as u64, state.columns.len() as u64);
+    let delta = compare(tx, baselines, batch, state, moved > 0).await?;
+    // So many moved values go through a stage, unless the fallback or a filter rules one out.
+    if delta.is_none()
+        && moved * MIN_CELL_BYTES > tx.max_bytes()
+        && !tx.is_falling_back()
+        && let Err(no_room) = room::check(tx.known(), stream, size, true, tx.settings().max_cells)
+        && read_top(tx, state.sheet).await?.filter != TabFilter::Fixed
+    {
+        return Err(no_room.into());
     }
     Ok(delta)
+}
+
+/// Reads the header and the first row under it.
+async fn read_top(tx: &mut Transaction<'_>, sheet: i32) -> Step<Snapshot> {
+    let header = tx.maps().get(sheet).outline.header.row().unwrap_or(Row::FIRST);
+    tx.read_tab(sheet, ReadRequest::for_rows(vec![Span::new(header, header + 2)])).await
 }
 
 async fn compare(
@@ -61,6 +74,7 @@ async fn compare(
     baselines: &mut Baselines,
     batch: &Batch,
     state: &TabState,
+    has_moved: bool,
 ) -> Step<Option<Delta>> {
     let (stream, map) = (&*batch.stream, tx.maps().get(state.sheet));
     let Header::Tagged(header) = map.outline.header else { return Ok(None) };
@@ -72,6 +86,11 @@ async fn compare(
     if !is_regular || tx.settings().describes() || tx.is_falling_back() || tx.is_simplified() {
         return Ok(None);
     }
+    // Only a `replace` of every row may give a column another type.
+    let has_kind = |name: &str, kind| state.ordinal(name).is_some_and(|ordinal| state.columns[ordinal].1 == Some(kind));
+    if !wanted_fields(stream, batch.chains()).into_iter().all(|(name, kind)| kind.is_none_or(|it| has_kind(name, it))) {
+        return Ok(None);
+    }
     let (mut delta, mut kept) =
         (Batch::with_intent(batch.intent, batch.stream.clone()), vec![false; map.rows().len() as usize]);
     let rows = prefilter::rows_of_chains(map, batch);
@@ -80,7 +99,7 @@ async fn compare(
     lacking.for_each(|(_, key)| delta.push(Change::sweep(key.owned())));
     let new = batch.chains().iter().zip(&rows).filter(|(chain, row)| row.is_none() && chain.last().op == Op::Put);
     let (new_rows, new_weight) = new.fold((0, 0), |(count, weight), (chain, _)| (count + 1, weight + chain.weight()));
-    let may_sort = moved_cells(map, batch) > 0 || !delta.chains().is_empty();
+    let may_sort = has_moved || !delta.chains().is_empty();
     let height = u64::from(map.outline.height) + new_rows;
     let sort_cells = if may_sort { height } else { 0 };
     let sort_bytes = places_to_send(map, batch) * PLACE_BYTES;
@@ -90,7 +109,7 @@ async fn compare(
     }
 
     let data = Span::new(header + 1, map.keys_end().max(header + 2));
-    let top = tx.read_tab(state.sheet, ReadRequest::for_rows(vec![Span::new(header, header + 2)])).await?;
+    let top = read_top(tx, state.sheet).await?;
     if tx.known().own_tab(stream).is_none_or(|(_, now)| now != state) {
         return Err(Reason::RivalCommitted.into());
     }
@@ -109,20 +128,19 @@ async fn compare(
             return Ok(None);
         }
     }
-    // Only a `replace` of every row may give a column another type.
-    let keeps_kind = |field: &Field| {
-        let kind = state.ordinal(&field.name).map(|ordinal| state.columns[ordinal].1);
-        kind.is_some_and(|kind| field.value.is_blank() || kind == Some(field.kind))
+    let keeps_kind = |field: &Field| match field.value.is_blank() {
+        true => state.ordinal(&field.name).is_some(),
+        false => has_kind(&field.name, field.kind),
     };
     let fits = sent_fields(delta.chains()).all(keeps_kind) && !(may_sort && compared.has_anchored_formula);
     Ok(fits.then(|| Delta { chains: delta.into_chains(), rest, last_change: state.last_change() }))
 }
 
-/// Estimates how many values belong in a row that has another record's now.
+/// Counts the values that belong in a row that has another record's now. People's own rows keep their places.
 fn moved_cells(map: &RowMap, batch: &Batch) -> usize {
-    let old_rows = Span::new(map.outline.header.first_data_row(), map.keys_end());
-    let moved = old_rows.iter().zip(records(batch.chains()));
-    let moved = moved.filter(|(row, write)| write.key().map(Key::borrowed) != map.key(*row));
+    let old_keys = map.keys().filter(|(row, _)| *row >= map.outline.header.first_data_row());
+    let moved = old_keys.zip(records(batch.chains()));
+    let moved = moved.filter(|((_, key), write)| write.key().map(Key::borrowed) != Some(*key));
     moved
         .flat_map(|(_, write)| write.changes)
         .flat_map(|change| &change.fields)

@@ -134,10 +134,9 @@ impl Flusher {
 
     /// How each of the batch's chains compares with its row. The list is empty if the tab is in no state to tell.
     pub async fn compare(&mut self, batch: &Batch) -> Result<Vec<Likeness>> {
-        transact!(self.store.begin_read_only(), Retry::until_timeout(), |tx| self
-            .memory
-            .prefilters
-            .compare(tx, batch)
+        let Memory { prefilters, baselines, .. } = &mut self.memory;
+        transact!(self.store.begin_read_only(), Retry::until_timeout(), |tx| prefilters
+            .compare(tx, baselines, batch)
             .await)
         .await
     }

@@ -124,8 +124,7 @@ impl Prefilters {
         self.tried.insert(sheet);
         let is_current = tx.known().own_tab(&batch.stream).is_some_and(|(_, now)| now == state);
         let Some(filter) = filter.filter(|_| is_current) else { return Ok(Vec::new()) };
-        let Some(log) = baselines.fetch(tx, state).await? else { return Ok(Vec::new()) };
-        let likenesses = filter.compare(tx, sheet, Some(log), batch).await?.map(|it| it.likenesses).unwrap_or_default();
+        let likenesses = filter.compare(tx, baselines, state, batch).await?.map(|it| it.likenesses).unwrap_or_default();
         if likenesses.iter().filter(|it| **it == Likeness::Same).count() * 2 > batch.chains().len() {
             self.filters.insert(sheet, filter);
         }
@@ -144,7 +143,12 @@ impl Prefilters {
     }
 
     /// Compares each chain with its row, with no plan before it. The list is empty if the tab is in no state for that.
-    pub async fn compare(&mut self, tx: &mut Transaction<'_>, batch: &Batch) -> Step<Vec<Likeness>> {
+    pub async fn compare(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        baselines: &mut Baselines,
+        batch: &Batch,
+    ) -> Step<Vec<Likeness>> {
         tx.catch_up().await?;
 
         let stream = &batch.stream;
@@ -155,7 +159,7 @@ impl Prefilters {
         let sheet = binding.state.sheet;
         tx.ensure_maps(&[&binding]).await?;
         let Some(filter) = self.take_filter(tx, &binding.state).await? else { return Ok(Vec::new()) };
-        let Some(compared) = filter.compare(tx, sheet, None, batch).await? else { return Ok(Vec::new()) };
+        let Some(compared) = filter.compare(tx, baselines, &binding.state, batch).await? else { return Ok(Vec::new()) };
         self.filters.insert(sheet, filter);
         Ok(unless_moved(tx, sheet, batch, compared)?.likenesses)
     }
@@ -171,8 +175,7 @@ pub async fn compare_once(
 ) -> Step<Option<Compared>> {
     let header = tx.maps().get(state.sheet).outline.header.row();
     let Some(filter) = header.and_then(|header| UnchangedFilter::new(state, top, header)) else { return Ok(None) };
-    let Some(log) = baselines.fetch(tx, state).await? else { return Ok(None) };
-    let compared = filter.compare(tx, state.sheet, Some(log), batch).await?;
+    let compared = filter.compare(tx, baselines, state, batch).await?;
     compared.map(|compared| unless_moved(tx, state.sheet, batch, compared)).transpose()
 }
 
@@ -200,15 +203,20 @@ impl UnchangedFilter {
         Some(Self { matcher: RowMatcher::new(state, &snapshot.positions)?, labels })
     }
 
-    /// Reads each chain's row, and compares the two. Returns `None` if the columns have moved. With a `baseline`, a
-    /// record is the same only if that has nothing to learn from it.
+    /// Reads each chain's row, and compares the two. Returns `None` if the columns have moved. A record is the same
+    /// only if the baseline has nothing to learn from it, which does not matter to a dry run.
     async fn compare(
         &self,
-        tx: &Transaction<'_>,
-        sheet: i32,
-        baseline: Option<&Log>,
+        tx: &mut Transaction<'_>,
+        baselines: &mut Baselines,
+        state: &TabState,
         batch: &Batch,
     ) -> Step<Option<Compared>> {
+        let baseline = if tx.is_dry_run() { None } else { baselines.fetch(tx, state).await? };
+        if baseline.is_none() && !tx.is_dry_run() {
+            return Ok(None);
+        }
+        let sheet = state.sheet;
         let (map, chains) = (tx.maps().get(sheet), batch.chains());
         let header = map.outline.header.row().unwrap_or(Row::FIRST);
         let rows = rows_of_chains(map, batch).into_iter().zip(chains.iter().enumerate());

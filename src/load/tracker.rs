@@ -37,7 +37,7 @@ pub struct Load {
     /// Input with nothing but deletes is as good as empty.
     pub has_records: bool,
     pub has_skipped: bool,
-    /// How many whole records have come, repeats included.
+    /// How many whole records have come, repeats included, less the deletes.
     pub rows: u64,
     /// Input was skipped that may hold any of the tab's records, so no row may go for being absent.
     pub may_lack_records: bool,
@@ -97,7 +97,7 @@ impl Load {
     /// the run found them, and only a stream with generations needs them.
     pub fn see(&mut self, stream: &Stream, change: &mut Change, tabs: Option<&SpreadsheetState>) {
         self.has_records |= !change.op.deletes();
-        self.rows += u64::from(change.op == Op::Put);
+        self.rows = (self.rows + u64::from(change.op == Op::Put)).saturating_sub(u64::from(change.op.deletes()));
         self.stamp(stream, change, tabs);
         self.see_key(change.key.as_ref());
     }

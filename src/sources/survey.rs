@@ -14,16 +14,17 @@ use crate::model::change::Field;
 use crate::model::event::{Event, Sink};
 use crate::model::key::Key;
 use crate::model::notation::Notations;
-use crate::model::stream::{Mode, Stream};
+use crate::model::stream::Stream;
 
 /// An amount or a name may differ in every record by chance, so a key's name must end in one of these words.
 const KEY_WORDS: [&str; 10] = ["id", "uuid", "guid", "key", "code", "sku", "number", "no", "ref", "email"];
 
-/// Returns a field that is named like a key, and that has a value of its own in every record.
-pub fn find_key(name: &str, format: Format, input: impl BufRead) -> Result<Option<String>> {
+/// Returns a field that is named like a key, and that has a value of its own in every record. It fails as a sync of
+/// `stream` would, if the file cannot be read or a record lacks the stream's key.
+pub fn find_key(stream: Stream, format: Format, options: &Options, input: impl BufRead) -> Result<Option<String>> {
     let survey = Survey::default();
-    let resolver = StreamResolver::single(Stream::new(name, Mode::AppendOnly, Vec::new()));
-    format::read(format, input, &Options::default(), &mut RecordSink::new(&survey, resolver))?;
+    let resolver = StreamResolver::single(stream);
+    format::read(format, input, options, &mut RecordSink::new(&survey, resolver))?;
     let names = survey.candidates.into_inner().into_iter().flatten().map(|(name, _)| name.to_string());
     Ok(names.min_by_key(|name| !name.eq_ignore_ascii_case("id")))
 }

@@ -23,7 +23,7 @@ use crate::tab::rowmap::{Header, Keys, Outline, RowMap};
 use crate::tab::snapshot::Snapshot;
 use crate::text::{count, list_truncated};
 
-pub const RESYNC_ADVICE: &str = "To resync, send every record again, run the stream once in mode `mirror`, or pass `--resync` to a command that has it.";
+pub const RESYNC_ADVICE: &str = "To resync, send those records again, as each `mirror` and each `replace` does, or pass `--resync` if the command has it.";
 /// A map is rebuilt this often, so that duplicates and vanished rows are found where no change touches the tab.
 pub const MAP_TTL_SECONDS: i64 = 3600;
 
@@ -142,7 +142,7 @@ impl RowMaps {
         if let Some(map) = lost.filter(|map| map.keys().next().is_some()) {
             let keys = list_truncated(map.keys().map(|(_, key)| key));
             warnings.warn(format!(
-                "tab {name:?} has vanished, deleted or restored away, and starts again without the keys {keys}. {RESYNC_ADVICE}"
+                "tab {name:?} has vanished, deleted or restored away, and starts again. It had the keys {keys}. {RESYNC_ADVICE}"
             ));
             self.cache.forget(name);
         }

@@ -58,13 +58,27 @@ fn init_proposes_only_a_key_that_every_record_has_to_itself() {
         ("a.csv", "sku,ID\nx,1\ny,2\n", json!(["ID"])),
         ("a.csv", "id,total\na,5\na,7\n", json!([])),
         ("a.jsonl", "{\"id\": 1, \"userId\": 1}\n{\"userId\": 2}\n", json!(["userId"])),
-        ("a.csv", "id,day\na,01/02/2024\n", json!([])),
     ] {
         let sandbox = Sandbox::default();
         sandbox.file(name, content);
         assert_eq!(only_object(here(&sandbox, &["init", name, "--json"]).exits(0))["key"], key, "{content}");
         assert_mentions(&written(&sandbox), &[if key == json!([]) { "mode: replace" } else { "mode: mirror" }]);
     }
+}
+
+#[test]
+fn init_writes_no_config_that_could_not_read_its_file() {
+    let sandbox = Sandbox::default();
+    sandbox.file("a.csv", "id,day\na,01/02/2024\n");
+    assert_mentions(&here(&sandbox, &["init", "a.csv"]).exits(1).stderr, &["`--date-order dmy`"]);
+    let mended = ["init", "a.csv", "--date-order", "dmy"];
+    assert_mentions(&here(&sandbox, &[&mended[..], &["--key", "nope"]].concat()).exits(1).stderr, &["nope"]);
+    assert_mentions(&here(&sandbox, &mended).exits(0).stdout, &["the key id"]);
+    point_at_emulator(&sandbox);
+    assert_eq!(
+        only_object(here(&sandbox, &["run", "--once", "--create", "--json"]).exits(0))["streams"]["a"]["added"],
+        1
+    );
 }
 
 #[test]
@@ -153,10 +167,10 @@ fn advice_names_the_config_key_where_the_command_has_no_flag() {
     let sandbox = declare(json!({"dates": from("dates.csv"), "latin": from("latin.csv")}));
     sandbox.file("dates.csv", "id,day\na,01/02/2024\n");
     sandbox.file("latin.csv", b"id,name\na,caf\xe9 cr\xe8me\n");
-    let as_key = ["`source.csv: [--date-order, dmy]`"];
+    let as_key = ["`csv: [--date-order, dmy]` under `source`"];
     assert_mentions(&sandbox.run_line("refresh dates", "").exits(1).stderr, &as_key);
     assert_mentions(&sandbox.run_line("status", "").exits(1).stdout, &as_key);
-    assert_mentions(&sandbox.run_line("refresh latin", "").exits(0).stderr, &["`source.csv: [--encoding"]);
+    assert_mentions(&sandbox.run_line("refresh latin", "").exits(0).stderr, &["`csv: [--encoding"]);
     assert_mentions(&sandbox.run_line("sync dates.csv", "").exits(1).stderr, &["`--date-order dmy`"]);
 
     assert_mentions(&sandbox.run_line("refresh datse", "").exits(2).stderr, &["Did you mean `dates`?"]);

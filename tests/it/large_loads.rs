@@ -61,7 +61,7 @@ fn a_large_reload_is_compared_by_plain_values_and_still_mends_what_was_retyped()
     write(&sandbox, versioned(0..2000));
     calls(&sandbox);
     write(&sandbox, versioned(0..2000));
-    assert_eq!(calls(&sandbox), (2, 0));
+    assert_eq!(calls(&sandbox), (3, 0));
     enter(&sandbox, "s", 700, 1, json!("typed"));
     write(&sandbox, versioned(0..2000));
     assert_eq!(sandbox.rows("s")[700], "699,n,1");
@@ -153,12 +153,38 @@ fn a_large_replace_leaves_a_formula_pointing_where_it_did() {
 }
 
 #[test]
+fn a_large_replace_gives_a_column_its_new_type() {
+    let mut sandbox = Sandbox::default();
+    let records: Json = (0..600).map(|id| json!({"id": id, "at": "2026-03-14T00:00:00Z"})).collect();
+    for (kind, shown) in [("date", "0,2026-03-14"), ("time", "0,2026-03-14 00:00:00")] {
+        sandbox.config["streams"] = json!({"s": {"types": {"at": kind}}});
+        sync(&sandbox, "replace", records.clone());
+        assert_eq!(sandbox.rows("s")[1], shown);
+    }
+}
+
+fn leave_room(sandbox: &mut Sandbox, cells: usize) {
+    let tabs = sandbox.emulator.tabs(crate::support::SPREADSHEET);
+    sandbox.config["max_cells"] = json!(cells + tabs.iter().map(|tab| tab.row_count * tab.column_count).sum::<usize>());
+}
+
+#[test]
+fn a_line_among_the_records_does_not_make_an_unchanged_replace_need_room() {
+    let mut sandbox = in_small_requests();
+    sync(&sandbox, "replace", plain(0..1500));
+    let range = json!({"sheetId": sandbox.tab("s").id, "dimension": "ROWS", "startIndex": 3, "endIndex": 4});
+    sandbox.edit(json!([{"insertDimension": {"range": range}}]));
+    enter(&sandbox, "s", 3, 1, json!("a remark"));
+    leave_room(&mut sandbox, 1000);
+    sync(&sandbox, "replace", plain(0..1500));
+    assert_eq!(sandbox.rows("s")[2..5], ["1,n1", ",a remark", "2,n2"]);
+}
+
+#[test]
 fn a_mirror_whose_result_fits_makes_room_for_its_new_records() {
     let mut sandbox = in_small_requests();
     sync(&sandbox, "mirror", plain(0..1000));
-    let cells: usize =
-        sandbox.emulator.tabs(crate::support::SPREADSHEET).iter().map(|tab| tab.row_count * tab.column_count).sum();
-    sandbox.config["max_cells"] = json!(cells + 500);
+    leave_room(&mut sandbox, 500);
     sync(&sandbox, "mirror", plain((400..1400).rev()));
     let mut found = ids(&sandbox);
     found.sort_unstable();

@@ -80,6 +80,38 @@ pub enum Totals {
     Keep,
 }
 
+/// [`Options`], with the words that they were typed as, so that a config can be given the same.
+pub struct Flags {
+    pub options: Options,
+    pub words: Vec<String>,
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        let command = Options::augment_args(clap::Command::new("csv"));
+        let as_words = |flag: &clap::Arg| {
+            let values: Vec<_> = matches.get_raw(flag.get_id().as_str())?.map(|it| it.to_string_lossy()).collect();
+            Some([format!("--{}", flag.get_long()?), values.join(",")])
+        };
+        let words = command.get_arguments().filter_map(as_words).flatten().collect();
+        Ok(Self { options: Options::from_arg_matches(matches)?, words })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+impl Args for Flags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        Options::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Options::augment_args_for_update(command)
+    }
+}
+
 impl Options {
     /// Parses the flags that a config gives a scheduled source. An error is the first line of clap's message.
     pub fn from_flags(words: Vec<String>) -> Result<Self, String> {
