@@ -103,6 +103,21 @@ impl<'a> RowClassifier<'a> {
         }
     }
 
+    /// A formula that runs down from the first record is filled down even if most of the last records lack it, as do
+    /// rows that people have typed and rows that a Table's filter kept it out of. This needs every row to be read.
+    pub fn with_formulas_from_top(mut self) -> Self {
+        let snapshot = self.tab.snapshot;
+        for column in Span::<Column>::first(snapshot.width).iter().filter(|&column| !self.columns.is_ours(column)) {
+            let records = snapshot.below(self.header).filter(|&(row, _)| self.is_record(row));
+            let run = records.take_while(|(_, cells)| cells.value(column).formula().is_some());
+            let sample: Vec<_> = run.take(SAMPLED_RECORDS).collect();
+            if sample.len() > 1 || self.table.is_some() {
+                self.defaults.add_formula(column, &sample);
+            }
+        }
+        self
+    }
+
     fn find_end(&self) -> Result<Row, Unread> {
         let read_end = self.tab.snapshot.below(self.header).next_back().map_or(self.header, |(row, _)| row) + 1;
         let end = self.record_above(read_end)?.unwrap_or(self.header) + 1;

@@ -118,6 +118,9 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         Baseline::new(options.baseline, options.origin, stream, options.intent, tab, &plan.state, &columns);
     let lines = baseline.peoples_lines(header);
     let Ok(rows) = RowClassifier::new(&plan.state, tab, &columns, header, named_rows, lines) else { return Ok(None) };
+    // A `replace` without a key is refused for one formula that is taken to be a record's own.
+    let rows =
+        if options.intent == Intent::Replace && stream.key.is_empty() { rows.with_formulas_from_top() } else { rows };
     let stored_rows = Span::new(header + 1, rows.end).len();
     tables::check_values(&rows, chains)?;
 
