@@ -161,6 +161,10 @@ impl Reviews {
 
     /// Reviews the stream's tab if that is due, but for the rows of the `spared` keys.
     async fn review(&mut self, flusher: &mut Flusher, stream: &Stream, spared: BTreeSet<Key>) -> Result<Flushed> {
+        // A review that the cache shows nothing to do for is recorded as done, so it must start from the spreadsheet.
+        if flusher.store.is_recalled() && self.due_in(&flusher.store, stream) == Some(Duration::ZERO) {
+            transact!(flusher.store.begin(), Retry::until_timeout(), |tx| tx.catch_up().await).await?;
+        }
         let store = &flusher.store;
         let Some((_, state)) =
             store.known().own_tab(stream).filter(|_| self.due_in(store, stream) == Some(Duration::ZERO))

@@ -61,7 +61,9 @@ fn a_large_reload_is_compared_by_plain_values_and_still_mends_what_was_retyped()
     write(&sandbox, versioned(0..2000));
     calls(&sandbox);
     write(&sandbox, versioned(0..2000));
-    assert_eq!(calls(&sandbox), (3, 0));
+    // The input may reach the buffer in one part or in two, and each takes a read.
+    let (reads, writes) = calls(&sandbox);
+    assert!(reads <= 3 && writes == 0, "{reads} reads and {writes} writes");
     enter(&sandbox, "s", 700, 1, json!("typed"));
     write(&sandbox, versioned(0..2000));
     assert_eq!(sandbox.rows("s")[700], "699,n,1");
@@ -196,6 +198,18 @@ fn a_replace_that_cannot_fit_is_refused_before_its_end() {
     let sandbox = Sandbox::default().with(json!({"max_cells": 30_000}));
     let input = lines(std::iter::repeat_n(json!({"a": 1}), 300_000)) + "not JSON";
     assert_mentions(&sync_input(&sandbox, "--mode replace", input).exits(1).stderr, &["max_cells", "as it was"]);
+}
+
+#[test]
+fn an_excluded_column_is_cleared_though_the_cache_does_not_know_it() {
+    let mut sandbox = Sandbox::default();
+    write(&sandbox, json!([{"id": "a", "v": 1}]));
+    let own_cache = std::mem::replace(&mut sandbox.config["cache_dir"], json!("elsewhere"));
+    write(&sandbox, json!([{"id": "b", "v": 1, "salary": 5000}]));
+    (sandbox.config["cache_dir"], sandbox.config["streams"]) = (own_cache, json!({"s": {"exclude": ["salary"]}}));
+    write(&sandbox, json!([{"id": "c", "v": 1}]));
+    let rows = sandbox.rows("s");
+    assert!(rows.len() == 4 && !rows.concat().contains("5000"), "{rows:?}");
 }
 
 #[test]
