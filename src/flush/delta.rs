@@ -40,6 +40,12 @@ impl Delta {
     }
 }
 
+/// The bytes up to which the commit of a delta may pass the usual limits. It cannot be split, and up to this size it
+/// costs less than reading the whole tab and staging every record.
+pub fn max_oversize_bytes(tx: &Transaction<'_>, batch: &Batch) -> usize {
+    (batch.weight() / 2).min(tx.max_plain_bytes())
+}
+
 /// Returns `None` if the whole tab must be planned, and fails if there is no room for that.
 pub async fn find(tx: &mut Transaction<'_>, baselines: &mut Baselines, batch: &Batch) -> Step<Option<Delta>> {
     let stream = &*batch.stream;
@@ -49,16 +55,16 @@ pub async fn find(tx: &mut Transaction<'_>, baselines: &mut Baselines, batch: &B
     tx.ensure_maps(&[&binding]).await?;
     let (state, map) = (&binding.state, tx.maps().get(binding.state.sheet));
     let moved = moved_cells(map, batch);
-    let size = (keys_in_order(map, batch.chains()).count() as u64, state.columns.len() as u64);
     let delta = compare(tx, baselines, batch, state, moved > 0).await?;
     // So many moved values go through a stage, unless the fallback or a filter rules one out.
-    if delta.is_none()
-        && moved * MIN_CELL_BYTES > tx.max_bytes()
-        && !tx.is_falling_back()
-        && let Err(no_room) = room::check(tx.known(), stream, size, true, tx.settings().max_cells)
-        && read_top(tx, state.sheet).await?.filter != TabFilter::Fixed
-    {
-        return Err(no_room.into());
+    if delta.is_none() && moved * MIN_CELL_BYTES > tx.max_bytes() && !tx.is_falling_back() {
+        let rows = keys_in_order(tx.maps().get(state.sheet), batch.chains()).count();
+        let size = (rows as u64, state.columns.len() as u64);
+        if let Err(no_room) = room::check(tx.known(), stream, size, true, tx.settings().max_cells)
+            && read_top(tx, state.sheet).await?.filter != TabFilter::Fixed
+        {
+            return Err(no_room.into());
+        }
     }
     Ok(delta)
 }
@@ -104,7 +110,8 @@ async fn compare(
     let sort_cells = if may_sort { height } else { 0 };
     let sort_bytes = places_to_send(map, batch) * PLACE_BYTES;
     let cells = tx.known().cells() + new_rows * state.columns.len() as u64 + sort_cells;
-    if delta.weight() + new_weight + sort_bytes > tx.max_bytes() || cells > tx.settings().max_cells {
+    let max_bytes = tx.max_bytes().max(max_oversize_bytes(tx, batch));
+    if delta.weight() + new_weight + sort_bytes > max_bytes || cells > tx.settings().max_cells {
         return Ok(None);
     }
 
@@ -124,7 +131,7 @@ async fn compare(
             (Op::LeaveOut, None) => rest.left_out += 1,
             _ => chain.changes().iter().for_each(|change| delta.push(change.clone())),
         }
-        if delta.weight() + sort_bytes > tx.max_bytes() {
+        if delta.weight() + sort_bytes > max_bytes {
             return Ok(None);
         }
     }

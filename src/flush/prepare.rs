@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::bulk;
 use super::planner::{self, BatchEnd, Options, Planned};
 use super::progress::{CommitCredit, FlushingBatch};
 use super::verify::{TailRows, VerifiedTab, Verifier};
+use super::{bulk, delta};
 use crate::baseline::{self, Baselines, Revision};
 use crate::commit::precondition::{Allowance, Comparison, Expectation, Precondition, SelfTest};
 use crate::commit::{Commit, Guard, Origin, TabCommit};
@@ -13,7 +13,7 @@ use crate::model::grid::{PlannedRow, Row, Span};
 use crate::plan::Plan;
 use crate::removed::{self, Archive, Fates, Returning, Returns};
 use crate::status::overview;
-use crate::store::{Reason, RowUpdate, Step, Transaction};
+use crate::store::{API_MAX_REQUESTS, Reason, RowUpdate, Step, Transaction};
 use crate::tab::metadata::TabState;
 use crate::tab::snapshot::{Area, TabFilter};
 
@@ -103,8 +103,7 @@ impl Preparer<'_, '_> {
                 self.batches[tabs[0].batch].avoids_bulk |= tabs[0].is_bulk;
                 self.take_fewer_chains(tabs, &commit);
             } else if self.batches[tabs[0].batch].delta.is_some() {
-                self.batches[tabs[0].batch].set_delta(None);
-                return Err(Reason::MoreRowsNeeded(tabs[0].snapshot.title.clone()).into());
+                return self.fit_delta(&tabs[0], plans, commit, chosen);
             } else if let Some(prepared) = self.fit_indivisible(&mut tabs[0], plans, commit, chosen)? {
                 return Ok(prepared);
             }
@@ -278,6 +277,33 @@ impl Preparer<'_, '_> {
             room = room.saturating_sub(self.pieces(tab));
             had_room
         });
+    }
+
+    /// Finds a way to send the commit of a delta that is past the usual limits, or else gives the delta up.
+    fn fit_delta(
+        &mut self,
+        tab: &VerifiedTab,
+        plans: Vec<PlannedTab>,
+        commit: Commit,
+        chosen: Guard,
+    ) -> Step<Prepared> {
+        let flushing = &self.batches[tab.batch];
+        let max_bytes = delta::max_oversize_bytes(self.tx, &flushing.batch);
+        let fits = |bytes: usize| bytes <= max_bytes && commit.requests <= API_MAX_REQUESTS;
+        if fits(commit.body.len()) {
+            return Ok(Prepared::Ready(plans, Some(Box::new(commit))));
+        }
+        // The expected cells of scattered rows take about a third of their commit.
+        if let Guard::Precondition(Precondition { comparisons, .. }) = chosen
+            && fits(commit.body.len() / 3 * 2)
+        {
+            let to_stage = self.comparisons_to_stage(flushing, comparisons);
+            if !to_stage.is_empty() {
+                return Ok(Prepared::StageComparisons(tab.batch, to_stage));
+            }
+        }
+        self.batches[tab.batch].set_delta(None);
+        Err(Reason::MoreRowsNeeded(tab.snapshot.title.clone()).into())
     }
 
     /// Finds a way to send a commit that is too large and cannot be split. Returns `None` if it must be planned again.

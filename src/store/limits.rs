@@ -11,7 +11,9 @@ use crate::error::{Error, ErrorKind, Warnings};
 use crate::google::obstacles::Reach;
 use crate::text::{count, list_truncated};
 
-/// Google allows 100,000, but names complex batches as a cause of 503s.
+/// Google refuses a batch with more sub-requests than this.
+pub const API_MAX_REQUESTS: usize = 100_000;
+/// A commit that can be split stays far below that, since Google names complex batches as a cause of 503s.
 const MAX_REQUESTS: usize = 5000;
 /// A commit this small does not fail for its weight.
 const MIN_BYTES: usize = 32_000;

@@ -23,6 +23,7 @@ mod transaction;
 mod turns;
 
 pub use self::bind::Binding;
+pub use self::limits::API_MAX_REQUESTS;
 pub use self::read::ReadRequest;
 pub use self::records::{FoundRecords, Select, TabShape};
 pub use self::retry::{Interrupt, Reason, Retry, Step};

@@ -118,6 +118,32 @@ fn a_large_replace_sends_only_its_differences_and_its_order() {
 }
 
 #[test]
+fn differences_past_the_size_of_a_commit_are_sent_alone_while_they_cost_less_than_every_record() {
+    const ROWS: usize = 5400;
+    // Every third record changes, which takes over 5,000 sub-requests.
+    for (length, expected) in [(800, "nothing"), (500, "the comparison"), (200, "every record")] {
+        let load = |values: [u8; 3]| -> Json {
+            (0..ROWS).map(|id| json!({"id": id, "text": "t".repeat(length), "v": values[id % 3]})).collect()
+        };
+        let sandbox = Sandbox::default();
+        sync(&sandbox, "replace", load([0, 1, 2]));
+        enter(&sandbox, "s", 3, 2, json!("typed"));
+        calls(&sandbox);
+        sync(&sandbox, "replace", load([0, 1, 9]));
+        let fills = sandbox.emulator.take_calls().into_iter().filter(|call| call.path.ends_with("values:batchUpdate"));
+        let staged = match fills.map(|call| call.request_bytes as usize).sum() {
+            0 => "nothing",
+            bytes if bytes < ROWS * length => "the comparison",
+            _ => "every record",
+        };
+        assert_eq!(staged, expected);
+        let shown: Vec<_> = sandbox.tab("s").rows[1..].iter().map(|row| row[2].shown.clone()).collect();
+        assert_eq!(shown, ["0", "1", "9"].repeat(ROWS / 3));
+        assert_mentions(&sandbox.rows("Removed").concat(), &["typed"]);
+    }
+}
+
+#[test]
 fn a_large_replace_gets_its_order_whatever_stands_in_the_way_of_a_sort() {
     let sheet = |sandbox: &Sandbox| sandbox.tab("s").id;
     let hide = |sandbox: &Sandbox| {
