@@ -97,8 +97,15 @@ pub(super) fn without_secrets<T>(stream: &Stream, record: &Fields<'_>, convert: 
     if !rule::is_in_dialect(stream, record) && !record.0.iter().any(gives_itself_away) {
         return convert(record);
     }
-    let object = record.get(OBJECT).and_then(text).unwrap_or_default();
-    let kept = record.0.iter().filter(|(name, _)| !redactor.drops_in(&object, name));
+    let secret = record.get(OBJECT).and_then(text).and_then(|object| redactor.secret_of(&object));
+    let is_suspect = |(name, input): &(Cow<'_, str>, Input<'_>)| match input.json() {
+        Some(json) => redactor.may_touch(name, json),
+        None => redactor.may_touch(name, &text(input).unwrap_or_default()),
+    };
+    if secret.is_none() && !record.0.iter().any(is_suspect) {
+        return convert(record);
+    }
+    let kept = record.0.iter().filter(|(name, _)| secret != Some(name));
     let kept: Vec<_> = kept.filter(|(name, input)| !redactor.drops(name, text(input).as_deref())).collect();
     let cleaned: Vec<_> = kept.iter().map(|(name, input)| cleaned(redactor, name, input)).collect();
     let mut fields = Fields::default();

@@ -31,8 +31,7 @@ impl<'a> Redactor<'a> {
 
     /// Whether the field at a dotted path goes as a whole, by its name or by the form of its `text`.
     pub fn drops(self, path: &str, text: Option<&str>) -> bool {
-        let by_name = self.dialect.sensitivity_of_field(path.rsplit('.').next().unwrap_or(path));
-        match by_name.or_else(|| self.dialect.sensitivity_of_text(text?)) {
+        match self.by_name(path).or_else(|| self.dialect.sensitivity_of_text(text?)) {
             None => false,
             Some(Sensitivity::Secret) => true,
             Some(Sensitivity::Link) => match self.kept_links {
@@ -42,9 +41,18 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    /// Whether the field is a secret in a record whose `object` field has this text.
-    pub fn drops_in(self, object: &str, field: &str) -> bool {
-        self.dialect.secret_of(object) == Some(field)
+    fn by_name(self, path: &str) -> Option<Sensitivity> {
+        self.dialect.sensitivity_of_field(memchr::memrchr(b'.', path.as_bytes()).map_or(path, |dot| &path[dot + 1..]))
+    }
+
+    /// A quick test that is true of any field which `drops` or `clean` would touch, given its JSON or its text.
+    pub fn may_touch(self, path: &str, json: &str) -> bool {
+        self.dialect.may_be_sensitive(json) || self.by_name(path).is_some()
+    }
+
+    /// The field that is a secret only in a record whose `object` field has this text.
+    pub fn secret_of(self, object: &str) -> Option<&'static str> {
+        self.dialect.secret_of(object)
     }
 
     /// Whether a text or some JSON has a part whose very form is sensitive, whatever record it is from.

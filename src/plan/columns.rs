@@ -1,8 +1,10 @@
 //! Which column each field is in, and how a record becomes cells.
 
 use std::collections::BTreeMap;
+use std::iter::once;
+use std::sync::Arc;
 
-use hashbrown::{DefaultHashBuilder, HashMap};
+use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 
@@ -28,7 +30,8 @@ pub struct FieldColumn {
 
 /// Our columns in one tab.
 pub struct Columns {
-    by_field: HashMap<String, FieldColumn>,
+    /// The fields are in the order of their ordinals.
+    by_field: IndexMap<String, FieldColumn, DefaultHashBuilder>,
     pub by_ordinal: BTreeMap<usize, Column>,
     /// All of our columns, from left to right.
     pub positions: Vec<Column>,
@@ -68,7 +71,11 @@ impl Columns {
 
     /// Pairs each field of a record with its column.
     pub fn pair<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = (&'a Field, Option<FieldColumn>)> {
-        fields.iter().map(|field| (field, self.by_field.get(&*field.name).copied()))
+        fields.iter().enumerate().map(|(at, field)| {
+            // Most records list their fields as the first one did, which gave the columns their ordinals.
+            let at_same_place = self.by_field.get_index(at).filter(|(name, _)| **name == *field.name);
+            (field, at_same_place.map(|(_, column)| column).or_else(|| self.by_field.get(&*field.name)).copied())
+        })
     }
 
     /// The cells that clear a row.
@@ -157,11 +164,25 @@ pub fn sent_fields(chains: &[Chain]) -> impl Iterator<Item = &Field> {
     fields.filter(|field| field.cleared_object().is_none())
 }
 
+/// As `sent_fields`, less each field that has the name and the kind of the one at its place in the record before.
+/// That leaves very few of a usual batch, and takes no lookup by name.
+fn novel_fields(chains: &[Chain]) -> impl Iterator<Item = &Field> {
+    let records = || chains.iter().flat_map(Chain::changes).map(|change| &change.fields[..]);
+    let repeats = |field: &Field, last: &Field| {
+        Arc::ptr_eq(&field.name, &last.name)
+            && (field.value.is_blank() || (!last.value.is_blank() && field.kind == last.kind))
+    };
+    let fields = records().zip(once(&[][..]).chain(records())).flat_map(move |(fields, before)| {
+        fields.iter().enumerate().filter(move |(at, field)| !before.get(*at).is_some_and(|last| repeats(field, last)))
+    });
+    fields.map(|(_, field)| field).filter(|field| field.cleared_object().is_none())
+}
+
 /// Lists each field of the stream and the batch, key first, with the kind of its first value. Any text among numbers
 /// makes the field text.
 pub fn wanted_fields<'a>(stream: &'a Stream, chains: &'a [Chain]) -> Vec<(&'a str, Option<CellKind>)> {
     let declared = stream.key.iter().map(String::as_str).chain(stream.declared_fields()).map(|name| (name, None));
-    let sent = sent_fields(chains).map(|field| (&*field.name, (!field.value.is_blank()).then_some(field.kind)));
+    let sent = novel_fields(chains).map(|field| (&*field.name, (!field.value.is_blank()).then_some(field.kind)));
     // People need an editable column even if no record has its field yet.
     let editable = stream.editable_fields();
     let for_edits =

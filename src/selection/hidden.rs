@@ -100,7 +100,7 @@ impl<'a> Hidden<'a> {
             && self.stream.dialect.is_some_and(|dialect| dialect.recognizes(&object.canonical_text(), &has_field));
         let applies = |redactor: &Redactor<'_>| is_in_dialect || (redactor.finds_in(&kept) && self.may_hold_secrets());
         match Redactor::of(self.stream).filter(applies) {
-            Some(redactor) if redactor.drops_in(&object.canonical_text(), field) => Value::Blank,
+            Some(redactor) if redactor.secret_of(&object.canonical_text()) == Some(field) => Value::Blank,
             Some(redactor) if redactor.drops(field, Some(&kept)) => Value::Blank,
             Some(redactor) => Value::text(redactor.clean(field, &kept).unwrap_or(kept)),
             None => Value::text(kept),

@@ -1,6 +1,10 @@
 //! What is known of Stripe's objects without a schema: which fields are times, which are money, and which are secret.
 //! The lists follow the types that Stripe publishes for the API versions 2025-02-24 and 2026-12-16.
 
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
 use crate::model::dialect::{Dialect, Sensitivity};
 
 const OBJECTS: &str = "account account_link account_session apple_pay_domain application_fee balance_settings \
@@ -164,7 +168,12 @@ impl Dialect for StripeDialect {
     }
 
     fn may_be_sensitive(&self, json: &str) -> bool {
-        ["secret", "cvc", "whsec_", "k_live_", "k_test_", "https:"].iter().any(|mark| json.contains(mark))
+        // Every value of every record is searched, and most are short. An escape may hide any letter.
+        static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+            let marks = ["secret", "cvc", "whsec_", "k_live_", "k_test_", "https:", r"\u"];
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(marks).expect("the marks are few and short")
+        });
+        MARKS.is_match(json)
     }
 }
 
