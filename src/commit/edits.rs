@@ -156,8 +156,11 @@ fn blanks_to_fill(plan: &Plan, snapshot: &Snapshot) -> Vec<Area<PlannedRow>> {
 fn inserted_cells(plan: &Plan, snapshot: &Snapshot) -> impl Iterator<Item = Area<PlannedRow>> {
     let rows = plan.inserted.rows();
     // A new tab is planned as a single row, and has no merges.
-    let edits = plan.edits.iter().filter(|edit| snapshot.height > 1 && rows.contains(edit.row));
+    let mut edits = plan.edits.iter().filter(|edit| snapshot.height > 1 && rows.contains(edit.row)).peekable();
     let mut filled = BTreeSet::new();
+    if plan.needs_stage && edits.peek().is_some() {
+        filled.extend(plan.our_columns(snapshot).into_values());
+    }
     filled.extend(edits.flat_map(|edit| &edit.values).filter(|(_, value)| !value.is_blank()).map(|cell| cell.0));
     runs(filled).into_iter().map(move |columns| Area { rows: Span::one(rows.start), columns })
 }

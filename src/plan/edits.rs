@@ -73,7 +73,7 @@ pub struct Plan {
     pub end: Row,
     /// For records that may be staged, this lists the row of each in the batch's order.
     pub placed: Vec<PlannedRow>,
-    /// The edits lack the values of records that trade places, so the plan is complete only with a stage.
+    /// The edits lack the values of records that are new or trade places, so the plan is complete only with a stage.
     pub needs_stage: bool,
     pub tally: Tally,
     /// The differences are listed only if the options ask for them.

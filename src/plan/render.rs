@@ -50,17 +50,17 @@ pub fn render(
     let existing = layout.changed.iter().map(|&(row, occupant)| (editor.existing(row), occupant));
     let inserted = layout.arrivals().map(|(row, occupant)| (Target { row, as_read: None }, occupant));
     for (target, occupant) in existing.chain(inserted) {
-        let (edit, key) = match occupant {
+        let (mut edit, key) = match occupant {
             Occupant::New(append) => append_record(&editor, target, changes.appends[append]),
             Occupant::Moved(source) => {
-                let mut edit = editor.move_record(source, target, updates.remove(&source).unwrap_or_default());
-                if plan.needs_stage && layout.placed.binary_search(&target.row).is_ok() {
-                    leave_to_stage(rows, target, &mut edit);
-                }
+                let edit = editor.move_record(source, target, updates.remove(&source).unwrap_or_default());
                 (edit, rows.tab.map.key(source).map(Key::owned))
             }
             Occupant::Vacant => (editor.vacate(target), None),
         };
+        if plan.needs_stage && layout.placed.binary_search(&target.row).is_ok() {
+            leave_to_stage(rows, target, &mut edit);
+        }
         plan.edits.push(edit);
         plan.keys.push((target.row, key));
     }

@@ -117,14 +117,14 @@ pub fn whole_records(chains: &[Chain]) -> impl Iterator<Item = Write<'_>> {
     records(chains).filter(|write| write.whole)
 }
 
-/// Whether the records that move take over `max_bytes` by themselves. Their edits then need not hold a third copy of
-/// their values, beside the batch's and the snapshot's, unless they are wanted to tell each row's currency.
-pub fn must_move_by_stage(stream: &Stream, changes: &RowChanges<'_>, layout: &Layout, max_bytes: usize) -> bool {
+/// Whether the records that move or are new take over `max_bytes` by themselves. Their edits then need not hold another
+/// copy of their values, unless those are wanted to tell each row's currency.
+pub fn needs_stage(stream: &Stream, changes: &RowChanges<'_>, layout: &Layout, max_bytes: usize) -> bool {
     let moved = layout.moves().filter_map(|(_, source)| changes.updates.get(&source));
-    let values = moved.flat_map(|write| write.changes).flat_map(|change| &change.fields);
+    let values = moved.chain(&changes.appends).flat_map(|write| write.changes).flat_map(|change| &change.fields);
     !layout.placed.is_empty()
         && stream.look.currency.is_none()
-        && values.filter(|field| !field.value.is_blank()).count() * MIN_CELL_BYTES > max_bytes
+        && values.filter(|field| !field.value.is_blank()).nth(max_bytes / MIN_CELL_BYTES).is_some()
 }
 
 /// Gives the cells of each record in the order of `state`'s columns.

@@ -140,8 +140,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     // 4. Keep people's edits in their cells, and turn all that into writes.
     let merged = merge_rows(stream, &plan.state, &rows, &changes, &mut baseline, options.orders);
     let changes = merged.lay_over(changes);
-    plan.needs_stage =
-        options.stage_above.is_some_and(|bytes| replace::must_move_by_stage(stream, &changes, &layout, bytes));
+    plan.needs_stage = options.stage_above.is_some_and(|bytes| replace::needs_stage(stream, &changes, &layout, bytes));
     let writing = RowWriting { copy_rows: options.copy_rows, rewrite_unchanged: options.rewrite_unchanged };
     render::render(stream, &rows, &changes, &layout, writing, &mut plan);
     plan.patterns = currency_formats::patterns(stream, &rows, &plan);

@@ -298,6 +298,8 @@ mod tests {
             (r#"{"object":"invoice","payment_intent.client_secret":"hush"}"#, "invoice"),
             (r#"{"object":"invoice","a":{"b":"about client_secret"}}"#, r#"invoice {"b":"about client_secret"}"#),
             (r#"{"id":"pi_1","client_secret":"pi_1_secret_hush"}"#, "pi_1"),
+            (r#"{"object":"customer","a":"sk_\u006cive_hush"}"#, "customer"),
+            (r#"{"object":"customer","a":{"b":"sk_\u006cive_hush","c":1}}"#, r#"customer {"c":1}"#),
             (
                 r#"{"object":"customer","a":"Bearer sk_live_hush, or https://invoice.stripe.com/i/hush now"}"#,
                 "customer Bearer , or  now",
