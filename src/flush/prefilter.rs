@@ -1,6 +1,6 @@
 //! Drops the unchanged records of a large batch after a read of plain values, which costs a fifth of a verify read.
-//! It is tried on a tab's first batch that fills several commits, and then only while most records turn out unchanged, as
-//! in a full reload. What it lets through is verified as ever.
+//! It is tried on a tab's first large batch, and then only while most records turn out unchanged, as in a full reload.
+//! What it lets through is verified as ever.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -84,9 +84,11 @@ impl Prefilters {
         let is_untouched = !flushing.is_prefiltered && flushing.remaining().len() == batch.chains().len();
         let applies =
             is_untouched && !batch.stream.key.is_empty() && matches!(batch.intent, Intent::Changes | Intent::Mirror);
+        // Most of a mirror is usually unchanged, so the calls pay sooner there.
+        let min_weight = tx.max_bytes() / if batch.intent == Intent::Mirror { 4 } else { 1 };
         let is_worth_it = |state: &&TabState| {
             self.filters.contains_key(&state.sheet)
-                || (batch.weight() > tx.max_bytes() && !self.tried.contains(&state.sheet))
+                || (batch.weight() > min_weight && !self.tried.contains(&state.sheet))
         };
         let state = tx.known().own_tab(&batch.stream).map(|(_, state)| state).filter(|_| applies).filter(is_worth_it);
         let likenesses = match state.cloned() {

@@ -84,12 +84,11 @@ fn boundary(rows: &RowClassifier<'_>, layout: &Layout) -> Span<Row> {
     Span::new(rows.end - 1, last_filled.map_or(rows.end, |(row, _)| row) + 1)
 }
 
-/// Drops the values that the stage brings. Those for a vacant row stay, since they show which blanks to unmerge.
+/// Drops the values that the stage brings. Those for blank cells stay, since they show which cells to unmerge.
 fn leave_to_stage(rows: &RowClassifier<'_>, target: Target, edit: &mut Edit) {
-    if target.as_read.is_none_or(|row| rows.is_record(row)) {
-        edit.values.retain(|(column, _)| !rows.columns.is_ours(*column));
-        edit.values.shrink_to_fit();
-    }
+    let was_blank = |column| target.as_read.is_some_and(|row| rows.cells_or_empty(row).value(column).is_blank());
+    edit.values.retain(|&(column, _)| !rows.columns.is_ours(column) || was_blank(column));
+    edit.values.shrink_to_fit();
 }
 
 /// Counts all but the updated and the unchanged records, which only their cells can tell apart.

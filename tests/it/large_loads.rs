@@ -70,6 +70,19 @@ fn a_large_reload_is_compared_by_plain_values_and_still_mends_what_was_retyped()
     assert_mentions(&sandbox.rows("Removed").concat(), &["typed"]);
 }
 
+#[test]
+fn a_mirror_that_fits_in_one_commit_reads_only_its_changed_rows_whole() {
+    let sandbox = Sandbox::default().with(json!({"max_request_bytes": 200_000}));
+    sync(&sandbox, "mirror", plain(0..1000));
+    enter(&sandbox, "s", 700, 1, json!("typed"));
+    calls(&sandbox);
+    sync(&sandbox, "mirror", plain(0..1000));
+    let reads = sandbox.emulator.take_calls().into_iter().filter(|call| call.path.ends_with(":getByDataFilter"));
+    let bytes: u64 = reads.map(|call| call.wire_bytes).sum();
+    assert!(bytes < 10_000, "{bytes} bytes");
+    assert_eq!(sandbox.rows("s")[700], "699,n699");
+}
+
 /// A tab of 600 records, with a remark beside every hundredth.
 fn replaced() -> Sandbox {
     let sandbox = Sandbox::default();
@@ -169,6 +182,29 @@ fn a_large_replace_gets_its_order_whatever_stands_in_the_way_of_a_sort() {
             }
             replace(&sandbox, (1..600).rev().collect());
         }
+    }
+}
+
+#[test]
+fn cells_that_are_merged_during_a_staged_replace_swallow_no_value() {
+    let seeded = || {
+        let sandbox = in_small_requests();
+        let old = |id: u32| json!({"id": id, "v": id, "t": (id == 0).then_some("old")});
+        sync(&sandbox, "replace", (0..20).map(old).collect::<Json>());
+        calls(&sandbox);
+        sandbox
+    };
+    // A new record takes the merged row in the first order, and one that moves does in the second.
+    for order in [(0..400).rev().collect::<Vec<u32>>(), (0..20).rev().chain(20..400).collect()] {
+        let load = || order.iter().map(|id| json!({"id": id, "v": id, "t": "new"})).collect::<Json>();
+        let (trial, sandbox) = (seeded(), seeded());
+        sync(&trial, "replace", load());
+        let range = json!({"sheetId": sandbox.tab("s").id, "startRowIndex": 5, "endRowIndex": 6,
+            "startColumnIndex": 1, "endColumnIndex": 3});
+        let effect = Effect::EditFirst(json!([{"mergeCells": {"range": range, "mergeType": "MERGE_ALL"}}]));
+        sandbox.emulator.inject(Fault { on: Calls::Write, skip: calls(&trial).1 as u32 - 1, effect });
+        sync(&sandbox, "replace", load());
+        assert_eq!(sandbox.rows("s"), trial.rows("s"));
     }
 }
 
