@@ -194,6 +194,9 @@ impl RunLoop {
         if !self.once {
             return Ok(());
         }
+        if self.finished.is_empty() && self.held.is_empty() && !self.runner.cancel.is_cancelled() {
+            tracing::info!("nothing is due; `sheetsync refresh STREAM` refreshes a stream at once");
+        }
         let names = self.failures.keys().chain(&self.held).map(|&at| format!("{:?}", self.runner.all.entries[at].name));
         let names = crate::text::list_truncated(names);
         let is_config =

@@ -74,7 +74,7 @@ fn each_mode_refreshes_when_due_or_asked() {
         call(&sandbox, "run --once").exits(0);
         sandbox.file("a.csv", "id,v\n2,z\n3,w\n");
         sandbox.config["cache_dir"] = json!(sandbox.folder().join("elsewhere"));
-        call(&sandbox, "run --once").exits(0);
+        assert!(call(&sandbox, "run --once").exits(0).stderr.contains("nothing is due"));
         assert_eq!(starts(&sandbox), "a");
 
         sandbox.emulator.take_calls();
