@@ -103,7 +103,9 @@ pub trait Sink {
 
     /// Returns the kind of value in each of the stream's columns, as earlier runs left them. An untyped format reads
     /// ambiguous text by it. It blocks until the spreadsheet has been read.
-    fn column_kinds(&self, stream: &Stream) -> BTreeMap<String, CellKind>;
+    fn column_kinds(&self, _stream: &Stream) -> BTreeMap<String, CellKind> {
+        BTreeMap::new()
+    }
 
     /// Returns the key of the stream's tab, if it has a tab. It blocks in the same way.
     fn key(&self, _stream: &Stream) -> Option<Vec<String>> {
@@ -111,7 +113,9 @@ pub trait Sink {
     }
 
     /// Returns how earlier files wrote the stream's columns. It blocks in the same way.
-    fn notations(&self, stream: &Stream) -> Notations;
+    fn notations(&self, _stream: &Stream) -> Notations {
+        Notations::default()
+    }
 
     /// Where the source and its converters put their warnings.
     fn warnings(&self) -> &Warnings;

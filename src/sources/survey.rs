@@ -1,7 +1,7 @@
 //! Reads a file to find a field that could be its key. Nothing is stored.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::BufRead;
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use super::format::{self, Format};
 use super::records::{RecordSink, StreamResolver};
 use super::table::Options;
 use crate::error::{Result, Warnings};
-use crate::model::cell::CellKind;
+
 use crate::model::change::Field;
 use crate::model::event::{Event, Sink};
 use crate::model::key::Key;
-use crate::model::notation::Notations;
+
 use crate::model::stream::Stream;
 
 /// An amount or a name may differ in every record by chance, so a key's name must end in one of these words.
@@ -64,14 +64,6 @@ impl Sink for Survey {
             _ => {}
         }
         Ok(())
-    }
-
-    fn column_kinds(&self, _: &Stream) -> BTreeMap<String, CellKind> {
-        BTreeMap::new()
-    }
-
-    fn notations(&self, _: &Stream) -> Notations {
-        Notations::default()
     }
 
     fn warnings(&self) -> &Warnings {

@@ -1,5 +1,4 @@
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 
 use pretty_assertions::assert_eq;
 use serde_json::{Value as Json, json};
@@ -7,8 +6,7 @@ use serde_json::{Value as Json, json};
 use super::catalog::ConfiguredCatalog;
 use super::*;
 use crate::error::Warnings;
-use crate::model::cell::CellKind;
-use crate::model::notation::Notations;
+
 use crate::sources::fuzz;
 use crate::sources::protocol::NoSettings;
 
@@ -29,14 +27,6 @@ impl Sink for Checkpoints {
             _ => {}
         }
         Ok(())
-    }
-
-    fn column_kinds(&self, _: &Stream) -> BTreeMap<String, CellKind> {
-        BTreeMap::new()
-    }
-
-    fn notations(&self, _: &Stream) -> Notations {
-        Notations::default()
     }
 }
 
