@@ -168,9 +168,9 @@ impl Dialect for StripeDialect {
     }
 
     fn may_be_sensitive(&self, json: &str) -> bool {
-        // Every value of every record is searched, and most are short. An escape may hide any letter.
+        // Every value of every record is searched, and most are short. An escape may hide a small letter or `_`.
         static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-            let marks = ["secret", "cvc", "whsec_", "k_live_", "k_test_", "https:", r"\u"];
+            let marks = ["secret", "cvc", "whsec_", "k_live_", "k_test_", "https", r"\u005", r"\u006", r"\u007"];
             AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(marks).expect("the marks are few and short")
         });
         MARKS.is_match(json)
