@@ -113,7 +113,7 @@ pub struct Config {
     /// How long a change may wait in the buffer, in milliseconds.
     #[schemars(range(min = 1, max = 86_400_000))]
     pub flush_interval_ms: u64,
-    /// The size of one write request, in bytes of JSON. Only a request of plain values takes over 4,000,000.
+    /// The size of one write request, in bytes of JSON. Only a large load sends over 4,000,000 at once.
     #[schemars(range(min = 1_000, max = 100_000_000))]
     pub max_request_bytes: usize,
     /// The most cells that the spreadsheet may hold. A load that would pass it is refused.
