@@ -59,6 +59,11 @@ pub async fn run(args: Args) -> Result<()> {
     config.stripe_account = args.stripe_account.or(config.stripe_account);
     let streams = config.stripe_streams(&args.streams, args.allow_mass_delete);
     let streams = streams.map_err(|error| error.and(args.target.lacks(&config)))?;
+    for (name, mode) in config.stripe_namesakes().filter(|_| args.streams.is_empty()) {
+        tracing::info!(
+            "stream {name:?} is not read from Stripe, since its mode is {mode}. If it is Stripe's, remove `streams.{name}.mode`"
+        );
+    }
     let stored: Vec<_> = streams.iter().map(|it| it.stream.clone()).collect();
     let edited: Vec<_> = stored.iter().filter(|stream| !stream.editable.is_empty()).collect();
     if let Some(stream) = edited.iter().find(|stream| config.has_write_back(&stream.name)) {

@@ -43,16 +43,23 @@ impl Config {
         source.map_or(Some(stream), |source| source.stripe.as_deref())
     }
 
+    /// The streams that are another source's, though they have the name of one of Stripe's.
+    pub fn stripe_namesakes(&self) -> impl Iterator<Item = (&str, Mode)> {
+        let named = self.streams.iter().filter(|(name, _)| Resource::named(name).is_ok());
+        named.filter_map(|(name, _)| Some((name.as_str(), self.foreign_mode(name)?)))
+    }
+
+    /// The stream's mode, if Stripe's streams never have it. Such a stream is another source's, whatever it is called.
+    fn foreign_mode(&self, stream: &str) -> Option<Mode> {
+        let own = self.streams.get(stream).filter(|own| own.source.is_none())?;
+        own.mode.filter(|mode| *mode != Mode::FullCdc)
+    }
+
     fn is_from_stripe(&self, stream: &str) -> bool {
-        // A stream with a mode that Stripe's never have is another source's, whatever it is called.
-        let is_foreign = self
-            .streams
-            .get(stream)
-            .is_some_and(|own| own.source.is_none() && own.mode.is_some_and(|mode| mode != Mode::FullCdc));
         // A misspelt `source` counts, so that it is reported. Under a preset, so does a misspelt name.
         let is_stray = self.preset.is_some() && !reports::has_stream(stream);
         let counts = |name| name != stream || is_stray || Resource::named(name).is_ok();
-        !is_foreign && self.resource_name(stream).is_some_and(counts)
+        self.foreign_mode(stream).is_none() && self.resource_name(stream).is_some_and(counts)
     }
 
     pub(super) fn stripe_stream(&self, name: &str, resource: &Resource, allow_mass_delete: bool) -> Result<Stream> {

@@ -33,6 +33,17 @@ fn since_leaves_out_old_dated_records_unless_they_are_open() {
 }
 
 #[test]
+fn a_stream_that_is_left_out_for_its_mode_is_named() {
+    let mut world = World::new(1);
+    let mirror = json!({"mode": "mirror", "key": "id"});
+    world.sandbox.config["streams"] = json!({"customers": {}, "transfers": mirror, "orders": mirror});
+    let log = world.sandbox.run(&["stripe"], "").exits(0).stderr;
+    assert_mentions(&log, &["\"transfers\" is not read from Stripe", "streams.transfers.mode"]);
+    assert_eq!(log.matches("is not read").count(), 1, "{log}");
+    assert_eq!((world.asked("/transfers"), world.table("customers", "id").len()), (0, 1));
+}
+
+#[test]
 fn changed_units_are_refused_at_once_and_converted_by_a_resync() {
     for (setting, value, old, converted) in [
         ("money", "major", "money: minor", "12.34 2020-09-14 12:26:40"),
