@@ -241,6 +241,19 @@ pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, p
     plan.state.sections.set(unfilled_from.map(UnfilledFrom));
 }
 
+/// The warnings about an adopted tab's columns that `exclude` names. People may have typed them, so they are not cleared.
+pub fn kept_columns(stream: &Stream, rows: &RowClassifier<'_>) -> impl Iterator<Item = String> {
+    let header = rows.tab.snapshot.row_or_keys(rows.header).cells();
+    let peoples = header.filter(|(position, _)| rows.columns.all().all(|(_, ours)| ours.position != *position));
+    let labels = peoples.map(|(_, cell)| cell.value.canonical_text());
+    labels.filter(|label| stream.exclude.covers(label)).map(|label| {
+        format!(
+            "`exclude` names the column {label:?}, which the tab had before sheetsync first wrote to it. It counts as people's, \
+             so it is neither written nor cleared. Delete it if its values must not be seen"
+        )
+    })
+}
+
 /// How many of the records in `chains` have no row in the tab because of `where`.
 pub fn count_left_out(chains: &[Chain], tab: Tab<'_>) -> u64 {
     let is_left_out = |chain: &&Chain| {

@@ -15,6 +15,24 @@ fn days_ago(days: i64) -> Timestamp {
 }
 
 #[test]
+fn an_excluded_column_that_an_adopted_tab_already_has_is_kept_and_pointed_out_once() {
+    for mode in ["full_cdc", "mirror", "replace"] {
+        let sandbox = with_stream(json!({"exclude": ["salary"]}));
+        sandbox.edit(json!([{"addSheet": {"properties": {"title": "s"}}}]));
+        for (row, cells) in [["id", "Salary", "Notes"], ["a", "typed", "mine"]].iter().enumerate() {
+            cells.iter().enumerate().for_each(|(column, text)| enter(&sandbox, "s", row, column, json!(text)));
+        }
+        for warnings in [1, 0] {
+            let records = json!([{"id": "a", "salary": 1}, {"id": "b", "salary": 2}]);
+            let log = sync(&sandbox, mode, records).exits(0).stderr;
+            assert_eq!(log.matches("`exclude` names the column").count(), warnings, "{mode}: {log}");
+            assert_eq!(log.contains("\"Salary\""), warnings == 1, "{mode}: {log}");
+            assert_eq!(sandbox.rows("s"), ["id,Salary,Notes", "a,typed,mine", "b"], "{mode}");
+        }
+    }
+}
+
+#[test]
 fn values_compare_as_their_cells_show_them() {
     let [old, new] = [400, 300].map(days_ago);
     for (condition, matching, others) in [
