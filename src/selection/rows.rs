@@ -226,8 +226,15 @@ fn known_positions(rows: &RowClassifier<'_>) -> BTreeMap<usize, Column> {
 }
 
 /// Records what the tab's rows are known to be after a plan. `is_filled` says that the tab had no rows, or that the plan
-/// ends a load of all of them.
-pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, plan: &mut Plan) {
+/// ends a load of all of them. An adopted tab also gets a warning for each excluded column that stays in it.
+pub fn track(
+    stream: &Stream,
+    rows: &RowClassifier<'_>,
+    origin: Origin,
+    now: Timestamp,
+    is_filled: bool,
+    plan: &mut Plan,
+) {
     let hidden = Hidden::new(stream, &plan.state);
     let left_empty = plan.state.columns.iter().position(|column| hidden.covers(&column.0));
     let earlier = plan.state.sections.get().map(|UnfilledFrom(ordinal)| ordinal);
@@ -235,16 +242,21 @@ pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, p
     let unfilled_from = added.chain(earlier).filter(|_| !is_filled).chain(left_empty).min();
     match origin {
         Origin::New => plan.state.sections.set(Reviewed::new(stream, &plan.state, now.as_second())),
-        Origin::Adopted if hidden.may_hold_secrets() => plan.state.sections.set(Some(Unscrubbed(true))),
-        Origin::Adopted | Origin::Ours => {}
+        Origin::Adopted => {
+            if hidden.may_hold_secrets() {
+                plan.state.sections.set(Some(Unscrubbed(true)));
+            }
+            plan.warnings.extend(excluded_column_warnings(stream, rows));
+        }
+        Origin::Ours => {}
     }
     plan.state.sections.set(unfilled_from.map(UnfilledFrom));
 }
 
 /// The warnings about an adopted tab's columns that `exclude` names. People may have typed them, so they are not cleared.
-pub fn kept_columns(stream: &Stream, rows: &RowClassifier<'_>) -> impl Iterator<Item = String> {
+fn excluded_column_warnings(stream: &Stream, rows: &RowClassifier<'_>) -> impl Iterator<Item = String> {
     let header = rows.tab.snapshot.row_or_keys(rows.header).cells();
-    let peoples = header.filter(|(position, _)| rows.columns.all().all(|(_, ours)| ours.position != *position));
+    let peoples = header.filter(|(position, _)| !rows.columns.is_ours(*position));
     let labels = peoples.map(|(_, cell)| cell.value.canonical_text());
     labels.filter(|label| stream.exclude.covers(label)).map(|label| {
         format!(

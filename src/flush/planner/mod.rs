@@ -171,10 +171,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         return Ok(None);
     }
     let is_filled = stored_rows == 0 || (completes && options.intent.is_full_load());
-    selected::track(stream, options.origin, options.now, is_filled, &mut plan);
-    if options.origin == Origin::Adopted {
-        plan.warnings.extend(selected::kept_columns(stream, &rows));
-    }
+    selected::track(stream, &rows, options.origin, options.now, is_filled, &mut plan);
     let has_more = is_mid_load || options.end.is_none_or(|end| end.is_cut_off);
     top::track_fill(stream, &rows, has_more, &mut plan.state);
 
