@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::filter::{Bound, Clock};
 use super::hidden::{Hidden, Unscrubbed};
-use super::rows::{Reviewed, RowReviewer, Verdict};
+use super::rows::{Reviewed, RowReviewer, Verdict, peoples_excluded_columns};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flush::{self, Flushed, Flusher};
 use crate::model::batch::{Batch, Intent};
@@ -198,6 +198,10 @@ impl Reviews {
         if changed.exclude && has_suspects && !store.is_dry_run() {
             transact!(store.begin(), Retry::until_timeout(), |tx| redact_removed(tx, stream, sheet).await).await?;
         }
+        if changed.exclude && !stream.exclude.is_empty() {
+            transact!(store.begin(), Retry::until_timeout(), |tx| warn_of_peoples_columns(tx, stream, sheet).await)
+                .await?;
+        }
         if changed.filter && matches!(stream.mode, Mode::FullCdc | Mode::AppendOnly) {
             warn_of_changed_filter(store, stream, last.unknown);
         }
@@ -296,6 +300,20 @@ async fn redact_removed(tx: &mut Transaction<'_>, stream: &Stream, sheet: i32) -
     let Ok(shape) = tx.shape(sheet).await? else { return Ok(()) };
     let hidden = Hidden::new(stream, &shape.state);
     removed::redact(tx, &shape, |field, value| hidden.copy_of(field, value)).await
+}
+
+/// A review clears only our own columns, since people may have typed the others.
+async fn warn_of_peoples_columns(tx: &mut Transaction<'_>, stream: &Stream, sheet: i32) -> Step<()> {
+    tx.catch_up().await?;
+    let Ok(TabShape { snapshot, header, .. }) = tx.shape(sheet).await? else { return Ok(()) };
+    for label in peoples_excluded_columns(stream, &snapshot, header) {
+        tx.warnings().warn(format!(
+            "tab {:?}: the column {label:?} may show what `exclude` names. sheetsync did not write it, and does not clear \
+             it. If its values must not be seen, delete it and its entries in `Removed`",
+            snapshot.title
+        ));
+    }
+    Ok(())
 }
 
 /// The digest of the `where` that the tab's rows were last held to.

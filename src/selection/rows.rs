@@ -17,7 +17,7 @@ use crate::model::cell::{CellKind, Value};
 use crate::model::change::{Field, Op, Write};
 use crate::model::decimal::number_cell;
 use crate::model::dialect::OBJECT;
-use crate::model::grid::Column;
+use crate::model::grid::{Column, Row};
 use crate::model::key::{Key, Version};
 use crate::model::paths;
 use crate::model::stream::{Money, Stream};
@@ -26,6 +26,8 @@ use crate::plan::columns::{Columns, FieldColumn};
 use crate::plan::edits::{Plan, Tab};
 use crate::plan::resolve::{Cause, History, RowChanges, Tombstone};
 use crate::tab::metadata::{Section, TabState};
+use crate::tab::records::normalize_header;
+use crate::tab::snapshot::Snapshot;
 
 /// The `where` and `exclude` that all of a tab's rows were last held to, as digests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -226,15 +228,8 @@ fn known_positions(rows: &RowClassifier<'_>) -> BTreeMap<usize, Column> {
 }
 
 /// Records what the tab's rows are known to be after a plan. `is_filled` says that the tab had no rows, or that the plan
-/// ends a load of all of them. An adopted tab also gets a warning for each excluded column that stays in it.
-pub fn track(
-    stream: &Stream,
-    rows: &RowClassifier<'_>,
-    origin: Origin,
-    now: Timestamp,
-    is_filled: bool,
-    plan: &mut Plan,
-) {
+/// ends a load of all of them.
+pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, plan: &mut Plan) {
     let hidden = Hidden::new(stream, &plan.state);
     let left_empty = plan.state.columns.iter().position(|column| hidden.covers(&column.0));
     let earlier = plan.state.sections.get().map(|UnfilledFrom(ordinal)| ordinal);
@@ -242,28 +237,21 @@ pub fn track(
     let unfilled_from = added.chain(earlier).filter(|_| !is_filled).chain(left_empty).min();
     match origin {
         Origin::New => plan.state.sections.set(Reviewed::new(stream, &plan.state, now.as_second())),
-        Origin::Adopted => {
-            if hidden.may_hold_secrets() {
-                plan.state.sections.set(Some(Unscrubbed(true)));
-            }
-            plan.warnings.extend(excluded_column_warnings(stream, rows));
-        }
-        Origin::Ours => {}
+        Origin::Adopted if hidden.may_hold_secrets() => plan.state.sections.set(Some(Unscrubbed(true))),
+        Origin::Adopted | Origin::Ours => {}
     }
     plan.state.sections.set(unfilled_from.map(UnfilledFrom));
 }
 
-/// The warnings about an adopted tab's columns that `exclude` names. People may have typed them, so they are not cleared.
-fn excluded_column_warnings(stream: &Stream, rows: &RowClassifier<'_>) -> impl Iterator<Item = String> {
-    let header = rows.tab.snapshot.row_or_keys(rows.header).cells();
-    let peoples = header.filter(|(position, _)| !rows.columns.is_ours(*position));
-    let labels = peoples.map(|(_, cell)| cell.value.canonical_text());
-    labels.filter(|label| stream.exclude.covers(label)).map(|label| {
-        format!(
-            "`exclude` names the column {label:?}, which the tab had before sheetsync first wrote to it. It counts as people's, \
-             so it is neither written nor cleared. Delete it if its values must not be seen"
-        )
-    })
+/// The headers of people's columns that may show something excluded, going by a field's name or its label.
+pub fn peoples_excluded_columns(stream: &Stream, snapshot: &Snapshot, header: Row) -> Vec<String> {
+    let is_excluded = |field: &str| stream.exclude.covers(field) || !stream.exclude.inside(field).is_empty();
+    let labelled = stream.columns.iter().flat_map(|columns| columns.keys()).filter(|field| is_excluded(field));
+    let labels: Vec<_> = labelled.map(|field| normalize_header(stream.label(field))).collect();
+    let cells = snapshot.row_or_keys(header).cells();
+    let peoples = cells.filter(|(position, _)| !snapshot.positions.values().any(|ours| ours == position));
+    let headers = peoples.map(|(_, cell)| cell.value.canonical_text().to_string());
+    headers.filter(|text| is_excluded(text) || labels.contains(&normalize_header(text))).collect()
 }
 
 /// How many of the records in `chains` have no row in the tab because of `where`.

@@ -15,19 +15,30 @@ fn days_ago(days: i64) -> Timestamp {
 }
 
 #[test]
-fn an_excluded_column_that_an_adopted_tab_already_has_is_kept_and_pointed_out_once() {
+fn peoples_column_that_exclude_names_is_kept_and_pointed_out_once() {
+    let cases = [
+        ("Salary", json!({"exclude": ["salary"]})),
+        ("Pay", json!({"columns": ["id", {"salary": "Pay"}], "exclude": ["salary"]})),
+        ("address", json!({"columns": ["id"], "exclude": ["address.line1"]})),
+    ];
     for mode in ["full_cdc", "mirror", "replace"] {
-        let sandbox = with_stream(json!({"exclude": ["salary"]}));
-        sandbox.edit(json!([{"addSheet": {"properties": {"title": "s"}}}]));
-        for (row, cells) in [["id", "Salary", "Notes"], ["a", "typed", "mine"]].iter().enumerate() {
-            cells.iter().enumerate().for_each(|(column, text)| enter(&sandbox, "s", row, column, json!(text)));
-        }
-        for warnings in [1, 0] {
+        for ((label, options), is_adopted_before) in cases.iter().flat_map(|case| [(case, false), (case, true)]) {
+            let mut sandbox = with_stream(json!({"columns": ["id"]}));
+            sandbox.edit(json!([{"addSheet": {"properties": {"title": "s"}}}]));
+            for (row, cells) in [["id", label, "Notes"], ["a", "typed", "mine"]].iter().enumerate() {
+                cells.iter().enumerate().for_each(|(column, text)| enter(&sandbox, "s", row, column, json!(text)));
+            }
             let records = json!([{"id": "a", "salary": 1}, {"id": "b", "salary": 2}]);
-            let log = sync(&sandbox, mode, records).exits(0).stderr;
-            assert_eq!(log.matches("`exclude` names the column").count(), warnings, "{mode}: {log}");
-            assert_eq!(log.contains("\"Salary\""), warnings == 1, "{mode}: {log}");
-            assert_eq!(sandbox.rows("s"), ["id,Salary,Notes", "a,typed,mine", "b"], "{mode}");
+            if is_adopted_before {
+                sync(&sandbox, mode, records.clone()).exits(0);
+            }
+            configure(&mut sandbox, options.clone());
+            for warnings in [1, 0] {
+                let log = sync(&sandbox, mode, records.clone()).exits(0).stderr;
+                assert_eq!(log.matches("may show what `exclude` names").count(), warnings, "{mode}: {log}");
+                assert_eq!(log.matches(&format!("column {label:?}")).count(), warnings, "{mode}: {log}");
+                assert_eq!(sandbox.rows("s"), [&format!("id,{label},Notes"), "a,typed,mine", "b"], "{mode}");
+            }
         }
     }
 }

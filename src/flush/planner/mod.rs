@@ -131,6 +131,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
     let Some((changes, mut layout)) = lay_out(stream, &rows, &baseline, chains, options, &mut plan.warnings)? else {
         return Ok(None);
     };
+    selected::check_tested_fields(stream, rows.columns.all().map(|(field, _)| field).collect(), chains, &changes)?;
     // The stage of bulk appends has a row for each chain.
     let is_bulk = options.stage_above.is_some() && layout.placed.len() == chains.len() + replayed;
     if !(is_bulk || options.intent.is_atomic()) || protected::would_refuse_stage(&rows, &layout, &plan) {
@@ -171,7 +172,7 @@ pub fn plan(stream: &Stream, tab: Tab<'_>, chains: &[Chain], options: Options<'_
         return Ok(None);
     }
     let is_filled = stored_rows == 0 || (completes && options.intent.is_full_load());
-    selected::track(stream, &rows, options.origin, options.now, is_filled, &mut plan);
+    selected::track(stream, options.origin, options.now, is_filled, &mut plan);
     let has_more = is_mid_load || options.end.is_none_or(|end| end.is_cut_off);
     top::track_fill(stream, &rows, has_more, &mut plan.state);
 
@@ -223,7 +224,6 @@ fn lay_out<'a>(
     }
     old_rows::amend(stream, rows, chains, &mut changes);
     ownership::check_accounts(stream, rows, &changes)?;
-    selected::check_tested_fields(stream, rows.columns.all().map(|(field, _)| field).collect(), chains, &changes)?;
     if protected::needs_all_rows(rows, &changes.deletes) {
         return Ok(None);
     }
