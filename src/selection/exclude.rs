@@ -62,9 +62,7 @@ fn descend<'a>(mut path: &'a str, field: &str) -> Option<&'a str> {
 
 /// Names match as headers do. But a leading underscore marks a field that a pipeline has added, such as `_updated_at`.
 fn is_same_name(a: &str, b: &str) -> bool {
-    let is_same = |b: &str| a.starts_with('_') == b.starts_with('_') && header_letters(a).eq(header_letters(b));
-    // A table's reader numbers a header that repeats.
-    is_same(b) || b.rsplit_once('_').is_some_and(|(b, number)| number.parse::<u8>().is_ok() && is_same(b))
+    a.starts_with('_') == b.starts_with('_') && header_letters(a).eq(header_letters(b))
 }
 
 #[cfg(test)]
@@ -85,7 +83,7 @@ mod tests {
             ("a", r#"{"\u0061":1,"a":2}"#, Some("{}")),
             ("a", r#"{"a":"cut off… [truncated]"#, Some("null")),
             ("a", "[not JSON]", None),
-            ("pay", r#"{"pay":1,"pay_2":2,"pay_day":3}"#, Some(r#"{"pay_day":3}"#)),
+            ("pay", r#"{"pay":1,"pay_2":2,"pay_day":3}"#, Some(r#"{"pay_2":2,"pay_day":3}"#)),
             ("card_number", r#"{"Card Number":1,"_card_number":2}"#, Some(r#"{"_card_number":2}"#)),
             ("a", r#"{"b":{"a":1}}"#, None),
         ] {

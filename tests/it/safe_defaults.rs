@@ -219,13 +219,33 @@ fn a_wrong_name_in_the_options_clears_no_column_and_empties_no_tab() {
     for (options, shown) in
         [(json!({"columns": ["emial"]}), "\"email\""), (json!({"where": {"state": "open"}}), "\"state\"")]
     {
-        let mut sandbox = Sandbox::default();
-        sync(&sandbox, "mirror", records.clone());
-        let before = sandbox.rows("s");
-        configure(&mut sandbox, options);
-        assert_mentions(&sync_input(&sandbox, "--key id --mode mirror", records.to_string()).exits(2).stderr, &[shown]);
-        assert_eq!(sandbox.rows("s"), before);
+        for flags in ["--key id --mode full_cdc", "--key id --mode mirror", "--key id --mode replace", "--mode replace"]
+        {
+            let mut sandbox = Sandbox::default();
+            sync_input(&sandbox, flags, records.to_string()).exits(0);
+            let before = sandbox.rows("s");
+            configure(&mut sandbox, options.clone());
+            let refused = sync_input(&sandbox, flags, records.to_string());
+            assert_eq!(sandbox.rows("s"), before, "{flags} with {options}");
+            assert_mentions(&refused.exits(2).stderr, &[shown]);
+        }
     }
+}
+
+#[test]
+fn exclude_spares_a_numbered_field_and_lets_no_repeated_header_slip() {
+    let mut sandbox = with_stream(json!({"exclude": ["phone"]}));
+    let flags = format!("{CSV} mirror");
+    sync_input(&sandbox, &flags, "id,phone,phone_2\na,hush,shown\n").exits(0);
+    assert_eq!(sandbox.rows("s"), ["id,phone_2", "a,shown"]);
+
+    let repeated = "id,phone,phone\na,hush,hush\n";
+    assert_mentions(&sync_input(&sandbox, &flags, repeated).exits(1).stderr, &["repeats \"phone\"", "\"phone_2\""]);
+    assert_eq!(sandbox.rows("s"), ["id,phone_2", "a,shown"]);
+
+    configure(&mut sandbox, json!({"exclude": ["phone", "phone_2"]}));
+    sync_input(&sandbox, &flags, repeated).exits(0);
+    assert_eq!(sandbox.rows("s"), ["id,phone_2", "a"]);
 }
 
 #[test]
