@@ -106,6 +106,7 @@ impl Reports {
 
         let mut inputs = Inputs::new(&books, &calendar, since);
         (inputs.reports, inputs.lacking) = (self.outputs.iter().map(|it| it.report).collect(), coverage.lacking());
+        inputs.has_filtered_lines = self.tabs.of("invoice_line_items").is_some_and(|lines| !lines.filter.is_empty());
         let mut statements = Vec::new();
         for (output, digest) in outdated {
             let report = output.report;

@@ -115,12 +115,22 @@ pub struct Inputs<'a> {
     pub reports: Vec<&'static Report>,
     /// The names of the bases whose records cannot be had.
     pub lacking: Vec<&'static str>,
+    /// A `where` leaves out some of the invoices' lines.
+    pub has_filtered_lines: bool,
     ledger: OnceCell<Ledger<'a>>,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(books: &'a Books, calendar: &'a Calendar, since: Option<Time>) -> Self {
-        Self { books, calendar, since, reports: Vec::new(), lacking: Vec::new(), ledger: OnceCell::new() }
+        Self {
+            books,
+            calendar,
+            since,
+            reports: Vec::new(),
+            lacking: Vec::new(),
+            has_filtered_lines: false,
+            ledger: OnceCell::new(),
+        }
     }
 
     fn has(&self, basis: &Basis) -> bool {

@@ -59,7 +59,8 @@ fn compute(inputs: &Inputs<'_>) -> Statement {
                 book(at, &*invoice.currency, id, either(&line.product_name, id), amounts.map(|it| it * sign));
                 add(&mut rest, [-line.billed, Amount::ZERO, -line.tax, Amount::ZERO]);
             }
-            if rest != Sums::default() {
+            // Under a `where` on the lines, the rest would bring back what it leaves out.
+            if rest != Sums::default() && !inputs.has_filtered_lines {
                 book(at, &*invoice.currency, UNEXPLAINED, UNEXPLAINED, rest.map(|it| it * sign));
             }
         }

@@ -127,6 +127,20 @@ fn a_remark_follows_its_customer_and_a_sort_changes_no_figure() {
 }
 
 #[test]
+fn revenue_under_a_where_on_the_lines_sums_only_those_that_match() {
+    let world = World::new(json!({"streams": {"invoice_line_items": {"where": {"currency": "usd"}}}}));
+    world.run(&[]);
+    assert_eq!(
+        world.report("Revenue"),
+        [
+            "Partial|Only invoice_line_items where currency is \"usd\".",
+            "2020-09-01|usd|prod_1|Team|15.00|0.00|0.00|0.00",
+            "Total|usd|||15.00|0.00|0.00|0.00"
+        ]
+    );
+}
+
+#[test]
 fn a_report_says_what_narrows_it_until_nothing_does() {
     let mut world = World::new(json!({"since": "2020-01-01", "streams": {"invoices": {"where": {"currency": "usd"}}}}));
     world.run(&[]);
