@@ -64,6 +64,9 @@ pub async fn run(args: Args) -> Result<()> {
             "stream {name:?} is not read from Stripe, since its mode is {mode}. If it is Stripe's, remove `streams.{name}.mode`"
         );
     }
+    if streams.is_empty() {
+        return Err(invalid("streams", "leaves no stream to read from Stripe").advise("Name some with `--streams`."));
+    }
     let stored: Vec<_> = streams.iter().map(|it| it.stream.clone()).collect();
     let edited: Vec<_> = stored.iter().filter(|stream| !stream.editable.is_empty()).collect();
     if let Some(stream) = edited.iter().find(|stream| config.has_write_back(&stream.name)) {

@@ -41,6 +41,9 @@ fn a_stream_that_is_left_out_for_its_mode_is_named() {
     assert_mentions(&log, &["\"transfers\" is not read from Stripe", "streams.transfers.mode"]);
     assert_eq!(log.matches("is not read").count(), 1, "{log}");
     assert_eq!((world.asked("/transfers"), world.table("customers", "id").len()), (0, 1));
+
+    world.sandbox.config["streams"] = json!({"customers": mirror, "subscriptions": mirror, "invoices": mirror});
+    assert_mentions(&world.sandbox.run(&["stripe"], "").exits(2).stderr, &["no stream to read", "--streams"]);
 }
 
 #[test]
