@@ -22,6 +22,11 @@ impl Exclusions {
         self.0.iter().any(|path| descend(path, field) == Some(""))
     }
 
+    /// Whether a path names the field, to exclude all or a part of it.
+    pub fn touches(&self, field: &str) -> bool {
+        self.0.iter().any(|path| descend(path, field).is_some_and(|rest| rest != path))
+    }
+
     /// The paths that lead into the field's value.
     pub fn inside(&self, field: &str) -> Self {
         let paths = self.0.iter().filter_map(|path| descend(path, field));

@@ -245,7 +245,7 @@ pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, p
 
 /// The headers of people's columns that may show something excluded, going by a field's name or its label.
 pub fn peoples_excluded_columns(stream: &Stream, snapshot: &Snapshot, header: Row) -> Vec<String> {
-    let is_excluded = |field: &str| stream.exclude.covers(field) || !stream.exclude.inside(field).is_empty();
+    let is_excluded = |field: &str| stream.exclude.touches(field);
     let labelled = stream.columns.iter().flat_map(|columns| columns.keys()).filter(|field| is_excluded(field));
     let labels: Vec<_> = labelled.map(|field| normalize_header(stream.label(field))).collect();
     let cells = snapshot.row_or_keys(header).cells();

@@ -240,8 +240,11 @@ fn exclude_spares_a_numbered_field_and_lets_no_repeated_header_slip() {
     assert_eq!(sandbox.rows("s"), ["id,phone_2", "a,shown"]);
 
     let repeated = "id,phone,phone\na,hush,hush\n";
-    assert_mentions(&sync_input(&sandbox, &flags, repeated).exits(1).stderr, &["repeats \"phone\"", "\"phone_2\""]);
-    assert_eq!(sandbox.rows("s"), ["id,phone_2", "a,shown"]);
+    for path in ["phone", "phone.number"] {
+        configure(&mut sandbox, json!({"exclude": [path]}));
+        assert_mentions(&sync_input(&sandbox, &flags, repeated).exits(1).stderr, &["repeats \"phone\"", "\"phone_2\""]);
+        assert_eq!(sandbox.rows("s"), ["id,phone_2", "a,shown"]);
+    }
 
     configure(&mut sandbox, json!({"exclude": ["phone", "phone_2"]}));
     sync_input(&sandbox, &flags, repeated).exits(0);

@@ -25,7 +25,7 @@ fn peoples_column_that_exclude_names_is_kept_and_pointed_out_once() {
         for ((label, options), is_adopted_before) in cases.iter().flat_map(|case| [(case, false), (case, true)]) {
             let mut sandbox = with_stream(json!({"columns": ["id"]}));
             sandbox.edit(json!([{"addSheet": {"properties": {"title": "s"}}}]));
-            for (row, cells) in [["id", label, "Notes"], ["a", "typed", "mine"]].iter().enumerate() {
+            for (row, cells) in [["id", label, "2026"], ["a", "typed", "mine"]].iter().enumerate() {
                 cells.iter().enumerate().for_each(|(column, text)| enter(&sandbox, "s", row, column, json!(text)));
             }
             let records = json!([{"id": "a", "salary": 1}, {"id": "b", "salary": 2}]);
@@ -37,7 +37,7 @@ fn peoples_column_that_exclude_names_is_kept_and_pointed_out_once() {
                 let log = sync(&sandbox, mode, records.clone()).exits(0).stderr;
                 assert_eq!(log.matches("may show what `exclude` names").count(), warnings, "{mode}: {log}");
                 assert_eq!(log.matches(&format!("column {label:?}")).count(), warnings, "{mode}: {log}");
-                assert_eq!(sandbox.rows("s"), [&format!("id,{label},Notes"), "a,typed,mine", "b"], "{mode}");
+                assert_eq!(sandbox.rows("s"), [&format!("id,{label},2026"), "a,typed,mine", "b"], "{mode}");
             }
         }
     }

@@ -28,7 +28,6 @@ impl TargetTab {
         let Stream { key, named_paths, types, .. } = &*self.stream;
         let known = key.iter().chain(types.keys()).chain(self.held.keys());
         let fields = match_known_fields(names(header), known.chain(named_paths.iter().map(|(_, path)| path)).collect());
-        self.check_repeats(header, &fields)?;
         let Some(key) = key.iter().find(|key| !fields.contains(key)) else { return Ok(fields) };
         let found = list_truncated(header.filled().map(|(_, name)| excerpt(name)));
         let problem = format!("the header has no key column {key:?}, only {found}");
@@ -36,15 +35,14 @@ impl TargetTab {
     }
 
     /// A header that repeats gets a number, under which it would slip past `exclude`.
-    fn check_repeats(&self, header: &Row, fields: &[String]) -> Result<()> {
+    fn check_repeat(&self, header: &Row, given: &str, field: &str) -> Result<()> {
         let Stream { exclude, columns, types, .. } = &*self.stream;
-        let is_unasked = |field: &String| !exclude.covers(field) && columns.is_none() && !types.contains_key(field);
-        let slipped = header.filled().find(|(position, name)| exclude.covers(name) && is_unasked(&fields[*position]));
-        slipped.map_or(Ok(()), |(position, name)| {
-            let (name, field) = (excerpt(name), &fields[position]);
-            let problem = format!("the header repeats {name}, and `exclude` covers only the first");
-            Err(refusal(header.line.max(1), problem, format!("Add {field:?} to `exclude`, or to `types` to store it.")))
-        })
+        let is_settled = exclude.touches(field) || columns.is_some() || types.contains_key(field);
+        if is_settled || given.is_empty() || !exclude.touches(given) {
+            return Ok(());
+        }
+        let problem = format!("the header repeats {}, and `exclude` covers only the first", excerpt(given));
+        Err(refusal(header.line.max(1), problem, format!("Add {field:?} to `exclude`, or to `types` to store it.")))
     }
 
     /// Whether the stream's settings ask for the field by name.
@@ -117,6 +115,7 @@ impl<S: RowSource> AnalyzedTable<S> {
                 continue;
             }
             if folded(&name) != folded(given) {
+                target.check_repeat(&header, given, &name)?;
                 let flaw = if given.is_empty() { "no name" } else { "the name of an earlier one" };
                 warnings.warn(format!("column {} has {flaw}, so it is called {name:?}", position + 1));
             }
