@@ -89,9 +89,7 @@ pub fn match_headers(
     snapshot: &Snapshot,
     header: Row,
 ) -> Vec<Option<(ColumnState, Column)>> {
-    let cells = snapshot.rows.get(&header).unwrap_or(&EMPTY_ROW).cells();
-    let mut labels: Vec<_> = cells.map(|(position, cell)| (position, cell.value.canonical_text())).collect();
-    labels.retain(|(position, label)| !label.is_empty() && !snapshot.positions.values().any(|ours| ours == position));
+    let mut labels: Vec<_> = snapshot.peoples_labels(snapshot.rows.get(&header).unwrap_or(&EMPTY_ROW)).collect();
     let mut found = vec![None; names.len()];
     for spell in [str::to_owned, normalize_header] {
         for (name, found) in names.iter().zip(&mut found).filter(|(_, found)| found.is_none()) {

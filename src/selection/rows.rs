@@ -245,13 +245,11 @@ pub fn track(stream: &Stream, origin: Origin, now: Timestamp, is_filled: bool, p
 
 /// The headers of people's columns that may show something excluded, going by a field's name or its label.
 pub fn peoples_excluded_columns(stream: &Stream, snapshot: &Snapshot, header: Row) -> Vec<String> {
-    let is_excluded = |field: &str| stream.exclude.touches(field);
-    let labelled = stream.columns.iter().flat_map(|columns| columns.keys()).filter(|field| is_excluded(field));
-    let labels: Vec<_> = labelled.map(|field| normalize_header(stream.label(field))).collect();
-    let cells = snapshot.row_or_keys(header).cells();
-    let peoples = cells.filter(|(position, _)| !snapshot.positions.values().any(|ours| ours == position));
-    let headers = peoples.map(|(_, cell)| cell.value.canonical_text().to_string());
-    headers.filter(|text| is_excluded(text) || labels.contains(&normalize_header(text))).collect()
+    let Stream { exclude, columns, .. } = stream;
+    let excluded_fields = columns.iter().flat_map(|columns| columns.keys()).filter(|field| exclude.touches(field));
+    let excluded_labels: Vec<_> = excluded_fields.map(|field| normalize_header(stream.label(field))).collect();
+    let labels = snapshot.peoples_labels(snapshot.row_or_keys(header)).map(|(_, label)| String::from(label));
+    labels.filter(|label| exclude.touches(label) || excluded_labels.contains(&normalize_header(label))).collect()
 }
 
 /// How many of the records in `chains` have no row in the tab because of `where`.

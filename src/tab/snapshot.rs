@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use compact_str::CompactString;
+
 use super::formula;
 use crate::model::cell::{EMPTY_ROW, RowCells};
 use crate::model::grid::{Column, Row, Span};
@@ -141,6 +143,12 @@ impl Snapshot {
     /// Where the first `count` of our columns are, unless one is gone.
     pub fn first_columns(&self, count: usize) -> Option<Vec<Column>> {
         (0..count).map(|ordinal| self.positions.get(&ordinal).copied()).collect()
+    }
+
+    /// The labels in a header row that stand over people's columns.
+    pub fn peoples_labels(&self, header: &RowCells) -> impl Iterator<Item = (Column, CompactString)> {
+        let peoples = header.cells().filter(|(column, _)| !self.positions.values().any(|ours| ours == column));
+        peoples.map(|(column, cell)| (column, cell.value.canonical_text())).filter(|(_, label)| !label.is_empty())
     }
 
     /// People's columns that an array formula fills.
